@@ -1,0 +1,1 @@
+"""Export PyTorch policy pipelines for robots."""

@@ -1,0 +1,1 @@
+"""LEAPP's Python API, on our stages."""

@@ -1,0 +1,1 @@
+"""Writes what a robot loads: the spec, checksums, reference ticks and picture."""

@@ -1,0 +1,1 @@
+"""Decides what is stale and runs the stages in worker processes, over a content-addressed store."""

@@ -1,0 +1,88 @@
+"""What we tell users: what went wrong, where in their file, and what to do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Location:
+    """A place in a user's file, counted from 1. `file` is relative to the project where it can be."""
+
+    file: str
+    line: int = 0
+    column: int = 0
+    text: str = ""
+    """The source line, to show under the message."""
+
+    def __str__(self) -> str:
+        return ":".join([self.file, *(str(number) for number in (self.line, self.column) if number)])
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    message: str
+    where: Location | None = None
+    hint: str = ""
+    level: Literal["error", "warning", "note"] = "error"
+    details: str = ""
+    """Preformatted lines, such as the user's stack frames."""
+
+    def __str__(self) -> str:
+        lines = [f"{self.where}: {self.message}" if self.where else self.message]
+        if self.where and self.where.text:
+            lines.append(f"    {self.where.text.strip()}")
+        lines += [self.details, self.hint and f"help: {self.hint}"]
+        return "\n".join(filter(None, lines))
+
+
+class LeappError(Exception):
+    """The root of our errors. Subclasses keep this signature, so that they cross from a worker unchanged."""
+
+    exit_status = 1
+
+    def __init__(self, *problems: str | Diagnostic, where: Location | None = None, hint: str = "") -> None:
+        self.diagnostics = tuple(Diagnostic(each, where, hint) if isinstance(each, str) else each for each in problems)
+        super().__init__(*self.diagnostics)
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self.diagnostics))
+
+
+class UsageError(LeappError):
+    """The command line or a call's arguments make no sense."""
+
+    exit_status = 2
+
+
+class ManifestError(UsageError):
+    """leapp.yaml is wrong."""
+
+
+class TraceError(LeappError):
+    """The user's code failed, or does something that an export cannot reproduce."""
+
+
+class ExportError(LeappError):
+    """A backend cannot write the model that was asked for."""
+
+
+class ValidationError(LeappError):
+    """A saved model does not compute what the Python computed."""
+
+
+class BundleError(LeappError):
+    """A bundle cannot be written or loaded."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A hint for a name that is not among `known`."""
+    import difflib
+
+    names = list(known)
+    if close := difflib.get_close_matches(word, names, n=1):
+        return f"did you mean `{close[0]}`?"
+    listed = ", ".join(f"`{name}`" for name in names[:12]) + (", ..." if len(names) > 12 else "")
+    return f"choose from {listed}" if names else ""

@@ -1,0 +1,158 @@
+"""One tick of a node as functional ATen operations, with no weight value, path, device or object id.
+
+Values are numbered in the order in which they appear: the inputs, the weights, then each operation's outputs.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from leapp_build.errors import Location
+from leapp_build.ir.port import Port
+from leapp_build.ir.serial import from_data, to_data
+
+VARYING = "?"
+
+
+@dataclass(frozen=True, slots=True)
+class Ref:
+    """An argument that is an earlier value."""
+
+    index: int
+
+
+@dataclass(frozen=True, slots=True)
+class TorchName:
+    """An argument that is a dtype, layout or memory format: `TorchName("float32")` is `torch.float32`."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    dtype: str
+    shape: tuple[int | str, ...] | None
+    """A size that varies is a `Dim`'s name or `VARYING`. None marks a Python number, such as a size."""
+
+
+@dataclass(frozen=True, slots=True)
+class Op:
+    target: str
+    """An overload such as `aten.add.Tensor`, or `operator.mul` and its like for arithmetic on sizes."""
+    args: tuple[Any, ...]
+    """Each is a Ref, TorchName, None, bool, int, float, str, or a tuple of those."""
+    kwargs: Mapping[str, Any]
+    outputs: tuple[Value, ...]
+    unpacks: bool = False
+    """Whether the operation returns a sequence, whose items are the outputs."""
+
+    def refs(self) -> Iterator[Ref]:
+        pending = [*self.args, *self.kwargs.values()]
+        for argument in pending:
+            if isinstance(argument, Ref):
+                yield argument
+            elif isinstance(argument, tuple):
+                pending.extend(argument)
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A tensor that the node reads and does not compute: a parameter, a buffer or a plain constant."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    named: bool = True
+    """False for a constant that no module owns, whose name we made up."""
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Its ports carry no semantics, so that relabelling a joint leaves the digest alone."""
+
+    inputs: tuple[Port, ...]
+    weights: tuple[Weight, ...]
+    ops: tuple[Op, ...]
+    outputs: tuple[Port, ...]
+    results: tuple[Ref, ...]
+    """The value of each output."""
+
+    def save(self, path: Path) -> None:
+        ops = [
+            [
+                op.target,
+                _encode(op.args),
+                {name: _encode(argument) for name, argument in op.kwargs.items()},
+                [[value.dtype, value.shape] for value in op.outputs],
+                op.unpacks,
+            ]
+            for op in self.ops
+        ]
+        ends = {part: to_data(getattr(self, part)) for part in ("inputs", "weights", "outputs", "results")}
+        path.write_text(json.dumps({**ends, "ops": ops}, separators=(",", ":")), encoding="utf-8")
+
+    @staticmethod
+    def load(path: Path) -> Graph:
+        data = json.loads(path.read_bytes())
+        ops = tuple(
+            Op(
+                target,
+                _decode(args),
+                {name: _decode(argument) for name, argument in kwargs.items()},
+                tuple(Value(dtype, _decode(shape)) for dtype, shape in outputs),
+                unpacks,
+            )
+            for target, args, kwargs, outputs, unpacks in data["ops"]
+        )
+        return Graph(
+            inputs=from_data(tuple[Port, ...], data["inputs"]),
+            weights=from_data(tuple[Weight, ...], data["weights"]),
+            ops=ops,
+            outputs=from_data(tuple[Port, ...], data["outputs"]),
+            results=from_data(tuple[Ref, ...], data["results"]),
+        )
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where an operation came from. A graph's origins, one per operation, stay outside its digest."""
+
+    where: Location | None = None
+    module: str = ""
+    """The path of the innermost module that was running, such as `actor.0`."""
+    classes: tuple[str, ...] = ()
+    """The class name of each module along that path, outermost first."""
+
+
+def save_origins(origins: tuple[Origin, ...], path: Path) -> None:
+    path.write_text(json.dumps(to_data(origins), separators=(",", ":")), encoding="utf-8")
+
+
+def load_origins(path: Path) -> tuple[Origin, ...]:
+    return from_data(tuple[Origin, ...], json.loads(path.read_bytes()))
+
+
+def _encode(argument: Any) -> Any:
+    if isinstance(argument, Ref):
+        return {"ref": argument.index}
+    if isinstance(argument, TorchName):
+        return {"torch": argument.name}
+    if isinstance(argument, tuple):
+        return [_encode(item) for item in argument]
+    if isinstance(argument, float) and not math.isfinite(argument):
+        return {"float": str(argument)}
+    return argument
+
+
+def _decode(data: Any) -> Any:
+    if isinstance(data, list):
+        return tuple(map(_decode, data))
+    if isinstance(data, dict):
+        ((tag, content),) = data.items()
+        return {"ref": Ref, "torch": TorchName, "float": float}[tag](content)
+    return data

@@ -1,0 +1,84 @@
+"""What a build did: the input of the terminal summary, `--json` and the reports."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from leapp_build.errors import Diagnostic
+from leapp_build.ir.files import Model
+from leapp_build.ir.pipeline import Pipeline
+from leapp_build.ir.verdict import Verdict
+
+Stage = Literal["trace", "export", "validate", "bundle"]
+Status = Literal["ran", "refit", "fresh", "restored", "failed", "skipped"]
+
+
+@dataclass(frozen=True)
+class TaskId:
+    stage: Stage
+    pipeline: str
+    node: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.stage} {self.pipeline}" + (f"/{self.node}" if self.node else "")
+
+
+@dataclass(frozen=True)
+class TaskOutcome:
+    task: TaskId
+    status: Status
+    reason: str = ""
+    started: float = 0.0
+    """Seconds since the build began."""
+    seconds: float = 0.0
+    diagnostics: tuple[Diagnostic, ...] = ()
+    """Errors, warnings and notes. A fresh task repeats those of the run that it stands for."""
+    log: str | None = None
+    """What the task's workers printed, relative to the project."""
+
+
+@dataclass(frozen=True)
+class PipelineOutcome:
+    name: str
+    pipeline: Pipeline | None = None
+    """None when the build failed before every node was traced."""
+    backends: Mapping[str, str] = field(default_factory=dict)
+    models: Mapping[str, Model] = field(default_factory=dict)
+    verdicts: Mapping[str, Verdict] = field(default_factory=dict)
+    """With `backends` and `models`: by node, for those that got so far."""
+    bundle: Path | None = None
+    """The published folder, if this build left it current."""
+    checksums: Mapping[str, str] = field(default_factory=dict)
+    """The SHA-256 of each file of the bundle."""
+
+
+@dataclass(frozen=True)
+class BuildOutcome:
+    tasks: tuple[TaskOutcome, ...]
+    pipelines: tuple[PipelineOutcome, ...]
+    seconds: float
+    diagnostics: tuple[Diagnostic, ...] = ()
+    """Those that belong to no task, such as an unreachable cache."""
+    dry_run: bool = False
+    """If set, each status is what a build would give."""
+
+    @property
+    def ok(self) -> bool:
+        found = [*self.diagnostics, *(each for task in self.tasks for each in task.diagnostics)]
+        return all(task.status != "failed" for task in self.tasks) and all(each.level != "error" for each in found)
+
+
+class Progress:
+    """Hears a build as it runs, from any thread. This one stays silent."""
+
+    def started(self, task: TaskId, reason: str) -> None:
+        """Only for a task that has work to do."""
+
+    def finished(self, outcome: TaskOutcome) -> None:
+        """For every task, fresh ones too."""
+
+    def message(self, diagnostic: Diagnostic) -> None:
+        """Something to say at once, such as that another build holds the lock."""

@@ -1,0 +1,63 @@
+"""Traced nodes and the edges between them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from leapp_build.errors import Diagnostic
+from leapp_build.ir.port import Port
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    node: str
+    port: str
+
+    def __str__(self) -> str:
+        return f"{self.node}/{self.port}"
+
+
+@dataclass(frozen=True)
+class Edge:
+    source: Endpoint
+    target: Endpoint
+    feedback: bool = False
+    """Whether the value arrives on the next tick. State is a feedback edge from a node to itself."""
+
+
+@dataclass(frozen=True)
+class Node:
+    """A node's interface. The ports are its graph's, in order, with semantics; unused inputs are gone."""
+
+    name: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    export_with: str | None = None
+    backend_params: Mapping[str, Any] = field(default_factory=dict)
+    """With `export_with`, what the annotations asked for."""
+    notes: tuple[Diagnostic, ...] = ()
+    """Warnings, and facts for the report such as state that was found or a branch that was assumed."""
+    refusals: tuple[Diagnostic, ...] = ()
+    """Why the node has no graph. They fail the build unless its backend is `none`."""
+    pruned: tuple[str, ...] = ()
+    """The inputs that no output depends on."""
+    disabled: bool = False
+    """Set by `dry_run` and `non_traced`: the node keeps its place in the spec and gets no model."""
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    name: str
+    nodes: tuple[Node, ...]
+    """Producers first."""
+    edges: tuple[Edge, ...]
+    outputs: tuple[Endpoint, ...]
+    """What a tick returns. Its inputs are the input ports that no edge feeds."""
+    configs: Mapping[str, Any] = field(default_factory=dict)
+    """The spec's `pipeline.configs`, with `frequency`."""
+    notes: tuple[Diagnostic, ...] = ()
+
+    def node(self, name: str) -> Node:
+        return next(node for node in self.nodes if node.name == name)

@@ -1,0 +1,1 @@
+"""Reads leapp.yaml into frozen dataclasses that remember their line."""

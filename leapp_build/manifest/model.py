@@ -1,0 +1,81 @@
+"""leapp.yaml as typed objects, with variables filled in and each matrix expanded."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from leapp_build.errors import Location
+from leapp_build.ir.pipeline import Edge
+from leapp_build.ir.port import Semantics
+from leapp_build.ir.recipe import DeclaredRecipe, EntryRecipe
+from leapp_build.ir.target import Target
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The keys that `defaults`, a pipeline and a node share, as one of them gives them."""
+
+    backend: str | None = None
+    """None is unset. `backend: null` reads as `none`."""
+    backend_params: Mapping[str, Any] = field(default_factory=dict)
+    validation: Mapping[str, Any] = field(default_factory=dict)
+    """Of `rtol`, `atol`, `strict`, `probes`, `ticks` and `outputs` (tolerances by output), those that are given."""
+    target: Target | None = None
+    deps: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    places: Mapping[str, Location] = field(default_factory=dict, compare=False)
+    """By dotted key, such as `backend_params.opset_version`."""
+
+
+@dataclass(frozen=True)
+class NodeConfig:
+    name: str
+    settings: Settings = field(default_factory=Settings)
+    recipe: DeclaredRecipe | None = None
+    """None under a pipeline `entry`."""
+    input_semantics: Mapping[str, Semantics] = field(default_factory=dict)
+    output_semantics: Mapping[str, Semantics] = field(default_factory=dict)
+    """With `input_semantics`: by port, for every port that leapp.yaml names. State is in both."""
+    where: Location | None = field(default=None, compare=False)
+    places: Mapping[str, Location] = field(default_factory=dict, compare=False)
+    """By dotted key, such as `inputs.obs`."""
+
+
+@dataclass(frozen=True)
+class PipelineConfig:
+    name: str
+    """The bundle's name. For one combination of a matrix, `family` with the combination's values."""
+    family: str
+    defaults: Settings = field(default_factory=Settings)
+    settings: Settings = field(default_factory=Settings)
+    recipe: EntryRecipe | None = None
+    """None when the nodes are declared."""
+    nodes: Mapping[str, NodeConfig] = field(default_factory=dict)
+    """Producers first."""
+    edges: tuple[Edge, ...] = ()
+    """Each `from` and `feedback`."""
+    configs: Mapping[str, Any] = field(default_factory=dict)
+    """With `frequency`."""
+    link: bool = False
+    where: Location | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    path: Path
+    """Absolute. Its folder is the project."""
+    pipelines: Mapping[str, PipelineConfig]
+    output: Path
+    """Absolute."""
+    python_path: tuple[str, ...] = ()
+    cache: str | None = None
+    cache_read_only: bool = False
+    templates: Path | None = None
+    """The project's folder of report templates, if it has one."""
+
+    @property
+    def root(self) -> Path:
+        return self.path.parent

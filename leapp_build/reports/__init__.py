@@ -1,0 +1,1 @@
+"""Renders a build's outcome for people and for CI."""

@@ -1,0 +1,1 @@
+"""Loads and runs bundles. ONNX bundles need no torch."""

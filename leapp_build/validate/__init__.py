@@ -1,0 +1,1 @@
+"""Proves that a saved model computes what the Python computed."""
