@@ -22,7 +22,9 @@ _CODES = {
     **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
     **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
-    **{"bfloat16": "BF16", "bool": "BOOL", "complex64": "C64"},
+    "bfloat16": "BF16",
+    "bool": "BOOL",
+    "complex64": "C64",
 }
 _NAMES = {code: name for name, code in _CODES.items()}
 _METADATA = "__metadata__"

@@ -1,0 +1,1 @@
+"""Every private torch API that we use. tests/aten pins each one."""
