@@ -1,0 +1,1 @@
+"""The one recorder: ATen calls on ordinary tensors, followed through memory, as a functional graph."""
