@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from leapp_build.ir.graph import Graph, Ref, TorchName
 @functools.cache
 def resolve_target(target: str) -> Callable[..., Any]:
     namespace, *path = target.split(".")
-    home = {"operator": operator, "torch": torch}.get(namespace) or getattr(torch.ops, namespace)
+    home = {"math": math, "operator": operator, "torch": torch}.get(namespace) or getattr(torch.ops, namespace)
     found: Callable[..., Any] = operator.attrgetter(".".join(path))(home)
     return found
 

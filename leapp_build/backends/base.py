@@ -46,6 +46,10 @@ class Backend(ABC):
     def reads_module_paths(self, params: Mapping[str, Any]) -> bool:
         return False
 
+    def unsupported(self, graph: Graph, params: Mapping[str, Any]) -> Sequence[str]:
+        """The targets of the graph's operations that `lower` would refuse, each once."""
+        return ()
+
     def warm_up(self) -> None:  # noqa: B027
         """Import and prepare what `lower` needs, once, in the process that its workers are forked from."""
 
