@@ -1,0 +1,148 @@
+"""Loads one model file as a function on NumPy arrays.
+
+Such a function never writes to its arguments, and its results share memory with nothing.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from leapp_build.errors import BundleError, UsageError, did_you_mean
+from leapp_build.ir.pipeline import Node
+from leapp_build.ir.port import Port
+from leapp_build.ir.tensors import Array, numpy_dtype
+
+Function = Callable[[Sequence[Array]], Sequence[Array]]
+Provider = str | tuple[str, dict[str, Any]]
+
+RUNTIMES = ("onnx", "jit", "pt2")
+_BFLOAT16 = "tensor(bfloat16)"
+_ONNX_BFLOAT16 = 16
+
+
+def load_model(
+    runtime: str,
+    path: Path | str,
+    *,
+    threads: int = 1,
+    device: str = "cpu",
+    providers: Sequence[Provider] | None = None,
+    node: Node | None = None,
+) -> Function:
+    """Arguments and results are in the file's order or, given `node`, in the order of its ports."""
+    if runtime not in RUNTIMES:
+        raise BundleError(
+            f"this runtime cannot run the backend `{runtime}` of {path}", hint="it runs onnx, jit and pt2"
+        )
+    try:
+        if runtime == "onnx":
+            return _load_onnx(Path(path), threads, providers or _providers_for(device), node)
+        from leapp_build.runtime.torch_models import load_torch_model
+
+        return load_torch_model(runtime, Path(path), threads, device)
+    except (BundleError, UsageError):
+        raise
+    except ImportError as error:
+        raise BundleError(f"{path} needs a package that is missing: {error}", hint="install it with pip") from error
+    except Exception as error:
+        raise BundleError(f"cannot load {path} as `{runtime}`: {error}") from error
+
+
+def _providers_for(device: str) -> list[Provider]:
+    kind, _, index = device.partition(":")
+    if kind == "cpu":
+        return ["CPUExecutionProvider"]
+    if kind != "cuda" or not (index or "0").isdigit():
+        raise UsageError(
+            f"an ONNX model cannot run on the device `{device}`", hint="use cpu, cuda, cuda:N or providers"
+        )
+    # TF32 keeps 10 bits of a float32 product, which is not the model that was validated.
+    return [("CUDAExecutionProvider", {"device_id": int(index or 0), "use_tf32": 0}), "CPUExecutionProvider"]
+
+
+def _open_session(path: Path, threads: int, providers: Sequence[Provider]) -> Any:
+    import onnxruntime
+
+    names = [provider if isinstance(provider, str) else provider[0] for provider in providers]
+    available = onnxruntime.get_available_providers()
+    for name in names:
+        if name not in available:
+            hint = "install onnxruntime-gpu" if name == "CUDAExecutionProvider" else did_you_mean(name, available)
+            raise UsageError(f"this ONNX Runtime has no provider `{name}`", hint=hint)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.inter_op_num_threads = 1
+    options.log_severity_level = 4  # Failures reach the caller as exceptions.
+    # Idle threads would otherwise spin between ticks, and take cores from the next node and the rest of the robot.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(str(path), options, providers=list(providers), enable_fallback=False)
+    if lost := [name for name in names if name not in session.get_providers()]:
+        raise BundleError(f"the provider `{lost[0]}` failed to start for {path}", hint="check its driver and libraries")
+    return session
+
+
+def _load_onnx(path: Path, threads: int, providers: Sequence[Provider], node: Node | None) -> Function:
+    session = _open_session(path, threads, providers)
+    inputs, outputs = session.get_inputs(), session.get_outputs()
+    if node is not None:
+        inputs = _match(inputs, node.inputs, f"{path.name} and the spec disagree on the inputs of `{node.name}`")
+        outputs = _match(outputs, node.outputs, f"{path.name} and the spec disagree on the outputs of `{node.name}`")
+    input_names, output_names = [each.name for each in inputs], [each.name for each in outputs]
+    if any(each.type == _BFLOAT16 for each in (*inputs, *outputs)):
+        return _through_ort_values(session, input_names, output_names)
+    run = session.run
+
+    def call(arrays: Sequence[Array]) -> Sequence[Array]:
+        results: list[Array] = run(output_names, dict(zip(input_names, arrays, strict=True)))
+        return results
+
+    return call
+
+
+def _match(arguments: Sequence[Any], ports: Sequence[Port], problem: str) -> list[Any]:
+    """The file's argument for each port: by name where the names agree, else by position as LEAPP's runtime does."""
+    by_name = {argument.name: argument for argument in arguments}
+    if len(arguments) != len(ports):
+        raise BundleError(f"{problem}: {list(by_name)} against {[port.name for port in ports]}")
+    if by_name.keys() == {port.name for port in ports}:
+        arguments = [by_name[port.name] for port in ports]
+    for argument, port in zip(arguments, ports, strict=True):
+        if (dtype := _dtype_name(argument.type)) != port.dtype:
+            raise BundleError(f"{problem}: `{port.name}` is {dtype} against {port.dtype}")
+    return list(arguments)
+
+
+def _dtype_name(onnx_type: str) -> str:
+    name = onnx_type.removeprefix("tensor(").removesuffix(")")
+    return {"float": "float32", "double": "float64"}.get(name, name)
+
+
+def _through_ort_values(session: Any, input_names: list[str], output_names: list[str]) -> Function:
+    """ONNX Runtime does not convert bfloat16 to or from NumPy, so those values cross as raw memory."""
+    from onnxruntime import OrtValue
+
+    bfloat16 = numpy_dtype("bfloat16")
+
+    def wrap(array: Array) -> Any:
+        if array.dtype == bfloat16:
+            return OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), _ONNX_BFLOAT16)
+        return OrtValue.ortvalue_from_numpy(array)
+
+    def unwrap(value: Any) -> Array:
+        if value.data_type() != _BFLOAT16:
+            return np.array(value.numpy())
+        array = np.empty(value.shape(), bfloat16)
+        ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
+        return array
+
+    def call(arrays: Sequence[Array]) -> Sequence[Array]:
+        dense = [np.asarray(array, order="C") for array in arrays]
+        feed = dict(zip(input_names, map(wrap, dense), strict=True))
+        return [unwrap(value) for value in session.run_with_ort_values(output_names, feed)]
+
+    return call

@@ -1,0 +1,73 @@
+"""The part of the runtime that needs torch: TorchScript and pt2 files, and callers who pass tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from leapp_build.errors import UsageError
+from leapp_build.ir.tensors import Array, numpy_dtype
+from leapp_build.runtime.models import Function
+
+
+def to_array(tensor: torch.Tensor) -> Array:
+    """Shares memory with a CPU tensor."""
+    if tensor.dtype is torch.bfloat16:
+        return tensor.detach().view(torch.int16).numpy(force=True).view(numpy_dtype("bfloat16"))
+    return tensor.numpy(force=True)
+
+
+def to_tensor(array: Array, device: torch.device | str | None = None) -> torch.Tensor:
+    """Shares memory with the array, unless it goes to another device."""
+    try:
+        tensor = torch.from_numpy(array)
+    except TypeError:
+        tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return tensor if device is None else tensor.to(device)
+
+
+def load_torch_model(runtime: str, path: Path, threads: int, device: str) -> Function:
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise UsageError(f"torch cannot use the device `{device}`: {error}") from error
+    module = torch.jit.load(str(path), map_location=device) if runtime == "jit" else _load_program(path, device)
+    target = None if device == "cpu" else device
+
+    def call(arrays: Sequence[Array]) -> Sequence[Array]:
+        # Copies both ways: a model may write to its arguments, or return one of them or a constant of its own.
+        tensors = [to_tensor(np.array(array, order="C"), target) for array in arrays]
+        callers_threads = torch.get_num_threads()
+        if callers_threads != threads:
+            torch.set_num_threads(threads)
+        try:
+            # The optimising executor would stall the first ticks and change the arithmetic of later ones.
+            with torch.no_grad(), torch.jit.optimized_execution(False):
+                return [to_array(tensor).copy() for tensor in _flatten(module(*tensors))]
+        finally:
+            if callers_threads != threads:
+                torch.set_num_threads(callers_threads)
+
+    return call
+
+
+def _load_program(path: Path, device: str) -> Any:
+    with path.open("rb") as file:  # By path, torch insists on the suffix .pt2.
+        program = torch.export.load(file)
+    if device != "cpu":
+        from torch.export.passes import move_to_device_pass
+
+        program = move_to_device_pass(program, device)
+    return program.module()
+
+
+def _flatten(result: Any) -> Iterator[torch.Tensor]:
+    if isinstance(result, (tuple, list, Mapping)):
+        for item in result.values() if isinstance(result, Mapping) else result:
+            yield from _flatten(item)
+    elif result is not None:
+        yield torch.as_tensor(result)
