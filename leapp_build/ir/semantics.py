@@ -52,13 +52,12 @@ def normalize_semantics(semantics: Semantics) -> dict[str, Any]:
 
 
 def _per_axis(names: Any) -> Any:
+    """Beside a list or a null, a bare string names a whole axis, such as `batch`, and stays as it is."""
     if isinstance(names, str):
         names = [names]
-    if not isinstance(names, list):
-        return names
-    if names and all(isinstance(name, (str, int, float)) and name != TEMPORAL_AXIS for name in names):
+    if isinstance(names, list) and all(isinstance(name, (str, int, float)) and name != TEMPORAL_AXIS for name in names):
         return [names]
-    return [[entry] if isinstance(entry, str) and entry != TEMPORAL_AXIS else entry for entry in names]
+    return names
 
 
 def axis_labels(port: Port) -> dict[int, list[str]]:
@@ -97,7 +96,7 @@ def check_semantics(port: Port, side: Side) -> list[str]:
 
 def _check_element_names(port: Port) -> Iterator[str]:
     entries = _per_axis(port.semantics["element_names"])
-    if not isinstance(entries, list) or not all(isinstance(e, list) or e in (None, TEMPORAL_AXIS) for e in entries):
+    if not isinstance(entries, list) or not all(e is None or isinstance(e, (list, str)) for e in entries):
         yield "`element_names` must be a list of names, or hold one such list or null per axis"
     elif len(entries) > max(len(port.shape), 1):
         yield f"`element_names` describes {len(entries)} axes, but the shape is {list(port.shape)}"

@@ -1,0 +1,170 @@
+"""What robot code depends on: a pipeline's ports, their order and meaning, and its frequency. No NumPy, no torch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from leapp_build.bundle.yaml_text import yaml_text
+from leapp_build.errors import BundleError, Diagnostic, Location
+from leapp_build.ir.pipeline import Endpoint, Pipeline
+from leapp_build.ir.port import Port
+from leapp_build.ir.semantics import normalize_semantics, plain
+from leapp_build.runtime.document import read_document
+from leapp_build.runtime.spec import ports_of
+
+Interface = Mapping[str, Any]
+"""Plain data, as in the lock: `frequency`, and under each of `inputs`, `state` and `outputs`, ports by `node/port`."""
+
+LOCK_FILE = "leapp.lock"
+_LOCK_VERSION = 1
+_GROUPS = {"inputs": "input", "state": "state", "outputs": "output"}
+_SHOWN = 6
+
+
+def interface_of(pipeline: Pipeline) -> Interface:
+    """Edges between nodes are the pipeline's own business, and are left out."""
+    inputs, outputs = ports_of(pipeline, "input"), ports_of(pipeline, "output")
+    fed_back = {edge.target: edge.feedback for edge in pipeline.edges}
+    results = set(pipeline.outputs)
+
+    def describe(ports: dict[Endpoint, Port]) -> dict[str, Any]:
+        return {str(endpoint): _describe(port) for endpoint, port in ports.items()}
+
+    return {
+        "frequency": plain(pipeline.configs.get("frequency")),
+        "inputs": describe({each: port for each, port in inputs.items() if each not in fed_back}),
+        "state": describe({each: port for each, port in inputs.items() if fed_back.get(each)}),
+        "outputs": describe({each: port for each, port in outputs.items() if each in results}),
+    }
+
+
+def _describe(port: Port) -> dict[str, Any]:
+    shape: list[Any] = list(port.shape)
+    for axis, dim in port.dynamic.items():
+        shape[axis] = f"{dim.name}: {dim.min}..{'' if dim.max is None else dim.max}"
+    return {"dtype": port.dtype, "shape": shape, **normalize_semantics(port.semantics)}
+
+
+def interface_changes(old: Interface, new: Interface) -> list[str]:
+    """One short line for each difference."""
+    changes = list(_value_changes("frequency", old.get("frequency"), new.get("frequency")))
+    for group, noun in _GROUPS.items():
+        before, after = old.get(group) or {}, new.get(group) or {}
+        changes += [f"{noun} {key} was removed" for key in before if key not in after]
+        changes += [f"{noun} {key} was added" for key in after if key not in before]
+        kept = [key for key in before if key in after]
+        if moved := _reordering(kept, [key for key in after if key in before]):
+            changes.append(f"order of {group}: {moved}")
+        for key in kept:
+            for field in {**before[key], **after[key]}:
+                found = _value_changes(field, before[key].get(field), after[key].get(field))
+                changes += [f"{noun} {key}: {change}" for change in found]
+    return changes
+
+
+def _value_changes(field: str, old: Any, new: Any) -> Iterator[str]:
+    if old == new or _show(old) == _show(new):  # NaN differs from itself.
+        return
+    if field in ("element_names", "axes") and isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for before, after in zip(old, new, strict=True):
+            yield from _axis_changes(field, before, after)
+    else:
+        yield f"{field} was {_brief(old)}, and is {_brief(new)}"
+
+
+def _axis_changes(field: str, old: Any, new: Any) -> Iterator[str]:
+    if old == new:
+        return
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in {**old, **new}:
+            yield from _axis_changes(f"{field}.{key}", old.get(key), new.get(key))
+    elif isinstance(old, list) and isinstance(new, list):
+        yield f"{field}: {_name_changes(list(map(_show, old)), list(map(_show, new)))}"
+    else:
+        yield f"{field} was {_brief(old)}, and is {_brief(new)}"
+
+
+def _name_changes(old: list[str], new: list[str]) -> str:
+    if sorted(old) == sorted(new):
+        return _reordering(old, new)
+    if len(old) == len(new):
+        return _listed([f"[{i}] was {a}, and is {b}" for i, (a, b) in enumerate(zip(old, new, strict=True)) if a != b])
+    changes = [f"{name} was removed" for name in old if name not in new]
+    changes += [f"{name} was added" for name in new if name not in old]
+    return _listed(changes) or f"there were {len(old)}, and are {len(new)}"
+
+
+def _reordering(old: Sequence[str], new: Sequence[str]) -> str:
+    moves = []
+    for index, name in enumerate(old):
+        if name != new[index]:
+            place = new.index(name)
+            if old[place] != new[index]:
+                moves.append(f"{name} moved from {index} to {place}")
+            elif index < place:
+                moves.append(f"{name} and {old[place]} are swapped")
+    return _listed(moves)
+
+
+def _listed(items: Sequence[str]) -> str:
+    return "; ".join([*items[:_SHOWN], *([f"and {len(items) - _SHOWN} more"] if len(items) > _SHOWN else [])])
+
+
+def _show(value: Any) -> str:
+    return yaml_text(value, ascii_only=False)
+
+
+def _brief(value: Any) -> str:
+    text = "unset" if value is None else _show(value)
+    return text if len(text) <= 100 else f"{text[:97]}..."
+
+
+def read_lock(path: Path) -> dict[str, Interface]:
+    """By pipeline."""
+    document = read_document(path)
+    where = Location(path.name)
+    version = document.get("version") if isinstance(document, dict) else None
+    if isinstance(version, int) and version > _LOCK_VERSION:
+        raise BundleError(f"this lock has version {version}, which is too new", where=where, hint="upgrade leapp-build")
+    pipelines = document.get("pipelines") if version == _LOCK_VERSION else None
+    if not isinstance(pipelines, dict) or not all(map(_is_interface, pipelines.values())):
+        raise BundleError("this is not an interface lock", where=where, hint="run `leapp lock` to write it anew")
+    return {str(name): interface for name, interface in pipelines.items()}
+
+
+def _is_interface(entry: Any) -> bool:
+    if not isinstance(entry, dict):
+        return False
+    groups = [entry.get(group) or {} for group in _GROUPS]
+    return all(isinstance(group, dict) and all(isinstance(port, dict) for port in group.values()) for group in groups)
+
+
+def lock_text(interfaces: Mapping[str, Interface]) -> str:
+    lines = [
+        "# What robot code depends on. `leapp lock` writes this file, and `leapp build --locked` holds builds to it.",
+        f"version: {_LOCK_VERSION}",
+        "pipelines:" if interfaces else "pipelines: {}",
+    ]
+    for name, interface in sorted(interfaces.items()):
+        lines += [f"  {_show(name)}:", f"    frequency: {_show(interface.get('frequency'))}"]
+        for group in _GROUPS:
+            lines.append(f"    {group}:" if interface.get(group) else f"    {group}: {{}}")
+            for key, port in (interface.get(group) or {}).items():
+                lines.append(f"      {_show(key)}:")
+                lines += [f"        {_show(field)}: {_show(value)}" for field, value in port.items()]
+    return "\n".join(lines) + "\n"
+
+
+def check_locked(lock_file: Path, pipeline: Pipeline) -> None:
+    if not lock_file.exists():
+        raise BundleError(f"there is no {lock_file.name}", hint="run `leapp lock` and commit the file")
+    where = Location(lock_file.name)
+    locked = read_lock(lock_file).get(pipeline.name)
+    if locked is None:
+        raise BundleError(f"`{pipeline.name}` is not locked", where=where, hint="run `leapp lock` to add it")
+    if changes := interface_changes(locked, interface_of(pipeline)):
+        hint = "if that is intended, update the robot's code and run `leapp lock`"
+        details = "\n".join(f"  {change}" for change in changes)
+        raise BundleError(Diagnostic(f"the interface of `{pipeline.name}` has changed", where, hint, details=details))

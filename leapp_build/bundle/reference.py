@@ -1,0 +1,54 @@
+"""Reference ticks: what a bundle itself gave, in closed loop from its initial state, when it was built."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from leapp_build.errors import BundleError
+from leapp_build.ir.samples import Tick
+from leapp_build.ir.tensors import Array, save_tensors
+from leapp_build.runtime.plan import Plan, read_tensors
+from leapp_build.runtime.sizes import zeros
+from leapp_build.runtime.spec import Spec
+
+_TICKS = 4
+_FEWEST_TICKS = 2
+"""Enough to pass the state round once."""
+_BUDGET_BYTES = 4 * 2**20
+
+
+def write_reference(plan: Plan, samples: Mapping[str, Sequence[Array]], path: Path) -> None:
+    """`samples` holds some values for each of the pipeline's inputs, which are used in turn."""
+    sources = plan.spec.ports("output")
+    size = sum(values[0].nbytes for values in samples.values())
+    size += sum(zeros(sources[each]).nbytes for each in plan.spec.pipeline.outputs)
+    count = max(_FEWEST_TICKS, min(_TICKS, _BUDGET_BYTES // max(size, 1)))
+    inputs = [{key: values[index % len(values)] for key, values in samples.items()} for index in range(count)]
+    tensors = {
+        f"{index}/{side}/{key}": array
+        for index, tick in enumerate(zip(inputs, plan.replay(inputs), strict=True))
+        for side, arrays in zip(("in", "out"), tick, strict=True)
+        for key, array in arrays.items()
+    }
+    save_tensors(tensors, path)
+
+
+def read_reference(spec: Spec) -> list[Tick]:
+    """By `node/port`. Empty for a bundle without any."""
+    if spec.reference_ticks is None:
+        return []
+    spec.reference_ticks.check()
+    sides: dict[str, dict[str, Array]] = {}
+    for name, array in read_tensors(spec.reference_ticks).items():
+        index, _, rest = name.partition("/")
+        side, _, key = rest.partition("/")
+        sides.setdefault(f"{index}/{side}", {})[key] = array
+    ticks = (Tick(sides.get(f"{index}/in", {}), sides.get(f"{index}/out", {})) for index in itertools.count())
+    found = list(itertools.takewhile(lambda tick: tick.inputs or tick.outputs, ticks))
+    ports = set(map(str, spec.inputs)), set(map(str, spec.pipeline.outputs))
+    if any((tick.inputs.keys(), tick.outputs.keys()) != ports for tick in found):
+        problem = f"{spec.reference_ticks.path} does not have the inputs and outputs of {spec.path}"
+        raise BundleError(problem, hint="the spec's ports were edited after the build; rebuild the bundle")
+    return found

@@ -1,0 +1,180 @@
+"""A loaded bundle, with the route of every value worked out once.
+
+A tick's values sit in one list: the pipeline's inputs, then its state, then each node's outputs in turn.
+"""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from leapp_build.errors import BundleError, LeappError, Location, UsageError
+from leapp_build.ir.pipeline import Endpoint, Node
+from leapp_build.ir.port import Port
+from leapp_build.ir.tensors import Array, load_tensors
+from leapp_build.runtime.checksums import Artifact
+from leapp_build.runtime.models import Function, Provider, load_model
+from leapp_build.runtime.sizes import InputError, SizeCheck, misfit, zeros
+from leapp_build.runtime.spec import Spec, find_spec, read_spec
+
+_LOAD_ATTEMPTS = 5
+
+
+@dataclass(frozen=True)
+class Options:
+    threads: int = 1
+    device: str = "cpu"
+    providers: Sequence[Provider] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.threads, int) or self.threads < 1:
+            raise UsageError(f"threads must be a whole number from 1 up, not {self.threads!r}")
+
+
+@dataclass(slots=True)
+class Step:
+    node: Node
+    model: Function
+    gather: Function
+    """Picks the node's inputs out of the tick's values."""
+
+
+class Plan:
+    """Holds no state between ticks, and never writes to an array."""
+
+    def __init__(self, spec: Spec, options: Options) -> None:
+        self.spec = spec
+        pipeline = spec.pipeline
+        self._ports = spec.ports("input")
+        sources = spec.ports("output")
+        feedback = [edge for edge in pipeline.edges if edge.feedback]
+        self.state = [edge.target for edge in feedback]
+        self.initial = _initial_values(spec, {target: self._ports[target] for target in self.state})
+
+        self.input_slots = {target: slot for slot, target in enumerate([*spec.inputs, *self.state])}
+        self.output_slots = {source: slot for slot, source in enumerate(sources, len(self.input_slots))}
+        forward = [edge for edge in pipeline.edges if not edge.feedback]
+        self.input_slots |= {edge.target: self.output_slots[edge.source] for edge in forward}
+        self.next_state = _gather([self.output_slots[edge.source] for edge in feedback])
+
+        varying = {target.node for target, port in self._ports.items() if port.dynamic}
+        varying |= {edge.target.node for edge in pipeline.edges if sources[edge.source].dynamic}
+        initial = dict(zip(self.state, self.initial, strict=True))
+        self.steps = [self._step(node, options, initial if node.name in varying else None) for node in pipeline.nodes]
+
+    def _step(self, node: Node, options: Options, initial: dict[Endpoint, Array] | None) -> Step:
+        saved = self.spec.models[node.name]
+        if saved.runtime is None:
+            hint = "export it with a backend, or give it a `model_path`"
+            raise BundleError(f"the node `{node.name}` has no model", where=Location(str(self.spec.path)), hint=hint)
+        model = load_model(saved.runtime, saved.files[0].path, node=node, **vars(options))
+        targets = [Endpoint(node.name, port.name) for port in node.inputs]
+        gather = _gather([self.input_slots[target] for target in targets])
+        step = Step(node, model, gather)
+        if initial is not None:
+            check = SizeCheck(node, {index: initial[each] for index, each in enumerate(targets) if each in initial})
+            step.gather = lambda values: check(gather(values))
+
+        def first_call(arrays: Sequence[Array]) -> Sequence[Array]:
+            results = _check_results(node, model(arrays))
+            step.model = model
+            return results
+
+        step.model = first_call
+        return step
+
+    def run(self, values: list[Array]) -> None:
+        """Extend `values`, the inputs and the state, with the outputs of every node."""
+        for step in self.steps:
+            try:
+                values += step.model(step.gather(values))
+            except LeappError:
+                raise
+            except Exception as error:
+                raise BundleError(f"the node `{step.node.name}` failed: {error}") from error
+
+    def replay(self, ticks: Iterable[Mapping[str, Array]]) -> Iterator[dict[str, Array]]:
+        """The results of consecutive ticks from the initial state. Inputs and results are by `node/port`."""
+        state: Sequence[Array] = self.initial
+        for inputs in ticks:
+            values = [*(self.check_input(key, inputs[key]) for key in map(str, self.spec.inputs)), *state]
+            self.run(values)
+            state = self.next_state(values)
+            yield {str(each): values[self.output_slots[each]] for each in self.spec.pipeline.outputs}
+
+    def check_input(self, key: str, array: Array) -> Array:
+        node, _, port = key.partition("/")
+        if problem := misfit(array, self._ports[Endpoint(node, port)]):
+            raise InputError(f"`{key}` {problem}")
+        return array
+
+
+def load_plan(path: str | os.PathLike[str], options: Options) -> Plan:
+    """Checks and loads a bundle. If it is replaced meanwhile, starts again, so as never to mix two bundles."""
+    path = find_spec(path)
+    for _ in range(_LOAD_ATTEMPTS):
+        stamps = {path: _stamp(path)}
+        try:
+            spec = read_spec(path)
+            stamps |= {file.path: _stamp(file.path) for file in spec.run_files}
+            for file in spec.run_files:
+                file.check()
+            plan = Plan(spec, options)
+        except BundleError:
+            if all(_stamp(file) == stamp for file, stamp in stamps.items()):
+                raise
+        else:
+            if all(_stamp(file) == stamp for file, stamp in stamps.items()):
+                return plan
+    raise BundleError(f"the bundle of {path} kept changing while it was loaded", hint="load it when the build is done")
+
+
+def read_tensors(file: Artifact) -> dict[str, Array]:
+    """Copies, which outlive a change to the file."""
+    try:
+        return {name: array.copy() for name, array in load_tensors(file.path).items()}
+    except (OSError, ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+        raise BundleError(f"{file.path} is not a readable safetensors file: {error}") from error
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _initial_values(spec: Spec, ports: dict[Endpoint, Port]) -> tuple[Array, ...]:
+    saved = read_tensors(spec.initial_values) if spec.initial_values else {}
+    where = Location(str(spec.initial_values.path if spec.initial_values else spec.path))
+    if strays := sorted(saved.keys() - set(map(str, spec.ports("input")))):
+        raise BundleError(f"there is an initial value for `{strays[0]}`, which is no input of the spec", where=where)
+    values = []
+    for target, port in ports.items():
+        try:
+            values.append(saved[str(target)] if str(target) in saved else zeros(port))
+        except (MemoryError, ValueError) as error:
+            raise BundleError(f"the state `{target}` does not fit in memory", where=where) from error
+        if problem := misfit(values[-1], port):
+            raise BundleError(f"the initial value of `{target}` {problem}", where=where)
+    return tuple(values)
+
+
+def _check_results(node: Node, results: Sequence[Array]) -> Sequence[Array]:
+    if len(results) != len(node.outputs):
+        raise BundleError(f"the model of `{node.name}` gave {len(results)} outputs; the spec has {len(node.outputs)}")
+    for array, port in zip(results, node.outputs, strict=True):
+        if problem := misfit(array, port):
+            raise BundleError(f"the model and the spec disagree: the output `{node.name}/{port.name}` {problem}")
+    return results
+
+
+def _gather(slots: Sequence[int]) -> Callable[[Sequence[Array]], Sequence[Array]]:
+    if len(slots) > 1:
+        return operator.itemgetter(*slots)
+    # With one index, an item getter gives the item bare.
+    return operator.itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))

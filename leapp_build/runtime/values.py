@@ -1,0 +1,77 @@
+"""How a caller passes values: as NumPy arrays, or as torch tensors on some device. Never imports torch first."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from leapp_build.ir.tensors import Array
+from leapp_build.runtime.sizes import InputError
+
+
+@dataclass(frozen=True, slots=True)
+class Convention:
+    take: Callable[[Any], Array | None]
+    """Gives None for a value of another convention."""
+    give: Callable[[Array], Any]
+
+
+NUMPY = Convention(lambda value: value if type(value) is np.ndarray else None, lambda array: array)
+
+
+def as_array(value: Any, key: str) -> Array:
+    """Shares memory where it can."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        return np.asarray(value)
+    if not _is_tensor(value):
+        raise InputError(f"`{key}` is a {type(value).__name__}", hint="pass a NumPy array or a torch tensor")
+    from leapp_build.runtime.torch_models import to_array
+
+    try:
+        return to_array(value)
+    except (TypeError, RuntimeError, NotImplementedError) as error:
+        raise InputError(f"`{key}` is not a plain dense tensor: {error}") from error
+
+
+def convention_of(values: Iterable[Any]) -> Convention | None:
+    """That of the first tensor, else NumPy's. None for no values."""
+    convention = None
+    for value in values:
+        if _is_tensor(value):
+            return _torch_convention(value.device)
+        convention = NUMPY
+    return convention
+
+
+def default_convention() -> Convention:
+    """Before a caller has passed anything: torch's if the process uses torch."""
+    torch = sys.modules.get("torch")
+    return NUMPY if torch is None else _torch_convention(torch.device("cpu"))
+
+
+def _is_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def _torch_convention(device: Any) -> Convention:
+    import torch
+
+    from leapp_build.runtime.torch_models import to_array, to_tensor
+
+    def take_from_cpu(value: Any) -> Array | None:
+        try:
+            return value.numpy() if type(value) is torch.Tensor else None
+        except (TypeError, RuntimeError):  # On another device, bfloat16, or it needs a gradient.
+            return None
+
+    def take_from_device(value: Any) -> Array | None:
+        return to_array(value) if type(value) is torch.Tensor and value.device == device else None
+
+    if device.type == "cpu":
+        return Convention(take_from_cpu, to_tensor)
+    return Convention(take_from_device, lambda array: to_tensor(array, device))
