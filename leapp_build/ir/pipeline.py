@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from leapp_build.errors import Diagnostic
 from leapp_build.ir.port import Port
@@ -45,6 +45,8 @@ class Node:
     """The inputs that no output depends on."""
     disabled: bool = False
     """Set by `dry_run` and `non_traced`: the node keeps its place in the spec and gets no model."""
+    style: Literal["annotated", "declared", "prebuilt"] = "annotated"
+    """`prebuilt` is a declared node with no Python. It decides what a prebuilt file is held to."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,157 @@
+"""Holds one saved model to what the node's Python computed. Torch is imported only to explain a failure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from leapp_build.backends.base import Backend, ExportJob
+from leapp_build.errors import Diagnostic
+from leapp_build.ir.files import Part
+from leapp_build.ir.pipeline import Node
+from leapp_build.ir.samples import Run, load_samples
+from leapp_build.ir.tensors import load_tensors
+from leapp_build.ir.verdict import Check, Tolerances, Verdict
+from leapp_build.validate.compare import is_float
+from leapp_build.validate.effort import affordable_growth, cost_of
+from leapp_build.validate.replay import (
+    CLOSED_LOOP,
+    Ports,
+    Replay,
+    Result,
+    Step,
+    chains_of,
+    checks_of,
+    is_complete,
+    load_step,
+    state_of,
+)
+from leapp_build.validate.rounding import Rounding
+from leapp_build.validate.sizes import other_sizes, resized, shape_at, show_sizes, sizes_of
+
+
+def validate_node(part: Part, backend: Backend, job: ExportJob, tolerances: Tolerances, threads: int = 1) -> Verdict:
+    node, prebuilt = part.node, backend.name == "none"
+    if part.model.runtime is None:
+        return Verdict(notes=(Diagnostic(f"`{node.name}` has no model, so nothing was validated", level="note"),))
+    try:
+        step = load_step(backend, part.model, part.folder, threads)
+    except Exception as error:
+        return Verdict(failures=(Diagnostic(f"the model of `{node.name}` does not load: {error}"),))
+    runs = load_samples(part.trace.samples)
+    if node.style == "prebuilt":
+        inputs = [tick.inputs for run in runs for tick in run.ticks]
+        return Verdict(failures=tuple(_misfits(node, step, inputs))[:1])
+
+    replay = Replay(step, tolerances, Rounding.of([job.graph]))
+    results = _replay(node, runs, replay, load_tensors(part.trace.initial))
+    checks: list[Check] = [check for kind, found in results.items() for check in checks_of(kind, found, tolerances)]
+    failures, notes = [], list(_notes(node, results))
+    for kind, failed in _first_failures(results):
+        if prebuilt:
+            failure = _describe(node, kind, failed, results[kind])
+            failure = replace(failure, hint="check that `model_path` is the export of this code and these weights")
+            # Annotated code may be a mere stand-in that gives the ports their shapes.
+            if node.style == "annotated" and _only_values_differ(failed):
+                notes.append(replace(failure, level="warning"))
+                continue
+        else:
+            from leapp_build.validate.diagnosis import explain
+
+            earlier = results[kind][: _position(failed, results[kind]) + 1] if kind == CLOSED_LOOP else [failed]
+            failure = explain(_describe(node, kind, failed, results[kind]), earlier, part, backend, job, tolerances)
+        failures.append(failure)
+
+    if not failures and all(run.kind != "size" for run in runs) and (inputs := _resized_inputs(node, runs, job)):
+        failures += list(_misfits(node, step, inputs))[:1]
+        problem = f"the dynamic axes of `{node.name}` were run at other sizes, but not compared with the Python there"
+        notes.append(Diagnostic(problem, level="warning", hint="build it from leapp.yaml with probes on"))
+    return Verdict(tuple(checks), tuple(failures), tuple(notes))
+
+
+def _replay(node: Node, runs: Sequence[Run], replay: Replay, initial: Ports) -> dict[str, list[Result]]:
+    """Each tick on its own, then each run on the model's own state. The results are by kind of check."""
+    results: dict[str, list[Result]] = {}
+    chains = chains_of(node, runs)
+    for sample in (sample for samples, _ in chains for sample in samples):
+        if is_complete(node, sample.tick):
+            results.setdefault(sample.kind, []).extend(replay.judge([sample]))
+    if feedback := state_of(node, initial):
+        loop = replace(replay, feedback=feedback, initial=initial)
+        # A rollout begins with the traced ticks.
+        repeated = "trace" if any(run.kind == "rollout" for run in runs) else None
+        for samples, from_start in chains:
+            whole = all(is_complete(node, sample.tick) for sample in samples)
+            if samples and from_start and not (whole and samples[0].kind == repeated):
+                eased = [replace(each, strict=each.strict and not is_complete(node, each.tick)) for each in samples]
+                results.setdefault(CLOSED_LOOP, []).extend(loop.judge(eased))
+    return results
+
+
+def _first_failures(results: dict[str, list[Result]]) -> list[tuple[str, Result]]:
+    """The first failing sample, and the first wrong in form if that is another: the rest mostly repeat them."""
+    failed = [(kind, each) for kind, found in results.items() for each in found if each.crash or each.failing]
+    malformed = [(kind, each) for kind, each in failed if not _only_values_differ(each)]
+    return [*failed[:1], *(pair for pair in malformed[:1] if pair[1] is not failed[0][1])]
+
+
+def _only_values_differ(result: Result) -> bool:
+    return not result.crash and not any(result.differences[name].malformed for name in result.failing)
+
+
+def _position(result: Result, results: Sequence[Result]) -> int:
+    return next(index for index, each in enumerate(results) if each is result)
+
+
+def _describe(node: Node, kind: str, result: Result, results: Sequence[Result]) -> Diagnostic:
+    when = result.sample.title + (" in closed loop" if kind == CLOSED_LOOP else "")
+    if result.crash:
+        return Diagnostic(f"the model of `{node.name}` fails on {when}", details=result.crash)
+    first, *others = result.failing
+    lines = [f"output `{name}` {result.differences[name].problem}" for name in others]
+    if len(results) > 1:
+        lines.append(f"{sum(bool(each.failing or each.crash) for each in results)} of {len(results)} such samples fail")
+    problem = f"on {when}, output `{first}` of `{node.name}` {result.differences[first].problem}"
+    return Diagnostic(problem, details="\n".join(lines))
+
+
+def _notes(node: Node, results: dict[str, list[Result]]) -> Iterator[Diagnostic]:
+    every = [result for found in results.values() for result in found]
+    if rounded := sum(result.rounded for result in every):
+        fact = f"on {rounded} of {len(every)} samples, `{node.name}` exceeds its tolerance by no more than rounding"
+        yield Diagnostic(fact, level="note")
+    for port in node.outputs:
+        values = [each.sample.tick.outputs.get(port.name) for each in results.get("trace", ())]
+        if any(value is not None and is_float(value) and np.isinf(value).any() for value in values):
+            yield Diagnostic(f"output `{port.name}` of `{node.name}` holds infinity, in Python too", level="warning")
+
+
+def _resized_inputs(node: Node, runs: Sequence[Run], job: ExportJob) -> list[Ports]:
+    tick = next((tick for run in runs for tick in run.ticks if is_complete(node, tick)), None)
+    if tick is None or not any(port.dynamic for port in node.inputs):
+        return []
+    return [
+        {port.name: resized(tick.inputs[port.name], shape_at(port, sizes)) for port in node.inputs}
+        for sizes in other_sizes(node.inputs, affordable_growth(cost_of(job.graph)))
+    ]
+
+
+def _misfits(node: Node, step: Step, samples: Sequence[Ports]) -> Iterator[Diagnostic]:
+    """With no Python to compare with, the model must at least run and give what its ports say."""
+    for inputs in samples:
+        sizes = sizes_of(node.inputs, inputs)
+        subject = f"the model of `{node.name}`" + (f" with {show_sizes(sizes)}" if sizes else "")
+        try:
+            outputs = step(inputs)
+        except Exception as error:
+            yield Diagnostic(f"{subject} fails on the inputs that its ports describe", details=str(error).strip())
+            return
+        for port in node.outputs:
+            got, shape = outputs[port.name], shape_at(port, sizes)
+            free = [axis for axis, dim in port.dynamic.items() if dim.name not in sizes]
+            fits = got.ndim == len(shape) and all(got.shape[i] == size or i in free for i, size in enumerate(shape))
+            if not fits or got.dtype.name != port.dtype:
+                found = f"{got.dtype.name} {list(got.shape)}, but its port is {port.dtype} {list(shape)}"
+                yield Diagnostic(f"{subject} gives `{port.name}` as {found}")

@@ -1,0 +1,189 @@
+"""Plays recorded ticks through a model, and compares what comes out with the record."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from leapp_build.backends.base import Backend
+from leapp_build.ir.files import Model
+from leapp_build.ir.pipeline import Node
+from leapp_build.ir.samples import Run, Tick
+from leapp_build.ir.tensors import Array
+from leapp_build.ir.verdict import Check, Tolerances
+from leapp_build.validate.compare import Difference, compare, is_float
+from leapp_build.validate.rounding import ATTEMPTS, Rounding
+from leapp_build.validate.sizes import show_sizes, sizes_of
+
+Ports = Mapping[str, Array]
+Step = Callable[[Ports], Ports]
+
+CLOSED_LOOP = "closed loop"
+_TITLES = {"trace": "traced tick", "rollout": "rollout tick", "probe": "probe"}
+
+
+@dataclass(frozen=True)
+class Sample:
+    kind: str
+    title: str
+    """Such as `probe 3`. Ticks and probes count from 1."""
+    tick: Tick
+    strict: bool = False
+    """Whether the tolerance holds with no allowance for rounding."""
+
+
+@dataclass(frozen=True)
+class Result:
+    sample: Sample
+    inputs: Ports
+    """What the model was given, its own state included."""
+    differences: Mapping[str, Difference] = field(default_factory=dict)
+    crash: str = ""
+    rounded: bool = False
+    """Whether it passed only by the allowance for rounding."""
+
+    @property
+    def failing(self) -> list[str]:
+        return [name for name, difference in self.differences.items() if difference.problem]
+
+
+def load_step(backend: Backend, model: Model, folder: Path, threads: int = 1) -> Step:
+    """The saved model, loaded afresh, as a function on ports by their traced names."""
+    function = backend.load(model, folder, threads)
+
+    def step(inputs: Ports) -> Ports:
+        results = function([np.array(inputs[name], order="C") for name in model.inputs])
+        if len(results) != len(model.outputs):
+            raise ValueError(f"it returned {len(results)} outputs for the ports {', '.join(model.outputs)}")
+        return {name: np.array(result) for name, result in zip(model.outputs, results, strict=True)}
+
+    return step
+
+
+def is_complete(node: Node, tick: Tick) -> bool:
+    return all(port.name in tick.inputs for port in node.inputs)
+
+
+def state_of(node: Node, initial: Ports) -> dict[str, str]:
+    """The output that feeds each state input."""
+    return {port.name: port.name for port in node.outputs if port.name in initial}
+
+
+def chains_of(node: Node, runs: Sequence[Run]) -> list[tuple[list[Sample], bool]]:
+    """Consecutive samples, and whether they begin at the initial state.
+
+    A run that lacks state and does not start afresh goes on from the run before it.
+    """
+    chains: list[tuple[list[Sample], bool]] = []
+    counts: dict[str, int] = {}
+    for run in runs:
+        samples = []
+        for tick in run.ticks:
+            counts[run.kind] = counts.get(run.kind, 0) + 1
+            if run.kind == "size":
+                title = f"the sample with {show_sizes(sizes_of(node.inputs, tick.inputs))}"
+            else:
+                title = f"{_TITLES[run.kind]} {counts[run.kind]}"
+            samples.append(Sample(run.kind, title, tick, strict=run.kind == "trace"))
+        if chains and not run.from_start and not all(is_complete(node, tick) for tick in run.ticks):
+            chains[-1][0].extend(samples)
+        else:
+            chains.append((samples, run.from_start))
+    return chains
+
+
+@dataclass(frozen=True)
+class Replay:
+    step: Step
+    tolerances: Tolerances
+    rounding: Rounding
+    feedback: Mapping[str, str] = field(default_factory=dict)
+    """For a closed loop, the output that feeds each such input on the next tick."""
+    initial: Ports = field(default_factory=dict)
+
+    def judge(self, samples: Sequence[Sample]) -> list[Result]:
+        """One result per sample, up to the first on which the model raises."""
+        played = list(self._play(samples))
+        results = [
+            Result(sample, inputs, crash=got)
+            if isinstance(got, str)
+            else Result(sample, inputs, self._diff(sample, got))
+            for sample, (inputs, got) in zip(samples, played, strict=False)
+        ]
+        doubtful = {index: got for index, (_, got) in enumerate(played) if not isinstance(got, str)}
+        doubtful = {index: got for index, got in doubtful.items() if _may_be_rounding(results[index])}
+        slacks = {index: self._floors(results[index]) for index in doubtful}
+        for attempt in range(ATTEMPTS + 1):
+            if attempt and doubtful:
+                nudged = self._play(samples[: max(doubtful) + 1], np.random.default_rng(attempt))
+                for index, (_, moved) in enumerate(nudged):
+                    if index in doubtful and not isinstance(moved, str):
+                        for name, slack in slacks[index].items():
+                            spread = self.rounding.spread(doubtful[index][name], moved[name])
+                            slacks[index][name] = np.maximum(slack, spread)
+            for index, got in list(doubtful.items()):
+                differences = self._diff(samples[index], got, slacks[index])
+                if not any(difference.problem for difference in differences.values()):
+                    results[index] = Result(samples[index], results[index].inputs, differences, rounded=True)
+                    del doubtful[index]
+        return results
+
+    def _play(
+        self, samples: Sequence[Sample], rng: np.random.Generator | None = None
+    ) -> Iterator[tuple[Ports, Ports | str]]:
+        carried = {name: self.initial[name] for name in self.feedback}
+        before: Ports = {}
+        for sample in samples:
+            recorded = sample.tick.inputs
+            # Where the Python itself broke the loop, as on an episode's reset, the replay follows it.
+            followed = {
+                name: value
+                for name, value in carried.items()
+                if name not in recorded
+                or self.feedback[name] not in before
+                or np.array_equal(recorded[name], before[self.feedback[name]])
+            }
+            inputs = {**recorded, **followed}
+            try:
+                got = self.step(self.rounding.nudge(inputs, rng) if rng else inputs)
+            except Exception as error:
+                yield inputs, str(error).strip() or type(error).__name__
+                return
+            yield inputs, got
+            carried = {name: got[source] for name, source in self.feedback.items() if source in got}
+            before = sample.tick.outputs
+
+    def _diff(self, sample: Sample, got: Ports, slack: Mapping[str, Array | float] = {}) -> dict[str, Difference]:
+        wanted = sample.tick.outputs
+        differences = {
+            name: compare(value, wanted[name], self.tolerances.of(name), slack.get(name, 0.0))
+            for name, value in got.items()
+            if name in wanted
+        }
+        missing = Difference(math.inf, math.inf, "is missing", malformed=True)
+        return differences | {name: missing for name in wanted if name not in got}
+
+    def _floors(self, result: Result) -> dict[str, Array | float]:
+        wanted = result.sample.tick.outputs
+        return {name: self.rounding.floor(wanted[name], self.tolerances.of(name)) for name in result.failing}
+
+
+def _may_be_rounding(result: Result) -> bool:
+    wanted = result.sample.tick.outputs
+    numeric = [is_float(wanted[name]) and math.isfinite(result.differences[name].error) for name in result.failing]
+    return not result.sample.strict and bool(numeric) and all(numeric)
+
+
+def checks_of(kind: str, results: Iterable[Result], tolerances: Tolerances) -> list[Check]:
+    by_output: dict[str, list[Difference]] = {}
+    for result in results:
+        for name, difference in result.differences.items():
+            by_output.setdefault(name, []).append(difference)
+    return [
+        Check(name, kind, tolerances.of(name), tuple(d.error for d in found), tuple(d.margin for d in found))
+        for name, found in by_output.items()
+    ]
