@@ -43,3 +43,14 @@ def evaluate(graph: Graph, weights: Mapping[str, torch.Tensor], inputs: Sequence
 def run_graph(graph: Graph, weights: Mapping[str, torch.Tensor], inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     values = evaluate(graph, weights, inputs)
     return [values[result.index] for result in graph.results]
+
+
+def unknown_targets(graph: Graph) -> list[str]:
+    """The operators that this process lacks, such as those that a user's extension registers."""
+    unknown = []
+    for target in dict.fromkeys(op.target for op in graph.ops):
+        try:
+            resolve_target(target)
+        except AttributeError:
+            unknown.append(target)
+    return unknown

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import torch
+
+_C: Any = torch._C
 
 
 def operator_name(target: object) -> str | None:
@@ -18,3 +24,62 @@ def operator_name(target: object) -> str | None:
 
 def writes_in_place(target: object) -> bool:
     return isinstance(target, torch._ops.OpOverload) and target._schema.is_mutable
+
+
+def parameter_types(target: Any) -> dict[str, str]:
+    """An overload's parameters in order, each with its type in TorchScript, such as `Optional[List[int]]`."""
+    return {argument.name: argument.type.annotation_str for argument in target._schema.arguments}
+
+
+@contextlib.contextmanager
+def torchscript_enabled() -> Iterator[None]:
+    """Isaac Lab switches TorchScript off, after which `torch.jit.script` and `trace` hand their argument back."""
+    switch = torch.jit._state._enabled
+    before, switch.enabled = switch.enabled, True
+    try:
+        yield
+    finally:
+        switch.enabled = before
+
+
+def torchscript_imported() -> bool:
+    """False if torch was imported under `PYTORCH_JIT=0`, which leaves out the classes that compiling needs."""
+    return hasattr(torch.jit.RecursiveScriptModule, "_construct")
+
+
+def replace_script_tensors(source: Path, tensors: Mapping[str, torch.Tensor], target: Path) -> None:
+    """Copy a TorchScript file with new tensors. Unlike `torch.jit.load`, this works under `PYTORCH_JIT=0`."""
+    root = _C.import_ir_module(_C.CompilationUnit(), str(source), None, {}, False)
+    for path, tensor in tensors.items():
+        *parents, name = path.split(".")
+        owner = root
+        for parent in parents:
+            owner = owner.getattr(parent)
+        owner.setattr(name, tensor)
+    root.save(str(target))
+
+
+@contextlib.contextmanager
+def tracer_paused() -> Iterator[None]:
+    state = _C._get_tracing_state()
+    _C._set_tracing_state(None)
+    try:
+        yield
+    finally:
+        _C._set_tracing_state(state)
+
+
+def traced_value(tensor: torch.Tensor) -> Any:
+    """What stands for the tensor in the graph that `torch.jit.trace` is building."""
+    return _C._get_value_trace(tensor)
+
+
+def set_traced_value(tensor: torch.Tensor, value: Any) -> None:
+    _C._set_value_trace(tensor, value)
+
+
+def splice_into_trace(function: Any, arguments: Sequence[Any]) -> list[Any]:
+    """Add the body of a compiled function to that graph without running it, and give the items that it returns."""
+    body = function.inlined_graph
+    _C._jit_pass_lower_all_tuples(body)
+    return list(_C._get_tracing_state().graph().insertGraph(body, list(arguments)))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -10,7 +11,10 @@ from leapp_build.backends.base import Backend, ExportJob
 from leapp_build.ir.files import Model
 
 if TYPE_CHECKING:
+    from leapp_build.ir.graph import Graph
     from leapp_build.ir.tensors import Array
+
+_LOWERED = "model.pt2"
 
 
 class ExportedProgram(Backend):
@@ -23,5 +27,34 @@ class ExportedProgram(Backend):
     }
     refits = True
 
+    def unsupported(self, graph: Graph, params: Mapping[str, Any]) -> Sequence[str]:
+        from leapp_build.aten.interpreter import unknown_targets
+
+        return unknown_targets(graph)
+
+    def warm_up(self) -> None:
+        """torch imports most of the exporter during its first export."""
+        from leapp_build.ir.graph import Graph, Op, Ref, Value
+        from leapp_build.ir.port import Port
+
+        port = Port("x", "float32", (2,))
+        add = Op("aten.add.Tensor", (Ref(0), 1), {}, (Value(port.dtype, port.shape),))
+        with tempfile.TemporaryDirectory() as folder:
+            self.lower(ExportJob(Graph((port,), (), (add,), (port,), (Ref(1),))), Path(folder))
+
+    def warm_up_binding(self) -> None:
+        import leapp_build.backends.pt2.binding  # noqa: F401
+
+    def lower(self, job: ExportJob, folder: Path) -> None:
+        from leapp_build.backends.pt2.lowering import lower
+
+        lower(job, self.name, folder / _LOWERED)
+
     def bind(self, job: ExportJob, lowered: Path, weights: Mapping[str, Array], name: str, folder: Path) -> Model:
-        raise NotImplementedError
+        import torch
+
+        from leapp_build.backends.pt2.binding import bind
+
+        bind(job.graph, lowered / _LOWERED, weights, folder / f"{name}.pt2")
+        inputs, outputs = ({port.name: port.name for port in side} for side in (job.graph.inputs, job.graph.outputs))
+        return Model("pt2", (f"{name}.pt2",), inputs, outputs, {"torch_version": str(torch.__version__)})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from leapp_build.backends.base import Backend, ExportJob
 from leapp_build.ir.files import Model
@@ -13,20 +13,39 @@ if TYPE_CHECKING:
     from leapp_build.ir.graph import Graph
     from leapp_build.ir.tensors import Array
 
+_LOWERED = "model.pt"
+
 
 class _TorchScript(Backend):
     refits = True
-    traces: ClassVar[bool]
+
+    def unsupported(self, graph: Graph, params: Mapping[str, Any]) -> Sequence[str]:
+        from leapp_build.backends.torchscript.source import uncompilable
+
+        return [graph.ops[index].target for index in uncompilable(graph)]
+
+    def warm_up(self) -> None:
+        import leapp_build.backends.torchscript.lowering  # noqa: F401
+
+    def warm_up_binding(self) -> None:
+        self.warm_up()
+
+    def lower(self, job: ExportJob, folder: Path) -> None:
+        from leapp_build.backends.torchscript.lowering import lower
+
+        lower(job, self.name, folder / _LOWERED)
 
     def bind(self, job: ExportJob, lowered: Path, weights: Mapping[str, Array], name: str, folder: Path) -> Model:
-        raise NotImplementedError
+        from leapp_build.backends.torchscript.lowering import bind
+
+        bind(job.graph, lowered / _LOWERED, weights, folder / f"{name}.pt")
+        inputs, outputs = ({port.name: port.name for port in side} for side in (job.graph.inputs, job.graph.outputs))
+        return Model("jit", (f"{name}.pt",), inputs, outputs)
 
 
 class JitScript(_TorchScript):
     name = "jit-script"
-    traces = False
 
 
 class JitTrace(_TorchScript):
     name = "jit-trace"
-    traces = True
