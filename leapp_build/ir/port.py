@@ -38,3 +38,8 @@ class Port:
     """The sizes that were traced, on dynamic axes too."""
     dynamic: Mapping[int, Dim] = field(default_factory=dict)
     semantics: Semantics = field(default_factory=dict)
+
+
+def shape_text(port: Port) -> str:
+    sizes = (port.dynamic[axis].name if axis in port.dynamic else str(size) for axis, size in enumerate(port.shape))
+    return f"[{', '.join(sizes)}]"

@@ -9,17 +9,12 @@ import numpy as np
 
 from leapp_build.errors import LeappError
 from leapp_build.ir.pipeline import Node
-from leapp_build.ir.port import Port
+from leapp_build.ir.port import Port, shape_text
 from leapp_build.ir.tensors import Array, numpy_dtype
 
 
 class InputError(LeappError, ValueError):
     """A tick's inputs are missing, misspelt or misshapen."""
-
-
-def shape_text(port: Port) -> str:
-    sizes = (port.dynamic[axis].name if axis in port.dynamic else str(size) for axis, size in enumerate(port.shape))
-    return f"[{', '.join(sizes)}]"
 
 
 def zeros(port: Port) -> Array:
