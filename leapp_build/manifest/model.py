@@ -72,9 +72,12 @@ class Manifest:
     """Absolute."""
     python_path: tuple[str, ...] = ()
     cache: str | None = None
+    """A URL, or an absolute folder."""
     cache_read_only: bool = False
     templates: Path | None = None
     """The project's folder of report templates, if it has one."""
+    globs: tuple[str, ...] = ()
+    """Those of each `matrix`, relative to the project: a new match is a new pipeline."""
 
     @property
     def root(self) -> Path:

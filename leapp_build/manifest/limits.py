@@ -1,0 +1,15 @@
+"""How large a leapp.yaml may be. Each limit is far above real use and is checked before the work that it bounds."""
+
+FILE_BYTES = 4 * 2**20
+DEPTH = 48
+VALUES = 500_000
+"""After aliases, variables and matrices are expanded."""
+NODES = 10_000
+COMBINATIONS = 1_000
+NAME_BYTES = 200
+"""A file name has 255, and a bundle's files add a suffix to their pipeline's name."""
+SAMPLE_BYTES = 2**30
+"""One value of one port."""
+RUN_BYTES = 16 * 2**30
+"""A node's ports over all the `ticks` and `probes` that are asked for."""
+PROBLEMS = 100
