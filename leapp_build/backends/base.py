@@ -28,6 +28,11 @@ class ExportJob:
     origins: tuple[Origin, ...] = ()
     """For messages. Module paths may shape the output only where `reads_module_paths` says so; lines never."""
 
+    def model(self, runtime: str | None, *files: str, **parameters: Any) -> Model:
+        """Describes files whose ports have the graph's names and order."""
+        inputs, outputs = ({port.name: port.name for port in side} for side in (self.graph.inputs, self.graph.outputs))
+        return Model(runtime, files, inputs, outputs, parameters)
+
 
 class Backend(ABC):
     """Exports in two steps. Every build takes both, which is why a refit gives a clean build's bytes."""

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import os
+import shutil
+import zipfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from leapp_build.backends.base import Backend, ExportJob
+from leapp_build.errors import Diagnostic, ExportError, did_you_mean
 from leapp_build.ir.files import Model
 
 if TYPE_CHECKING:
     from leapp_build.ir.tensors import Array
+
+_MARKS = {"constants.pkl": "jit", "archive_format": "pt2", "serialized_exported_program.json": "pt2"}
+"""A record that only that kind of archive has."""
 
 
 class Prebuilt(Backend):
@@ -28,6 +36,56 @@ class Prebuilt(Backend):
         },
     }
     packages = ()
+    binds_with_torch = False
 
     def bind(self, job: ExportJob, lowered: Path, weights: Mapping[str, Array], name: str, folder: Path) -> Model:
-        raise NotImplementedError
+        if not job.params.get("model_path"):
+            problem = f"`{name}` is a placeholder: the bundle cannot run until the spec names a model for it"
+            note = Diagnostic(problem, hint="choose a backend, or set `backend_params.model_path`", level="warning")
+            return replace(job.model(None), notes=(note,))
+        path = model_file(job.params["model_path"])
+        model = job.model(runtime_of(path), path.name)
+        if model.runtime == "onnx":
+            from leapp_build.backends.prebuilt.onnx_file import describe
+
+            model = describe(path, job, name)
+        for file in model.files:
+            # A hard link would let an edit of the original reach into the store.
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path.parent / file, folder / file)
+        return model if job.params.get("copy_original_model") else replace(model, external=path.as_posix())
+
+
+def model_file(model_path: str | os.PathLike[str]) -> Path:
+    """Relative to the project, unless it is given as an absolute path that leads elsewhere."""
+    path = Path(os.path.expanduser(os.fspath(model_path).replace("\\", "/")))
+    if path.is_relative_to(Path.cwd()):
+        path = path.relative_to(Path.cwd())
+    try:
+        path.open("rb").close()
+    except OSError as error:
+        neighbours = sorted(each.name for each in path.parent.glob("*") if each.suffix in (".onnx", ".pt", ".pt2"))
+        hint = did_you_mean(path.name, neighbours) or "`model_path` is relative to the project's folder"
+        raise ExportError(f"cannot read the prebuilt model {path}: {error.strerror}", hint=hint) from error
+    return path
+
+
+def runtime_of(path: Path) -> str:
+    with path.open("rb") as file:
+        start = file.read(64)
+    if start.startswith(b"version https://git-lfs"):
+        raise ExportError(f"{path} is a Git LFS pointer, not a model", hint="run `git lfs pull`")
+    if path.suffix.lower() == ".onnx":
+        return "onnx"
+    try:
+        with zipfile.ZipFile(path) as archive:
+            records = [name.rpartition("/")[2] for name in archive.namelist()]
+    except zipfile.BadZipFile:
+        records = []
+    if runtime := next((runtime for mark, runtime in _MARKS.items() if mark in records), None):
+        return runtime
+    if "data.pkl" in records:
+        hint = "declare the node with `module` and `weights`, and give it a backend"
+        raise ExportError(f"{path} is a checkpoint, which holds weights but no computation", hint=hint)
+    hint = "`model_path` takes an .onnx file, or one from `torch.jit.save` or `torch.export.save`"
+    raise ExportError(f"{path} is not a whole model of a kind that a bundle can hold", hint=hint)

@@ -56,5 +56,4 @@ class ExportedProgram(Backend):
         from leapp_build.backends.pt2.binding import bind
 
         bind(job.graph, lowered / _LOWERED, weights, folder / f"{name}.pt2")
-        inputs, outputs = ({port.name: port.name for port in side} for side in (job.graph.inputs, job.graph.outputs))
-        return Model("pt2", (f"{name}.pt2",), inputs, outputs, {"torch_version": str(torch.__version__)})
+        return job.model("pt2", f"{name}.pt2", torch_version=str(torch.__version__))

@@ -39,8 +39,7 @@ class _TorchScript(Backend):
         from leapp_build.backends.torchscript.lowering import bind
 
         bind(job.graph, lowered / _LOWERED, weights, folder / f"{name}.pt")
-        inputs, outputs = ({port.name: port.name for port in side} for side in (job.graph.inputs, job.graph.outputs))
-        return Model("jit", (f"{name}.pt",), inputs, outputs)
+        return job.model("jit", f"{name}.pt")
 
 
 class JitScript(_TorchScript):

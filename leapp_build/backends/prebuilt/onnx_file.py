@@ -1,0 +1,156 @@
+"""Checks an ONNX file that was exported elsewhere against a node's ports, without reading its side files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
+
+import onnx
+
+from leapp_build.backends.base import ExportJob
+from leapp_build.errors import Diagnostic, ExportError
+from leapp_build.ir.files import Model
+from leapp_build.ir.port import Port
+
+_DTYPES = {"float": "float32", "double": "float64"}
+
+
+def describe(path: Path, job: ExportJob, node: str) -> Model:
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except Exception as error:
+        raise ExportError(f"{path} is not an ONNX model: {error}", hint="the file may be cut short") from error
+    if not model.graph.output:
+        raise ExportError(f"{path} is not an ONNX model: it has no outputs", hint="the file may be cut short")
+    stored = {tensor.name for tensor in model.graph.initializer}
+    sides = {
+        "input": (job.graph.inputs, [value for value in model.graph.input if value.name not in stored]),
+        "output": (job.graph.outputs, list(model.graph.output)),
+    }
+    side_files = _side_files(model)
+    problems = list(_side_file_problems(path, side_files))
+    names: dict[str, dict[str, str]] = {}
+    for side, (ports, values) in sides.items():
+        if len(ports) != len(values):
+            theirs = ", ".join(f"`{value.name}` {_show(value)}" for value in values) or "none"
+            ours = ", ".join(f"`{port.name}`" for port in ports) or "none"
+            problem = f"the {side}s of {path} are {theirs}, but those of `{node}` are {ours}"
+            problems.append(Diagnostic(problem, hint=f"give the node one {side} for each of the model's"))
+            continue
+        pairs = _pair(ports, values, "_in" if side == "input" else "_out")
+        names[side] = {port.name: value.name for port, value in pairs}
+        problems += [_misfit(path, node, side, port, value) for port, value in pairs if not _fits(port, value)]
+    if problems:
+        raise ExportError(*problems)
+    (inputs, outputs), notes = _spec_names(path, job, node, (names["input"], names["output"]))
+    return Model("onnx", (path.name, *side_files), inputs, outputs, notes=notes)
+
+
+def _pair(ports: Sequence[Port], values: Sequence[Any], suffix: str) -> list[tuple[Port, Any]]:
+    """In the file's order: by name, as state with LEAPP's suffix, and the rest by position."""
+    by_name = {port.name: port for port in ports}
+    named = {value.name: by_name.pop(value.name) for value in values if value.name in by_name}
+    for value in values:
+        if value.name not in named and value.name.removesuffix(suffix) in by_name:
+            named[value.name] = by_name.pop(value.name.removesuffix(suffix))
+    rest = iter(by_name.values())
+    return [(named.get(value.name) or next(rest), value) for value in values]
+
+
+def _spec_names(
+    path: Path, job: ExportJob, node: str, sides: Sequence[dict[str, str]]
+) -> tuple[Sequence[dict[str, str]], tuple[Diagnostic, ...]]:
+    """A port keeps the name that robot code knows it by, unless the target's reader binds by the file's names."""
+    differing = [
+        (port, name) for side in sides for port, name in side.items() if name not in (port, f"{port}_in", f"{port}_out")
+    ]
+    if not differing:
+        return sides, ()
+    listed = ", ".join(f"`{port}` to `{name}`" for port, name in differing)
+    if job.target.reader is None:
+        problem = f"ports of `{node}` were matched to {path} by position: {listed}"
+        hint = "give them the model's names: Isaac ROS and LEAPP's native runtime bind by name"
+        kept = [{port: port if (port, name) in differing else name for port, name in side.items()} for side in sides]
+        return kept, (Diagnostic(problem, hint=hint, level="warning"),)
+    if slashed := [name for _, name in differing if "/" in name]:
+        problem = f"{job.target.reader} binds by name, and a spec cannot hold the name `{slashed[0]}` of {path}"
+        raise ExportError(problem, hint="rename it in the model")
+    return sides, (Diagnostic(f"the spec renames ports of `{node}` as {path} has them: {listed}", level="note"),)
+
+
+def _dtype(value: Any) -> str:
+    name = onnx.TensorProto.DataType.Name(value.type.tensor_type.elem_type).lower()
+    return _DTYPES.get(name, name)
+
+
+def _shape(value: Any) -> list[int | str] | None:
+    if not value.type.tensor_type.HasField("shape"):
+        return None
+    return [
+        size.dim_value if size.dim_value > 0 else size.dim_param or "?" for size in value.type.tensor_type.shape.dim
+    ]
+
+
+def _show(value: Any) -> str:
+    shape = _shape(value)
+    return _dtype(value) if shape is None else f"{_dtype(value)} [{', '.join(map(str, shape))}]"
+
+
+def _declared(port: Port) -> list[int | str]:
+    return [port.dynamic[axis].name if axis in port.dynamic else size for axis, size in enumerate(port.shape)]
+
+
+def _fits(port: Port, value: Any) -> bool:
+    shape, declared = _shape(value), _declared(port)
+    if shape is None:
+        return port.dtype == _dtype(value)
+    sizes_fit = all(isinstance(size, str) or size == ours for size, ours in zip(shape, declared, strict=False))
+    return port.dtype == _dtype(value) and len(shape) == len(declared) and sizes_fit
+
+
+def _misfit(path: Path, node: str, side: str, port: Port, value: Any) -> Diagnostic:
+    ours = f"{port.dtype} [{', '.join(map(str, _declared(port)))}]"
+    problem = f"the {side} `{node}/{port.name}` is {ours}, but `{value.name}` in {path} is {_show(value)}"
+    return Diagnostic(problem, hint="declare the port as the model has it")
+
+
+def _tensors(message: Any) -> Iterator[Any]:
+    """Those in subgraphs, functions and attributes too."""
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for field, content in message.ListFields():
+        if field.message_type is not None:
+            for item in [content] if hasattr(content, "ListFields") else content:
+                yield from _tensors(item)
+
+
+def _side_files(model: Any) -> dict[str, int]:
+    """The least size of each, by its path from the model's folder."""
+    sizes: dict[str, int] = {}
+    for tensor in _tensors(model):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            location = PurePosixPath(entries.get("location", "")).as_posix()
+            end = int(entries.get("offset", 0)) + int(entries.get("length", 0))
+            sizes[location] = max(end, sizes.get(location, 0))
+    return dict(sorted(sizes.items()))
+
+
+def _side_file_problems(path: Path, sizes: dict[str, int]) -> Iterator[Diagnostic]:
+    for location, least in sizes.items():
+        subject, spelled = f"{path} keeps weights in {location}", PureWindowsPath(location)
+        if spelled.anchor or ".." in spelled.parts:
+            yield Diagnostic(f"{subject}, which is outside its folder", hint="save it again with its data beside it")
+            continue
+        try:
+            with (path.parent / location).open("rb") as file:
+                size = file.seek(0, 2)
+        except OSError as error:
+            yield Diagnostic(
+                f"{subject}, which cannot be read: {error.strerror}", hint="put that file beside the model"
+            )
+            continue
+        if size < least:
+            yield Diagnostic(f"{subject}, which has {size} of its {least} bytes", hint="copy that file again")

@@ -1,0 +1,81 @@
+"""Which ports of a pipeline's nodes the linked model has, and under what names."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, replace
+
+from leapp_build.ir.pipeline import Endpoint, Pipeline
+from leapp_build.ir.port import Dim, Port
+from leapp_build.runtime.spec import ports_of
+
+_Size = tuple[str, str]
+"""A node, and the name of one of its `Dim`s."""
+
+
+@dataclass(frozen=True)
+class Linking:
+    inputs: Mapping[Endpoint, Port]
+    outputs: Mapping[Endpoint, Port]
+    """With `inputs`: the linked model's port for each port of the unlinked spec that stays one."""
+    feedback: Mapping[str, str]
+    """The linked output that feeds each linked state input."""
+
+
+def free_name(name: str, taken: Container[str]) -> str:
+    found, number = name, 1
+    while found in taken:
+        found = f"{name}_{(number := number + 1)}"
+    return found
+
+
+def plan_linking(saved: Pipeline) -> Linking:
+    """A port keeps its name unless another has it too. Then each takes its node's name as a prefix."""
+    feedback = [edge for edge in saved.edges if edge.feedback]
+    inner = {edge.target for edge in saved.edges if not edge.feedback}
+    outer = {*saved.outputs, *(edge.source for edge in feedback)}
+    inputs = {each: port for each, port in ports_of(saved, "input").items() if each not in inner}
+    outputs = {each: port for each, port in ports_of(saved, "output").items() if each in outer}
+    counts = Counter(each.port for each in (*inputs, *outputs))
+    taken = {name for name, count in counts.items() if count == 1}
+    dims = _linked_dims(saved)
+    for side in (inputs, outputs):
+        for each, port in side.items():
+            taken.add(name := port.name if counts[port.name] == 1 else free_name(f"{each.node}_{port.name}", taken))
+            dynamic = {axis: found for axis, dim in port.dynamic.items() if (found := dims[each.node, dim.name])}
+            side[each] = replace(port, name=name, dynamic=dynamic)
+    return Linking(inputs, outputs, {inputs[edge.target].name: outputs[edge.source].name for edge in feedback})
+
+
+def _linked_dims(saved: Pipeline) -> dict[_Size, Dim | None]:
+    """A size's name holds within one node. Sizes that an edge joins become one; None if it joins them to a fixed one."""
+    sources, targets = ports_of(saved, "output"), ports_of(saved, "input")
+    dims = {
+        (node.name, dim.name): dim
+        for node in saved.nodes
+        for port in (*node.inputs, *node.outputs)
+        for dim in port.dynamic.values()
+    }
+    groups = {size: [size] for size in dims}
+    fixed: set[_Size] = set()
+    for edge in (edge for edge in saved.edges if not edge.feedback):
+        ends = ((edge.source.node, sources[edge.source].dynamic), (edge.target.node, targets[edge.target].dynamic))
+        for axis in range(len(sources[edge.source].shape)):
+            joined = [(node, dynamic[axis].name) for node, dynamic in ends if axis in dynamic]
+            if len(joined) == 1:
+                fixed.add(joined[0])
+            elif joined and groups[joined[0]] is not groups[joined[1]]:
+                merged = groups[joined[0]] + groups[joined[1]]
+                groups |= dict.fromkeys(merged, merged)
+
+    linked: dict[_Size, Dim | None] = {}
+    names: set[str] = set()
+    for size, group in groups.items():
+        if size in linked:
+            continue
+        least = max(dims[each].min for each in group)
+        most = min((bound for each in group if (bound := dims[each].max) is not None), default=None)
+        names.add(name := free_name(size[1], names))
+        linked |= dict.fromkeys(group, Dim(name, least, most) if fixed.isdisjoint(group) else None)
+    return linked
