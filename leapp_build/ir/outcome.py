@@ -66,9 +66,14 @@ class BuildOutcome:
     """If set, each status is what a build would give."""
 
     @property
+    def all_diagnostics(self) -> tuple[Diagnostic, ...]:
+        """The build's own, then the tasks', each once."""
+        return tuple(dict.fromkeys([*self.diagnostics, *(each for task in self.tasks for each in task.diagnostics)]))
+
+    @property
     def ok(self) -> bool:
-        found = [*self.diagnostics, *(each for task in self.tasks for each in task.diagnostics)]
-        return all(task.status != "failed" for task in self.tasks) and all(each.level != "error" for each in found)
+        errors = any(each.level == "error" for each in self.all_diagnostics)
+        return not errors and all(task.status != "failed" for task in self.tasks)
 
 
 class Progress:

@@ -1,0 +1,48 @@
+"""Wording and escaping that the terminal and the reports share."""
+
+from __future__ import annotations
+
+import re
+
+from leapp_build.ir.outcome import TaskId
+
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+_CODE_SPAN = re.compile(r"`([^`\n]+)`")
+_MARKDOWN = re.compile(
+    r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=](?=[-+=\s])|(?<=^\d)[.)](?=\s)"
+)
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Control and invisible characters, other than those to `keep`, become escapes such as `\\x1b`."""
+    if text.isprintable():
+        return text
+    # Exporters colour their exceptions; those codes are noise and not content.
+    text = _COLOUR_CODE.sub("", text).replace("\r\n", "\n")
+    return "".join(each if each.isprintable() or each in keep else ascii(each)[1:-1] for each in text)
+
+
+def code_spans(message: str) -> list[tuple[str, bool]]:
+    """The pieces of a message, each with whether it stood in backticks."""
+    return [(piece, index % 2 == 1) for index, piece in enumerate(_CODE_SPAN.split(message)) if piece]
+
+
+def escape_markdown(text: str) -> str:
+    """One line that reads as it is, in a paragraph or a table's cell."""
+    escaped = _MARKDOWN.sub(r"\\\g<0>", printable(text, keep="\n").replace("\n", " "))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 59.95:
+        return "{}m {:02}s".format(*divmod(round(seconds), 60))
+    return f"{seconds:.2f}s" if seconds < 9.995 else f"{seconds:.1f}s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + ("" if count == 1 else "s")
+
+
+def subject(task: TaskId) -> str:
+    """What a task works on, as `leapp build` takes it for a target."""
+    return f"{task.pipeline}/{task.node}" if task.node else task.pipeline
