@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from leapp_build.errors import Location, did_you_mean
-from leapp_build.manifest.document import Raw
+from leapp_build.manifest.document import Raw, flow
 from leapp_build.manifest.items import Item, Schema, read_item, types_of
 from leapp_build.manifest.problems import Problems, either, quoted
 from leapp_build.manifest.schema import SCHEMA_FILE, rules
@@ -139,15 +139,6 @@ def _describe(item: Item) -> str:
 def _example(key: str, schema: Schema) -> str:
     examples = schema.get("examples") or ([schema["default"]] if "default" in schema else schema.get("enum"))
     return f"for example, `{key}: {flow(examples[0])}`" if examples else ""
-
-
-def flow(value: Any) -> str:
-    """A value as one line of YAML."""
-    import yaml
-
-    return yaml.safe_dump([value], default_flow_style=True, sort_keys=False, allow_unicode=True, width=2**20).strip()[
-        1:-1
-    ]
 
 
 def _where_it_belongs(key: str, schema: Schema) -> str:

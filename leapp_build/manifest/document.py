@@ -5,14 +5,15 @@ Scalars stay as written, because only the schema knows that `010` is a joint's n
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import yaml
 
 from leapp_build.errors import Location
-from leapp_build.manifest import limits
+from leapp_build.manifest import limits, scalars
 from leapp_build.manifest.problems import Problems, quoted
 from leapp_build.manifest.source import Source
 
@@ -83,6 +84,18 @@ def parse(source: Source, problems: Problems) -> Raw:
         problems.stop(f"this is not valid YAML: {error.problem}{context}", where, _syntax_hint(where))
     except (yaml.YAMLError, ValueError) as error:
         problems.stop(f"this is not valid YAML: {error}", source.place(0, 0))
+
+
+def flow(value: Any) -> str:
+    """A value as one line of YAML, which reads back the same inside brackets too."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{flow(key)}: {flow(inner)}" for key, inner in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(flow, value))}]"
+    if isinstance(value, str) and re.fullmatch(r"[^\W\d][\w./-]*(:\w[\w.]*)?", value):
+        if not scalars.ambiguity(value) and scalars.untyped(value, plain=True) == value:
+            return value
+    return json.dumps(value, ensure_ascii=not str(value).isprintable())
 
 
 def _syntax_hint(where: Location) -> str:

@@ -22,6 +22,7 @@ class _Given:
 
     shape: tuple[int, ...] | None
     dtype: str | None
+    varies: bool = False
 
 
 def connect(nodes: Mapping[str, ReadNode], problems: Problems) -> tuple[dict[str, NodeConfig], tuple[Edge, ...]]:
@@ -46,7 +47,8 @@ def _outputs(recipe: DeclaredRecipe) -> dict[str, _Given]:
     found = {state.name: _Given(state.shape, state.dtype) for state in recipe.state}
     for output in recipe.outputs:
         state = found.get(output.name, _Given(None, None))
-        found[output.name] = _Given(state.shape if output.shape is None else output.shape, output.dtype or state.dtype)
+        shape = state.shape if output.shape is None else output.shape
+        found[output.name] = _Given(shape, output.dtype or state.dtype, output.name in recipe.options.dynamic_axes)
     return found
 
 
@@ -69,7 +71,8 @@ def _source(
 
 def _fed(port: Input, item: Item, source: Endpoint, given: _Given, problems: Problems) -> Input:
     """A fed-back input is traced before its source, so it takes from leapp.yaml what it does not say itself."""
-    for key, own, theirs in (("shape", port.shape, given.shape), ("dtype", port.dtype, given.dtype)):
+    fixed_shape = None if given.varies else given.shape
+    for key, own, theirs in (("shape", port.shape, fixed_shape), ("dtype", port.dtype, given.dtype)):
         if None not in (own, theirs) and own != theirs:
             shown = [list(each) if isinstance(each, tuple) else each for each in (own, theirs)]
             problem = f"{quoted(port.name)} has {key} {shown[0]}, but {quoted(source)} gives {shown[1]}"

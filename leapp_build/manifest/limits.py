@@ -8,8 +8,8 @@ NODES = 10_000
 COMBINATIONS = 1_000
 NAME_BYTES = 200
 """A file name has 255, and a bundle's files add a suffix to their pipeline's name."""
-SAMPLE_BYTES = 2**30
-"""One value of one port."""
-RUN_BYTES = 16 * 2**30
-"""A node's ports over all the `ticks` and `probes` that are asked for."""
+SAMPLE_ELEMENTS = 2**26
+"""In one value of one port."""
+RUN_ELEMENTS = 2**32
+"""In a node's ports, over all the `ticks` and `probes` that are asked for."""
 PROBLEMS = 100

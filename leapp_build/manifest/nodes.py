@@ -189,10 +189,10 @@ def _check_ports(item: Item, recipe: DeclaredRecipe, context: Context) -> None:
             hint = f"{hint}; {close}" if close.startswith("did") else hint
             problems.add(f"no output updates the state {quoted(state.name)}", state.where, hint)
     every: tuple[Input | State | Output, ...] = (*recipe.inputs, *recipe.state, *recipe.outputs)
-    sizes = [ports.sample_bytes(port.shape, port.dtype) for port in every]
+    sizes = [ports.elements(port.shape) for port in every]
     ticks = (recipe.options.ticks or 0) + (recipe.options.probes or 0)
-    if max(sizes, default=0) <= limits.SAMPLE_BYTES and sum(sizes) * max(ticks, 1) > limits.RUN_BYTES:
-        problem = f"the samples of {quoted(item.name)} would pass the limit of {limits.RUN_BYTES >> 30} GiB"
+    if max(sizes, default=0) <= limits.SAMPLE_ELEMENTS and sum(sizes) * max(ticks, 1) > limits.RUN_ELEMENTS:
+        problem = f"the samples of {quoted(item.name)} would pass the limit of {limits.RUN_ELEMENTS:,} elements"
         problems.add(problem, item.key_where, "ask for fewer `ticks` and `probes`, or smaller shapes")
 
 

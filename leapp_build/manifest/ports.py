@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import re
+from collections.abc import Sequence
 from typing import Any
 
 from leapp_build.ir.port import DTYPES, Port, Semantics
@@ -87,9 +87,8 @@ def read_output(item: Item, context: Context) -> Output:
     return Output(item.name, item.value("select"), *_shape_and_dtype(item, context), item.key_where)
 
 
-def sample_bytes(shape: tuple[int, ...] | None, dtype: str | None) -> int:
-    bits = re.sub(r"\D", "", dtype or "float32") or 8
-    return math.prod(max(size, 1) for size in shape or ()) * int(bits) // 8
+def elements(shape: Sequence[int] | None) -> int:
+    return math.prod(max(size, 1) for size in shape or ())
 
 
 def _shape_and_dtype(port: Item, context: Context) -> tuple[tuple[int, ...] | None, str | None]:
@@ -97,8 +96,8 @@ def _shape_and_dtype(port: Item, context: Context) -> tuple[tuple[int, ...] | No
     dtype = given and context.choice(given, "dtype", DTYPES)
     if item is None:
         return None, dtype
-    if sample_bytes(tuple(item.data), dtype) > limits.SAMPLE_BYTES:
-        problem = f"one value of {quoted(port.name)} is larger than the limit of {limits.SAMPLE_BYTES >> 30} GiB"
+    if elements(item.data) > limits.SAMPLE_ELEMENTS:
+        problem = f"{quoted(port.name)} has more elements than the limit of {limits.SAMPLE_ELEMENTS:,}"
         context.problems.add(problem, item.where, "check the sizes; trace a dynamic axis at a small size")
     return tuple(item.data), dtype
 

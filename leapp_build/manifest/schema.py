@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
-from leapp_build.backends.registry import backend_names, find_backend
-from leapp_build.manifest.items import SHALLOW, Schema
+from leapp_build.manifest.items import SHALLOW, Schema, types_of
+from leapp_build.manifest.settings import working_backends
 from leapp_build.resources import SCHEMAS
 
 SCHEMA_FILE = SCHEMAS / "leapp.schema.json"
@@ -50,15 +50,14 @@ def _for_loader(part: dict[str, Any]) -> dict[str, Any]:
     return {key: inner for key, inner in part.items() if key not in ("anyOf", "allOf")}
 
 
-def editor_schema(names: Iterable[str] | None = None) -> dict[str, Any]:
+def editor_schema(names: Collection[str] | None = None) -> dict[str, Any]:
     """The schema with the backends of these names, by default all that are installed."""
     aliases: dict[str, list[str | None]] = {}
-    for name in backend_names() if names is None else sorted(names):
-        aliases.setdefault(find_backend(name).name, []).append(name)
-    params = {
-        name: {key: _with_variables(inner) for key, inner in find_backend(str(each[0])).params.items()}
-        for name, each in aliases.items()
-    }
+    params = {}
+    for name, backend in working_backends().items():
+        if names is None or name in names:
+            aliases.setdefault(backend.name, []).append(name)
+            params[backend.name] = {key: _with_variables(inner) for key, inner in backend.params.items()}
     listed = [alias for each in aliases.values() for alias in each]
     aliases.get("none", []).extend(["None", None])
 
@@ -120,10 +119,11 @@ def _backend_rules(aliases: dict[str, list[str | None]], definitions: dict[str, 
 
 
 def _with_variables(schema: Schema) -> Schema:
-    own = {key: schema[key] for key in ("description", "default", "examples") if key in schema}
-    rest = {key: inner for key, inner in schema.items() if key not in own}
-    return {**own, "anyOf": [rest, {"type": "string", "pattern": VARIABLE}]}
+    types = types_of(schema)
+    if not types or "string" in types or "enum" in schema:
+        return schema
+    return {**schema, "type": [*types, "string"], "pattern": VARIABLE, "patternErrorMessage": "Incorrect type."}
 
 
-def schema_text(names: Iterable[str] | None = None) -> str:
+def schema_text(names: Collection[str] | None = None) -> str:
     return json.dumps(editor_schema(names), indent=2) + "\n"

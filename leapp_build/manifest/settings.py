@@ -89,16 +89,16 @@ def merged_target(levels: Sequence[Settings]) -> Target:
 
 
 def working_backends() -> dict[str, Backend]:
-    """By canonical name. A broken plug-in is an error only for those who choose it."""
-    found = []
+    """By name and alias. A broken plug-in is an error only for those who choose it."""
+    found = {}
     for name in backend_names():
         with contextlib.suppress(UsageError):
-            found.append(find_backend(name))
-    return {backend.name: backend for backend in found}
+            found[name] = find_backend(name)
+    return found
 
 
 def backends_taking(key: str) -> list[str]:
-    return sorted(name for name, backend in working_backends().items() if key in backend.params)
+    return sorted({backend.name for backend in working_backends().values() if key in backend.params})
 
 
 def parameter_hint(key: str, backends: Sequence[str]) -> str:
