@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 from leapp_build.ir.graph import Graph, Value
+from leapp_build.ir.port import Port
 
 MOST_TICKS = 50
 MOST_PROBES = 8
@@ -21,7 +23,8 @@ _PRODUCTS = ("linear", "conv", "mm", "bmm", "addmm", "baddbmm", "matmul", "einsu
 
 def cost_of(graph: Graph) -> float:
     """Roughly what one tick costs."""
-    values = [Value(each.dtype, each.shape) for each in (*graph.inputs, *graph.weights)]  # type: ignore[attr-defined]
+    values = [Value(port.dtype, port.shape) for port in graph.inputs]
+    values += [Value(weight.dtype, weight.shape) for weight in graph.weights]
     ports = (*graph.inputs, *graph.outputs)
     dims = {dim.name: port.shape[axis] for port in ports for axis, dim in port.dynamic.items()}
 
@@ -39,6 +42,11 @@ def cost_of(graph: Graph) -> float:
             cost += written * depth + _PER_ELEMENT * sum(map(math.prod, matrices))
         values += op.outputs
     return max(cost, 1.0)
+
+
+def cost_of_file(size: int, ports: Iterable[Port]) -> float:
+    """For a model with no graph of ours, whose every weight may be used some hundred times, as in a vision model."""
+    return 64.0 * size + _PER_PORT_ELEMENT * sum(math.prod(port.shape) for port in ports) + 1
 
 
 def affordable_ticks(cost: float) -> int:

@@ -1,0 +1,204 @@
+"""Traces a node that leapp.yaml declares, by making the annotation calls on its behalf."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from leapp_build.errors import Diagnostic, LeappError, TraceError
+from leapp_build.ir.pipeline import Node
+from leapp_build.ir.recipe import DeclaredRecipe
+from leapp_build.ir.tensors import Array
+from leapp_build.ir.trace import NodeTrace, Trace
+from leapp_build.ir.verdict import Tolerance
+from leapp_build.trace.declared_ports import Upstream, check_outputs, fed_back_of, feeds_of, initial_of
+from leapp_build.trace.evidence import first_mismatch, frozen_size, undefined
+from leapp_build.trace.loading import Restarter, user_code
+from leapp_build.trace.prebuilt import trace_prebuilt
+from leapp_build.trace.rollout import Ports, Rollout
+from leapp_build.trace.runner import Code, Runner
+from leapp_build.trace.session import Session
+from leapp_build.trace.signature import numpy_use
+from leapp_build.trace.unused_weights import unused_weights, watching_loads
+from leapp_build.validate.compare import compare
+from leapp_build.validate.effort import LEAST, cost_of
+
+
+def load_callable(recipe: DeclaredRecipe, meta: bool = False) -> Callable[..., Any]:
+    """With `meta`, a class or factory is called on the meta device and no checkpoint is read."""
+    Restarter(recipe.seed).restart()
+    return Code(recipe, meta).function
+
+
+def trace_declared(recipe: DeclaredRecipe, upstream: Upstream) -> Trace:
+    if recipe.entry is None and recipe.module is None:
+        return trace_prebuilt(recipe, upstream)
+    with _general_attention():
+        return _Tracer(recipe, upstream).trace()
+
+
+class _Tracer:
+    def __init__(self, recipe: DeclaredRecipe, upstream: Upstream) -> None:
+        self.recipe = recipe
+        self.subject = f"the node `{recipe.name}`"
+        self.feeds = feeds_of(recipe, upstream)
+        self.fed_back = fed_back_of(recipe, self.feeds)
+        inherited = {name: feed.port.dynamic for name, feed in self.feeds.items() if feed.port.dynamic}
+        self.options = replace(recipe.options, dynamic_axes={**recipe.options.dynamic_axes, **inherited})
+        self.restarter = Restarter(recipe.seed)
+        self.numpy: bool | None = None
+        self.other_kind_possible = False
+        self.given: list[Ports] = []
+        """The inputs and state of each traced tick."""
+
+    def trace(self) -> Trace:
+        with watching_loads() as loads:
+            try:
+                runner, trace, state = self._first_ticks(loads.clear)
+            except TraceError as error:
+                if not self.other_kind_possible or error.__cause__ is None:
+                    raise
+                # Unannotated code can take tensors or arrays, and the guess may have been wrong.
+                self.numpy = not self.numpy
+                try:
+                    runner, trace, state = self._first_ticks(loads.clear)
+                except TraceError:
+                    raise error from error.__cause__
+        node, traced = trace.pipeline.nodes[0], trace.nodes[self.recipe.name]
+        check_outputs(self.recipe, node.outputs)
+        starts = {port.name: self.fed_back[port.name] for port in node.inputs if port.name in self.fed_back}
+        traced = replace(traced, initial={**traced.initial, **starts})
+        where = self.recipe.weights.where if self.recipe.weights else self.recipe.where
+        notes = (*node.notes, *runner.code.warnings, *unused_weights(loads, trace, where))
+        node = replace(node, style="declared", notes=notes)
+
+        recorded = traced.samples[0]
+        if traced.graph is not None and not any(undefined(tick, tick) for tick in recorded.ticks):
+            rollout = Rollout(runner, node, self.feeds, recorded, state)
+            with user_code(self.subject, self.recipe.where):
+                rollout.run(self.options, cost_of(traced.graph))
+            refusals = rollout.refusals or self._late_faults(node, traced, rollout)
+            node = replace(node, notes=(*notes, *rollout.notes), refusals=tuple(refusals))
+            traced = replace(traced, samples=[recorded, *rollout.runs])
+            if refusals:
+                traced = replace(traced, graph=None, origins=(), weights={})
+        return Trace(replace(trace.pipeline, nodes=(node,)), {node.name: traced})
+
+    def _start(self) -> Runner:
+        self.restarter.restart()
+        code = Code(self.recipe)
+        if self.numpy is None:
+            self.other_kind_possible, self.numpy = numpy_use(code.function)
+        return Runner(self.recipe, code, self.numpy)
+
+    def _session(self) -> Session:
+        return Session(self.recipe.name, shared=self.options, warn_one_tick=False)
+
+    def _first_ticks(self, forget_loads: Callable[[], None]) -> tuple[Runner, Trace, Ports]:
+        inputs = [{name: feed.ordinary(index) for name, feed in self.feeds.items()} for index in range(LEAST)]
+        inputs[0] |= self.fed_back
+        with user_code(self.subject, self.recipe.where):
+            forget_loads()
+            runner = self._start()
+            kept, unstarted = runner.kept(), None
+            unset = [spec for spec in self.recipe.state if spec.attribute and kept[spec.name] is None]
+            if any(spec.initial is None or spec.shape is None for spec in unset):
+                # Only a tick shows what the module makes of None.
+                passed = {
+                    spec.name: initial_of(self.recipe, spec, kept.get(spec.name))
+                    for spec in self.recipe.state
+                    if spec not in unset
+                }
+                unstarted = runner.tick(inputs[0] | passed)
+                kept |= {spec.name: np.zeros_like(unstarted[spec.name]) for spec in unset}
+                del runner
+                forget_loads()
+                runner = self._start()
+            state = {spec.name: initial_of(self.recipe, spec, kept.get(spec.name)) for spec in self.recipe.state}
+
+            self.given, results = [], []
+            with self._session() as session:
+                for each in inputs:
+                    self.given.append(each | state)
+                    results.append(runner.tick(self.given[-1], session))
+                    state = self._next_state(state, results[-1])
+        trace = session.finish()
+        if (
+            unstarted is not None
+            and all(spec.initial is None for spec in unset)
+            and not trace.pipeline.nodes[0].refusals
+        ):
+            self._check_start(unset[0].name, unstarted, results[0])
+        self._check_updated(results)
+        return runner, trace, state
+
+    def _next_state(self, state: Ports, outputs: Ports) -> dict[str, Array]:
+        for spec in self.recipe.state:
+            old, new = state[spec.name], outputs[spec.name]
+            if (old.dtype, old.shape) != (new.dtype, new.shape):
+                forms = f"{old.dtype.name} {list(old.shape)} and comes back as {new.dtype.name} {list(new.shape)}"
+                hint = "check its `shape` and `dtype`, and that `outputs` are in the order of the returned values"
+                raise TraceError(f"the state `{spec.name}` of {self.subject} is {forms}", where=spec.where, hint=hint)
+        return {name: outputs[name] for name in state}
+
+    def _check_start(self, state: str, from_none: Ports, from_zeros: Ports) -> None:
+        for name, want in from_none.items():
+            if not np.isnan(want).any() and (problem := compare(from_zeros[name], want, Tolerance()).problem):
+                raise TraceError(
+                    f"the state `{state}` of {self.subject} starts as None, which its code does not treat as zeros: "
+                    f"on the first tick `{name}` {problem}",
+                    where=next(spec.where for spec in self.recipe.state if spec.name == state),
+                    hint="a bundle starts from fixed values, so give the state an `initial` (0 accepts zeros)",
+                )
+
+    def _check_updated(self, results: Sequence[Ports]) -> None:
+        returned = {output.name for output in self.recipe.outputs}
+        for spec in self.recipe.state:
+            unchanged = all(np.array_equal(self.given[0][spec.name], each[spec.name]) for each in results)
+            if unchanged and not spec.attribute and spec.name not in returned:
+                hint = f"name an output `{spec.name}`, or give the `attribute` in which the module keeps it"
+                raise TraceError(
+                    f"nothing updates the state `{spec.name}` of {self.subject}", where=spec.where, hint=hint
+                )
+
+    def _late_faults(self, node: Node, traced: NodeTrace, rollout: Rollout) -> Sequence[Diagnostic]:
+        """Where the Python strays from the graph, record it doing so: that shows the line.
+
+        What shows no difference in the recording is left to validation, which knows the tolerances.
+        """
+        mismatch = first_mismatch(node, traced, [traced.samples[0], *rollout.runs])
+        if mismatch is None:
+            return ()
+        count = next(count for count, (_, tick) in enumerate(rollout.history, 1) if tick is mismatch.sample.tick)
+        later = [given for given, _ in rollout.history[:count]]
+        with suppress(LeappError):
+            if mismatch.sample.kind == "size":
+                again = self._record(later[-1:])
+                if fault := frozen_size(node, mismatch, traced, again.nodes[node.name]):
+                    return [fault]
+            return self._record([*self.given, *later]).pipeline.nodes[0].refusals
+        return ()
+
+    def _record(self, ticks: Sequence[Mapping[str, Array]]) -> Trace:
+        with user_code(self.subject, self.recipe.where):
+            runner = self._start()
+            with self._session() as session:
+                for given in ticks:
+                    runner.tick(given, session)
+        return session.finish()
+
+
+@contextmanager
+def _general_attention() -> Iterator[None]:
+    """Our own `no_grad` would switch on a fused path that zeroes padded positions, as the user's call may not."""
+    enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(enabled)

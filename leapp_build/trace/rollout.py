@@ -1,0 +1,96 @@
+"""Runs a declared node's own code, unrecorded, beyond its traced ticks: in closed loop, at other sizes and on probes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from leapp_build.errors import Diagnostic
+from leapp_build.ir.pipeline import Node
+from leapp_build.ir.recipe import NodeOptions
+from leapp_build.ir.samples import Run, Tick
+from leapp_build.ir.tensors import Array
+from leapp_build.trace.evidence import dropped_note, raised, size_error, undefined
+from leapp_build.trace.feeds import Feed
+from leapp_build.trace.runner import Runner
+from leapp_build.validate.effort import affordable_growth, affordable_probes, affordable_ticks
+from leapp_build.validate.sizes import other_sizes, resized, shape_at
+
+Ports = Mapping[str, Array]
+
+
+class Rollout:
+    """Goes on from the traced ticks with the same module, so nothing is loaded twice."""
+
+    def __init__(self, runner: Runner, node: Node, feeds: Mapping[str, Feed], traced: Run, state: Ports) -> None:
+        self._runner, self._node, self._feeds, self._traced, self._state = runner, node, feeds, traced, state
+        # State that the trace found cannot be put back after a tick that failed.
+        self._rewinds = all(port.name in feeds or port.name in state for port in node.inputs)
+        self._spoilt = False
+        self.history: list[tuple[Ports, Tick]] = []
+        """Each tick with all that it was given, the inputs that the graph ignores too."""
+        self.runs: list[Run] = []
+        self.notes: list[Diagnostic] = []
+        self.refusals: list[Diagnostic] = []
+
+    def run(self, options: NodeOptions, cost: float) -> None:
+        ticks = affordable_ticks(cost) if options.ticks is None else options.ticks
+        probes = affordable_probes(cost) if options.probes is None else options.probes
+        feeds, later = self._feeds.items(), range(len(self._traced.ticks), ticks)
+
+        if kept := self._play("later ticks", ({name: feed.ordinary(i) for name, feed in feeds} for i in later)):
+            self.runs.append(Run("rollout", [*self._traced.ticks, *kept]))
+        if kept := self._other_sizes(affordable_growth(cost)):
+            self.runs.append(Run("size", kept, from_start=False))
+        if kept := self._play("probes", ({name: feed.probe(i) for name, feed in feeds} for i in range(probes))):
+            self.runs.append(Run("probe", kept, from_start=False))
+
+    def _play(self, what: str, samples: Iterable[Ports]) -> list[Tick]:
+        kept, reasons = [], []
+        for inputs in samples:
+            if self._spoilt:
+                break
+            try:
+                tick = self._tick({**inputs, **self._state})
+                reason = undefined(tick, self._traced.ticks[0])
+            except (Exception, SystemExit) as error:
+                reason = raised(error)
+            if reason:
+                reasons.append(reason)
+                self._spoilt = not self._rewinds
+            else:
+                kept.append(tick)
+                self._state = {name: tick.outputs.get(name, value) for name, value in self._state.items()}
+        self.notes += dropped_note(self._node.name, what, reasons, len(kept))
+        return kept
+
+    def _other_sizes(self, growth: float) -> list[Tick]:
+        ports = {port.name: port for port in self._node.inputs}
+        kept, reasons = [], []
+        for index, sizes in enumerate(other_sizes(self._node.inputs, growth)):
+            if self._spoilt:
+                break
+            inputs = {name: feed.sized(index, sizes) for name, feed in self._feeds.items()}
+            for name, value in self._state.items():
+                inputs[name] = resized(value, shape_at(ports[name], sizes)) if name in ports else value
+            try:
+                tick = self._tick(inputs)
+            except (Exception, SystemExit) as error:
+                self.refusals.append(size_error(self._node.name, sizes, error))
+                self._spoilt = True
+                break
+            if reason := undefined(tick, self._traced.ticks[0]):
+                reasons.append(reason)
+                self._spoilt = not self._rewinds
+            else:
+                kept.append(tick)
+        self.notes += dropped_note(self._node.name, "other sizes", reasons, len(kept))
+        return kept
+
+    def _tick(self, given: Ports) -> Tick:
+        outputs = self._runner.tick(given)
+        tick = Tick(
+            {port.name: given[port.name] for port in self._node.inputs if port.name in given},
+            {port.name: outputs[port.name] for port in self._node.outputs if port.name in outputs},
+        )
+        self.history.append((given, tick))
+        return tick

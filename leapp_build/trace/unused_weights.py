@@ -1,0 +1,88 @@
+"""Warns of tensors that were loaded from a checkpoint and that no graph reads, such as a forgotten normaliser."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from leapp_build.aten.tensors import dtype_name, to_array
+from leapp_build.errors import Diagnostic, Location
+from leapp_build.ir.tensors import Array
+from leapp_build.ir.trace import Trace
+from leapp_build.trace.checkpoints import listed
+from leapp_build.trace.frames import user_location
+
+
+@dataclass(frozen=True)
+class Load:
+    module: torch.nn.Module
+    names: tuple[str, ...]
+    ignored: tuple[str, ...]
+    """What `strict=False` let pass."""
+    where: Location | None
+
+
+@contextmanager
+def watching_loads() -> Iterator[list[Load]]:
+    loads: list[Load] = []
+    original = torch.nn.Module.load_state_dict
+
+    @functools.wraps(original)
+    def load_state_dict(self: torch.nn.Module, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        outcome = original(self, state_dict, *args, **kwargs)
+        loads.append(Load(self, tuple(state_dict), tuple(outcome.unexpected_keys), user_location()))
+        return outcome
+
+    torch.nn.Module.load_state_dict = load_state_dict  # type: ignore[method-assign]
+    try:
+        yield loads
+    finally:
+        torch.nn.Module.load_state_dict = original  # type: ignore[method-assign]
+
+
+def unused_weights(loads: list[Load], trace: Trace, where: Location | None) -> list[Diagnostic]:
+    if any(node.graph is None for node in trace.nodes.values()):
+        return []
+    used = [array for node in trace.nodes.values() for array in (*node.weights.values(), *node.initial.values())]
+    tensors = [load.module.state_dict() for load in loads]
+    owned = {each.data_ptr() for own in tensors for each in own.values() if isinstance(each, torch.Tensor)}
+    addresses = {array.ctypes.data for array in used}
+    state = {name for node in trace.nodes.values() for name in node.initial}
+    # A module may have been copied, scripted or moved since it was loaded, so the rest are matched by value.
+    copies: dict[tuple[str, int], list[Array]] = {}
+    for array in used:
+        if array.ctypes.data not in owned:
+            copies.setdefault((array.dtype.name, array.size), []).append(array)
+
+    def is_used(name: str, tensor: Any) -> bool:
+        if not isinstance(tensor, torch.Tensor) or not tensor.is_floating_point() or tensor.is_meta:
+            return True  # Integers are counters, such as `num_batches_tracked`.
+        if tensor.data_ptr() in addresses or not state.isdisjoint([name, name.replace(".", "_"), name.split(".")[-1]]):
+            return True
+        alike = copies.get((dtype_name(tensor.dtype), tensor.numel()), [])
+        return any(np.array_equal(array.reshape(-1), to_array(tensor).reshape(-1)) for array in alike)
+
+    taken = {name for load in loads for name in load.names if name not in load.ignored}
+    warnings = []
+    for load, own in zip(loads, tensors, strict=True):
+        names = [name for name in load.names if name not in load.ignored and not is_used(name, own.get(name))]
+        names += [name for name in load.ignored if name not in taken]
+        if names:
+            problem = f"the exported graph never uses {len(names)} of the checkpoint's tensors: {_grouped(names)}"
+            hint = "harmless for a critic or for exploration noise; a normaliser must be applied inside a node"
+            warnings.append(Diagnostic(problem, load.where or where, hint, "warning"))
+    return list(dict.fromkeys(warnings))
+
+
+def _grouped(names: list[str]) -> str:
+    """Shortened by submodule, so that a large critic cannot crowd a normaliser out of the list."""
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(name.partition(".")[0], []).append(name)
+    return listed(each for top, found in groups.items() for each in (found if len(found) <= 3 else [f"{top}.*"]))
