@@ -6,6 +6,7 @@ dicts, lists, tuples and TensorDicts of those, whose names join with `_`. One va
 
 from __future__ import annotations
 
+import contextlib
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -156,8 +157,6 @@ def _method(**params: Any) -> Callable[[Function], Function]:
 
 def warp_op(node_name: str, *args: Any, **params: Any) -> Any:
     """Refused in a trace: no backend can hold a Warp kernel."""
-    import contextlib
-
     if tracing.active() is not None:
         from leapp_build.trace.frames import user_location
 

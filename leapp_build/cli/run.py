@@ -18,6 +18,7 @@ import runpy
 import sys
 import traceback
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from leapp_build.api import alias, script
@@ -26,7 +27,7 @@ from leapp_build.cli import terminal
 from leapp_build.cli.progress import announce
 from leapp_build.cli.summary import show_result
 from leapp_build.errors import LeappError, UsageError, did_you_mean
-from leapp_build.trace.frames import is_our_file, user_frames
+from leapp_build.trace.frames import is_our_file, is_user_file, location
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,8 +53,7 @@ def run(args: argparse.Namespace) -> int:
     sys.argv = argv
     sys.path.insert(0, str(path.resolve().parent))
     try:
-        with _showing_log(), contextlib.ExitStack() as finish:
-            finish.callback(script.discard)
+        with _showing_log():
             runpy.run_path(os.path.abspath(path), run_name="__main__")
     except SystemExit as request:
         if isinstance(request.code, int | None):
@@ -63,15 +63,20 @@ def run(args: argparse.Namespace) -> int:
         _show_failure(error, args.verbose)
     else:
         return 0
+    finally:
+        script.discard()
     return 1
 
 
 def _show_failure(error: Exception, verbose: bool) -> None:
     report = traceback.TracebackException.from_exception(error)
     if isinstance(error, LeappError) and not verbose:
-        terminal.show(error.diagnostics)
-        if not any(each.where for each in error.diagnostics):
-            terminal.write("\n".join(map(terminal.clean, user_frames(error).splitlines())))
+        # An error with no place of its own gets that of the script's call.
+        own = [each for each in report.stack if is_user_file(each.filename)]
+        call = location(own[-1].filename, own[-1].lineno or 0) if own else None
+        terminal.show(
+            replace(each, where=each.where or call) if each.level == "error" else each for each in error.diagnostics
+        )
         return
     pending = [] if verbose else [report]
     for each in pending:

@@ -68,7 +68,7 @@ def _label(group: Sequence[TaskOutcome], dry_run: bool) -> tuple[str, str]:
     task, status = group[0].task, group[0].status
     name = terminal.clean(subject(task) if len(group) == 1 else f"{task.pipeline} ({len(group)} nodes)")
     if dry_run:
-        verbs = {"ran": "run", "refit": "refit", "restored": "fetch", "failed": "fail", "skipped": "skip"}
+        verbs = {"ran": "run", "refit": "refit", "restored": "reuse", "failed": "fail", "skipped": "skip"}
         return f"Would {verbs[status]}", f"{task.stage} {name}"
     if status in ("ran", "refit"):
         return _RAN[task.stage] if status == "ran" else "Refit", name

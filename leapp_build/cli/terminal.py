@@ -69,7 +69,8 @@ def render(diagnostic: Diagnostic, footers: Sequence[tuple[str, str]] = ()) -> s
         source, start, length = _excerpt(where)
         lines += [bar, f"{paint(f'{where.line or margin} |', 'blue')} {source}"]
         lines.append(f"{bar} {' ' * start}{paint('^' * length, style)}")
-    lines += [f"{bar} {line}".rstrip() for line in _lines(diagnostic.details)]
+    if details := _lines(diagnostic.details):
+        lines += [bar, *(f"{bar} {line}".rstrip() for line in details)]
     for label, text in [("help", diagnostic.hint), *footers]:
         if text:
             indented = ("\n" + " " * len(f"{margin} = {label}: ")).join(_lines(text))

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from leapp_build.reports.view import CheckView
 
 _LOWEST, _HIGHEST = -5, 2
-_DRIFT_KINDS = ("closed loop", "rollout")
 _MOST_POINTS = 120
 _MOST_LINES = 6
 
@@ -45,16 +44,15 @@ def dots(check: CheckView) -> list[tuple[float, bool]]:
 
 def drift(checks: Sequence[CheckView]) -> Drift | None:
     """The closed-loop runs that come nearest to their tolerance."""
-    runs = [check for check in checks if check.kind in _DRIFT_KINDS and len(check.margins) > 1]
+    runs = [check for check in checks if check.kind == "closed loop" and len(check.margins) > 1]
     runs = sorted(runs, key=lambda check: -check.margin)[:_MOST_LINES]
     if not runs:
         return None
     ticks = max(len(check.margins) for check in runs)
     step = math.ceil(ticks / _MOST_POINTS)
-    several_kinds = len({check.kind for check in runs}) > 1
     lines = [
         Line(
-            f"{check.output} ({check.kind})" if several_kinds else check.output,
+            check.output,
             # The worst of each step, so that thinning never hides a spike.
             " ".join(
                 f"{tick / (ticks - 1):.3f},{1 - position(max(check.margins[tick : tick + step])):.3f}"

@@ -21,7 +21,8 @@ from leapp_build.resources import TEMPLATES
 
 _SUFFIXES = (".j2", ".jinja", ".jinja2")
 _FORMATS = {".html": "markup", ".htm": "markup", ".xml": "markup", ".svg": "markup", ".md": "markdown"}
-_BUILT_IN_PREFIX = "leapp/"
+_ACTIVE = re.compile(r"[<|]|\]\(")
+"""What would take effect if the code span around it were broken, as a table's `|` breaks it."""
 
 
 def project_reports(templates: Path | None) -> list[str]:
@@ -66,7 +67,7 @@ def _environment(kind: str, templates: Path | None) -> jinja2.Environment:
     loader: jinja2.BaseLoader = jinja2.FileSystemLoader(TEMPLATES)
     if templates:
         own = jinja2.FileSystemLoader(templates, encoding="utf-8-sig")
-        loader = jinja2.ChoiceLoader([jinja2.PrefixLoader({_BUILT_IN_PREFIX[:-1]: loader}), own, loader])
+        loader = jinja2.ChoiceLoader([jinja2.PrefixLoader({"leapp": loader}), own, loader])
     environment = jinja2.Environment(
         loader=loader,
         autoescape=kind != "text",
@@ -101,7 +102,7 @@ def _markup_prose(message: str) -> Markup:
 
 def _markdown_prose(message: str) -> Markup:
     def shown(piece: str, code: bool) -> str:
-        return f"`{text.printable(piece)}`" if code and not re.search("[<|]", piece) else text.escape_markdown(piece)
+        return f"`{text.printable(piece)}`" if code and not _ACTIVE.search(piece) else text.escape_markdown(piece)
 
     return Markup("".join(shown(*each) for each in text.code_spans(message)))
 

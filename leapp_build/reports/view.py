@@ -17,7 +17,7 @@ from leapp_build.errors import Diagnostic
 from leapp_build.ir.files import AuditEntry
 from leapp_build.ir.outcome import BuildOutcome, PipelineOutcome, TaskOutcome
 from leapp_build.ir.pipeline import Endpoint
-from leapp_build.ir.port import Port
+from leapp_build.ir.port import Port, shape_text
 from leapp_build.ir.semantics import axis_labels
 from leapp_build.ir.verdict import Check
 from leapp_build.reports.text import subject
@@ -206,14 +206,13 @@ def _links(outcome: PipelineOutcome) -> tuple[dict[Endpoint, list[str]], dict[En
 
 
 def _port(port: Port, links: Sequence[str]) -> PortView:
-    sizes = [port.dynamic[axis].name if axis in port.dynamic else str(size) for axis, size in enumerate(port.shape)]
     extra = {
         key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
         for key, value in port.semantics.items()
         if key not in ("kind", "element_names")
     }
     kind = str(port.semantics.get("kind", ""))
-    return PortView(port.name, port.dtype, f"[{', '.join(sizes)}]", links, kind, axis_labels(port), extra)
+    return PortView(port.name, port.dtype, shape_text(port), links, kind, axis_labels(port), extra)
 
 
 def _check(check: Check) -> CheckView:
