@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,23 +21,29 @@ Interface = Mapping[str, Any]
 LOCK_FILE = "leapp.lock"
 _LOCK_VERSION = 1
 _GROUPS = {"inputs": "input", "state": "state", "outputs": "output"}
+_SAVED_NAME = "name in the bundle"
 _SHOWN = 6
 
 
-def interface_of(pipeline: Pipeline) -> Interface:
-    """Edges between nodes are the pipeline's own business, and are left out."""
+def interface_of(pipeline: Pipeline, backends: Mapping[str, str] | None = None) -> Interface:
+    """Edges between nodes are the pipeline's own business, and are left out. `backends` is by node."""
     inputs, outputs = ports_of(pipeline, "input"), ports_of(pipeline, "output")
     fed_back = {edge.target: edge.feedback for edge in pipeline.edges}
     results = set(pipeline.outputs)
 
-    def describe(ports: dict[Endpoint, Port]) -> dict[str, Any]:
-        return {str(endpoint): _describe(port) for endpoint, port in ports.items()}
+    def describe(ports: dict[Endpoint, Port], suffix: str = "_in") -> dict[str, Any]:
+        described = {str(endpoint): _describe(port) for endpoint, port in ports.items()}
+        for each in ports:
+            # ONNX cannot give an input and an output one name, so a change of backend can rename a port.
+            if each in inputs and each in outputs and (backends or {}).get(each.node, "").startswith("onnx"):
+                described[str(each)][_SAVED_NAME] = each.port + suffix
+        return described
 
     return {
         "frequency": plain(pipeline.configs.get("frequency")),
         "inputs": describe({each: port for each, port in inputs.items() if each not in fed_back}),
         "state": describe({each: port for each, port in inputs.items() if fed_back.get(each)}),
-        "outputs": describe({each: port for each, port in outputs.items() if each in results}),
+        "outputs": describe({each: port for each, port in outputs.items() if each in results}, "_out"),
     }
 
 
@@ -141,7 +148,7 @@ def _is_interface(entry: Any) -> bool:
     return all(isinstance(group, dict) and all(isinstance(port, dict) for port in group.values()) for group in groups)
 
 
-def lock_text(interfaces: Mapping[str, Interface]) -> str:
+def _lock_text(interfaces: Mapping[str, Interface]) -> str:
     lines = [
         "# What robot code depends on. `leapp lock` writes this file, and `leapp build --locked` holds builds to it.",
         f"version: {_LOCK_VERSION}",
@@ -157,14 +164,42 @@ def lock_text(interfaces: Mapping[str, Interface]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def check_locked(lock_file: Path, pipeline: Pipeline) -> None:
+def update_lock(path: Path, interfaces: Mapping[str, Interface], keep_others: bool) -> list[str]:
+    """Returns what changed. A damaged lock is replaced, unless other pipelines' entries would be lost."""
+    try:
+        old = read_lock(path) if path.exists() else {}
+    except BundleError:
+        if keep_others:
+            raise
+        old = {}
+    new = {**(old if keep_others else {}), **interfaces}
+    changes = [f"{name}: removed" for name in old if name not in new]
+    for name, interface in interfaces.items():
+        found = interface_changes(old[name], interface) if name in old else ["added"]
+        changes += [f"{name}: {change}" for change in found]
+    if changes or not old:
+        draft = path.with_name(f".{path.name}.{os.getpid()}")
+        try:
+            draft.write_text(_lock_text(new), encoding="utf-8", newline="\n")
+            draft.replace(path)
+        except OSError as error:
+            draft.unlink(missing_ok=True)
+            raise BundleError(f"cannot write {path}: {error.strerror}") from error
+    return changes
+
+
+def check_locked(lock_file: Path, pipeline: Pipeline, backends: Mapping[str, str] | None = None) -> None:
+    """Without `backends`, by node, a port that only a change of backend renames goes unnoticed."""
     if not lock_file.exists():
         raise BundleError(f"there is no {lock_file.name}", hint="run `leapp lock` and commit the file")
     where = Location(lock_file.name)
     locked = read_lock(lock_file).get(pipeline.name)
     if locked is None:
         raise BundleError(f"`{pipeline.name}` is not locked", where=where, hint="run `leapp lock` to add it")
-    if changes := interface_changes(locked, interface_of(pipeline)):
+    if backends is None:
+        for port in (port for group in _GROUPS for port in (locked.get(group) or {}).values()):
+            port.pop(_SAVED_NAME, None)
+    if changes := interface_changes(locked, interface_of(pipeline, backends)):
         hint = "if that is intended, update the robot's code and run `leapp lock`"
         details = "\n".join(f"  {change}" for change in changes)
         raise BundleError(Diagnostic(f"the interface of `{pipeline.name}` has changed", where, hint, details=details))

@@ -6,11 +6,13 @@ import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from leapp_build.errors import BundleError
 from leapp_build.ir.samples import Tick
 from leapp_build.ir.tensors import Array, save_tensors
 from leapp_build.runtime.plan import Plan, read_tensors
-from leapp_build.runtime.sizes import zeros
+from leapp_build.runtime.sizes import mock_array, zeros
 from leapp_build.runtime.spec import Spec
 
 _TICKS = 4
@@ -52,3 +54,11 @@ def read_reference(spec: Spec) -> list[Tick]:
         problem = f"{spec.reference_ticks.path} does not have the inputs and outputs of {spec.path}"
         raise BundleError(problem, hint="the spec's ports were edited after the build; rebuild the bundle")
     return found
+
+
+def inputs_for_ticks(spec: Spec) -> list[Mapping[str, Array]]:
+    """Those of the reference ticks, or else seeded random ones."""
+    if ticks := read_reference(spec):
+        return [tick.inputs for tick in ticks]
+    ports, random = spec.ports("input"), np.random.default_rng(0)
+    return [{str(each): mock_array(ports[each], random) for each in spec.inputs} for _ in range(_TICKS)]

@@ -30,11 +30,13 @@ class _Loader(_Base):  # type: ignore[misc]
 
     def construct_boolean(self, node: yaml.ScalarNode) -> bool | str:
         """YAML 1.1 would turn joints named `on` or `no` into booleans."""
-        return {"true": True, "false": False}.get(node.value.lower(), str(node.value))
+        text: str = self.construct_scalar(node)
+        return {"true": True, "false": False}.get(text.lower(), text)
 
     def construct_integer(self, node: yaml.ScalarNode) -> int | str:
         """And `010` or `1:30` into other numbers."""
-        return int(node.value) if re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,30})", node.value) else str(node.value)
+        text: str = self.construct_scalar(node)
+        return int(text) if re.fullmatch(r"[-+]?(0|[1-9][0-9]*)", text) else text
 
 
 _Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_boolean)

@@ -76,6 +76,7 @@ class InferenceManager:
         """Go back to the initial state, and forget what `set_input_value` gave."""
         self._state: Sequence[Array] = self._plan.initial
         self._held: dict[str, Array] = {}
+        self._lent: dict[str, Array] = {}
         self._last: Sequence[Array] | None = None
 
     def run_policy(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -157,8 +158,8 @@ class InferenceManager:
 
     def get_mock_input(self) -> dict[str, Any]:
         """Random inputs of the right dtypes and shapes."""
-        give = self._current_convention().give
-        return {str(each): give(mock_array(self._ports[each])) for each in self._plan.spec.inputs}
+        give, random = self._current_convention().give, np.random.default_rng()
+        return {str(each): give(mock_array(self._ports[each], random)) for each in self._plan.spec.inputs}
 
     @property
     def value_dict(self) -> dict[str, MutableMapping[str, Any]]:
@@ -173,9 +174,9 @@ class InferenceManager:
     def _peek(self, node: str, port: str) -> Any:
         plan, key = self._plan, f"{node}/{port}"
         if key in self._state_slots:
-            # A copy takes its place first, as the array may be the initial value or another port's state too.
-            index = self._state_slots[key]
-            array = self._store(key, self._state[index].copy())
+            array = self._state[self._state_slots[key]]
+            if array is not self._lent.get(key):  # It may be the initial value, or another port's state too.
+                array = self._lent[key] = self._store(key, array.copy())
         elif key in self._held:
             array = self._held[key]
         else:

@@ -6,6 +6,7 @@ Such a function never writes to its arguments, and its results share memory with
 from __future__ import annotations
 
 import ctypes
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from leapp_build.errors import BundleError, UsageError, did_you_mean
 from leapp_build.ir.pipeline import Node
 from leapp_build.ir.port import Port
 from leapp_build.ir.tensors import Array, numpy_dtype
+from leapp_build.runtime.sizes import zeros
 
 Function = Callable[[Sequence[Array]], Sequence[Array]]
 Provider = str | tuple[str, dict[str, Any]]
@@ -23,6 +25,8 @@ Provider = str | tuple[str, dict[str, Any]]
 RUNTIMES = ("onnx", "jit", "pt2")
 _BFLOAT16 = "tensor(bfloat16)"
 _ONNX_BFLOAT16 = 16
+_MOST_BUFFERED = 4096
+"""The elements of a port up to which a copy pays."""
 
 
 def load_model(
@@ -34,7 +38,7 @@ def load_model(
     providers: Sequence[Provider] | None = None,
     node: Node | None = None,
 ) -> Function:
-    """Arguments and results are in the file's order or, given `node`, in the order of its ports."""
+    """Arguments and results are in the file's order. Given `node`, they are in its ports' order and must fit them."""
     if runtime not in RUNTIMES:
         raise BundleError(
             f"this runtime cannot run the backend `{runtime}` of {path}", hint="it runs onnx, jit and pt2"
@@ -95,6 +99,8 @@ def _load_onnx(path: Path, threads: int, providers: Sequence[Provider], node: No
     input_names, output_names = [each.name for each in inputs], [each.name for each in outputs]
     if any(each.type == _BFLOAT16 for each in (*inputs, *outputs)):
         return _through_ort_values(session, input_names, output_names)
+    if node is not None and _suits_buffers(session, node, outputs):
+        return _through_buffers(session, node, input_names, output_names)
     run = session.run
 
     def call(arrays: Sequence[Array]) -> Sequence[Array]:
@@ -120,6 +126,37 @@ def _match(arguments: Sequence[Any], ports: Sequence[Port], problem: str) -> lis
 def _dtype_name(onnx_type: str) -> str:
     name = onnx_type.removeprefix("tensor(").removesuffix(")")
     return {"float": "float32", "double": "float64"}.get(name, name)
+
+
+def _suits_buffers(session: Any, node: Node, outputs: Sequence[Any]) -> bool:
+    """Another provider would read a bound input once, when it is bound."""
+    ports = (*node.inputs, *node.outputs)
+    return (
+        session.get_providers() == ["CPUExecutionProvider"]
+        and all(not port.dynamic and 0 < math.prod(port.shape) <= _MOST_BUFFERED for port in ports)
+        and [tuple(each.shape) for each in outputs] == [port.shape for port in node.outputs]
+        and not {each.name for each in outputs} & {each.name for each in session.get_inputs()}
+    )
+
+
+def _through_buffers(session: Any, node: Node, input_names: list[str], output_names: list[str]) -> Function:
+    """Copying small values through buffers that are bound once costs much less than wrapping them on each call."""
+    binding, run = session.io_binding(), session.run_with_iobinding
+    arguments, results = list(map(zeros, node.inputs)), list(map(zeros, node.outputs))
+    for bind, names, buffers in (
+        (binding.bind_input, input_names, arguments),
+        (binding.bind_output, output_names, results),
+    ):
+        for name, buffer in zip(names, buffers, strict=True):
+            bind(name, "cpu", 0, buffer.dtype.type, buffer.shape, buffer.ctypes.data)
+
+    def call(arrays: Sequence[Array]) -> Sequence[Array]:
+        for index, buffer in enumerate(arguments):
+            buffer[...] = arrays[index]
+        run(binding)
+        return list(map(np.ndarray.copy, results))
+
+    return call
 
 
 def _through_ort_values(session: Any, input_names: list[str], output_names: list[str]) -> Function:

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from leapp_build.errors import BundleError, LeappError, Location, UsageError
 from leapp_build.ir.pipeline import Endpoint, Node
-from leapp_build.ir.port import Port
 from leapp_build.ir.tensors import Array, load_tensors
 from leapp_build.runtime.checksums import Artifact
 from leapp_build.runtime.models import Function, Provider, load_model
@@ -52,7 +51,8 @@ class Plan:
         sources = spec.ports("output")
         feedback = [edge for edge in pipeline.edges if edge.feedback]
         self.state = [edge.target for edge in feedback]
-        self.initial = _initial_values(spec, {target: self._ports[target] for target in self.state})
+        initial = initial_values(spec)
+        self.initial = tuple(initial.values())
 
         self.input_slots = {target: slot for slot, target in enumerate([*spec.inputs, *self.state])}
         self.output_slots = {source: slot for slot, source in enumerate(sources, len(self.input_slots))}
@@ -62,7 +62,6 @@ class Plan:
 
         varying = {target.node for target, port in self._ports.items() if port.dynamic}
         varying |= {edge.target.node for edge in pipeline.edges if sources[edge.source].dynamic}
-        initial = dict(zip(self.state, self.initial, strict=True))
         self.steps = [self._step(node, options, initial if node.name in varying else None) for node in pipeline.nodes]
 
     def _step(self, node: Node, options: Options, initial: dict[Endpoint, Array] | None) -> Step:
@@ -148,20 +147,22 @@ def _stamp(path: Path) -> tuple[int, ...] | None:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _initial_values(spec: Spec, ports: dict[Endpoint, Port]) -> tuple[Array, ...]:
+def initial_values(spec: Spec) -> dict[Endpoint, Array]:
+    """For each input that a feedback edge feeds. Zeros where the bundle gives none."""
     saved = read_tensors(spec.initial_values) if spec.initial_values else {}
     where = Location(str(spec.initial_values.path if spec.initial_values else spec.path))
-    if strays := sorted(saved.keys() - set(map(str, spec.ports("input")))):
+    ports = spec.ports("input")
+    if strays := sorted(saved.keys() - set(map(str, ports))):
         raise BundleError(f"there is an initial value for `{strays[0]}`, which is no input of the spec", where=where)
-    values = []
-    for target, port in ports.items():
+    values = {}
+    for target in (edge.target for edge in spec.pipeline.edges if edge.feedback):
         try:
-            values.append(saved[str(target)] if str(target) in saved else zeros(port))
+            values[target] = saved[str(target)] if str(target) in saved else zeros(ports[target])
         except (MemoryError, ValueError) as error:
             raise BundleError(f"the state `{target}` does not fit in memory", where=where) from error
-        if problem := misfit(values[-1], port):
+        if problem := misfit(values[target], ports[target]):
             raise BundleError(f"the initial value of `{target}` {problem}", where=where)
-    return tuple(values)
+    return values
 
 
 def _check_results(node: Node, results: Sequence[Array]) -> Sequence[Array]:

@@ -21,11 +21,11 @@ def zeros(port: Port) -> Array:
     return np.zeros(port.shape, numpy_dtype(port.dtype))
 
 
-def mock_array(port: Port) -> Array:
+def mock_array(port: Port, random: np.random.Generator) -> Array:
     """Normal floats. Integers may be indices, so they are 0, and booleans with them."""
     if "float" not in port.dtype:
         return zeros(port)
-    return np.random.default_rng().standard_normal(port.shape).astype(numpy_dtype(port.dtype))
+    return np.array(random.standard_normal(port.shape), numpy_dtype(port.dtype))
 
 
 def misfit(array: Array, port: Port) -> str | None:
@@ -50,7 +50,7 @@ class SizeCheck:
     def __call__(self, arrays: Sequence[Array]) -> Sequence[Array]:
         """The arrays, with initial state resized to suit the others."""
         sizes: dict[str, tuple[int, str]] = {}
-        unused = [index for index, array in self._initial.items() if arrays[index] is array]
+        unused = [index for index, array in self._initial.items() if np.array_equal(arrays[index], array)]
         for index, array in enumerate(arrays):
             if index not in unused:
                 self._check(index, array, sizes)

@@ -25,8 +25,8 @@ def to_tensor(array: Array, device: torch.device | str | None = None) -> torch.T
     """Shares memory with the array, unless it goes to another device."""
     try:
         tensor = torch.from_numpy(array)
-    except TypeError:
-        tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    except TypeError:  # bfloat16, or the second spelling of uint64 that ONNX Runtime uses.
+        tensor = torch.from_numpy(array.view(f"int{8 * array.itemsize}")).view(getattr(torch, array.dtype.name))
     return tensor if device is None else tensor.to(device)
 
 

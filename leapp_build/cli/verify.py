@@ -1,0 +1,54 @@
+"""Check a bundle's checksums and replay its reference ticks.
+
+Run it on the robot, to prove the bundle on that hardware. It needs no project and, for ONNX models, no torch.
+
+  leapp verify build/walk/walk.yaml
+  leapp verify build/walk --device cuda --atol 1e-4
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+
+from leapp_build.cli.runtime_options import add_runtime_options
+from leapp_build.cli.terminal import show, status
+from leapp_build.errors import UsageError
+from leapp_build.ir.verdict import Tolerance
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_runtime_options(parser)
+    parser.add_argument("--rtol", type=float, default=Tolerance.rtol, help="relative tolerance (default: %(default)g)")
+    parser.add_argument("--atol", type=float, default=Tolerance.atol, help="absolute tolerance (default: %(default)g)")
+
+
+def run(args: argparse.Namespace) -> int:
+    from leapp_build.bundle.verify import verify_bundle
+    from leapp_build.runtime.plan import Options
+
+    if not all(0 <= each < math.inf for each in (args.rtol, args.atol)):
+        raise UsageError("--rtol and --atol must be finite and not negative")
+    result = verify_bundle(
+        args.spec, Tolerance(args.rtol, args.atol), Options(args.threads, args.device, args.providers)
+    )
+    verdict = result.verdict
+    errors = {check.output: max(check.errors) for check in verdict.checks}
+    show([*verdict.notes, *verdict.failures])
+    if not verdict.failures:
+        summary = f"{result.spec}: {result.files} checksum{' matches' if result.files == 1 else 's match'}"
+        if result.ticks:
+            summary += f"; {result.ticks} reference ticks agree, to within {max(errors.values(), default=0):.2g}"
+        status("Verified", summary)
+    if args.json:
+        report = {
+            "ok": not verdict.failures,
+            "files": result.files,
+            "ticks": result.ticks,
+            "max_errors": {output: error if math.isfinite(error) else None for output, error in errors.items()},
+            "errors": [each.message for each in verdict.failures],
+            "warnings": [each.message for each in verdict.notes],
+        }
+        print(json.dumps(report))
+    return 1 if verdict.failures else 0
