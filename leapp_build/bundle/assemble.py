@@ -66,10 +66,11 @@ def assemble(
 
     write_spec()
     spec = read_spec(path)
+    reference = folder / f"{pipeline.name}_reference_ticks.safetensors"
     if run and all(model.runtime in RUNTIMES for model in spec.models.values()):
-        reference = folder / f"{pipeline.name}_reference_ticks.safetensors"
         plan = Plan(_with_local_models(spec, parts, folder), Options())
-        write_reference(plan, _sample_inputs(pipeline, parts, ticks, spec), reference)
+        notes += write_reference(plan, _sample_inputs(pipeline, parts, ticks, spec), reference)
+    if reference.exists():
         system |= {"reference ticks": reference.name, "reference ticks sha256sum": file_digests(reference, "sha256")[0]}
         write_spec()
     if picture:
@@ -100,7 +101,7 @@ def _parameters(part: Part | None, folder: Path) -> dict[str, Any]:
     parameters.update(model_path=model.external or model.files[0], md5sum=md5, sha256sum=sha256, backend=model.runtime)
     if model.external:
         sides = {(Path(model.external).parent / name).as_posix(): digest for name, digest in sides.items()}
-    return parameters | plain(model.parameters) | ({"side_files": sides} if sides else {})
+    return parameters | dict(plain(model.parameters)) | ({"side_files": sides} if sides else {})
 
 
 def _with_local_models(spec: Spec, parts: Mapping[str, Part], folder: Path) -> Spec:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from leapp_build.errors import BundleError
+from leapp_build.errors import BundleError, Diagnostic, LeappError
 from leapp_build.ir.samples import Tick
 from leapp_build.ir.tensors import Array, save_tensors
 from leapp_build.runtime.plan import Plan, read_tensors
@@ -21,20 +21,34 @@ _FEWEST_TICKS = 2
 _BUDGET_BYTES = 4 * 2**20
 
 
-def write_reference(plan: Plan, samples: Mapping[str, Sequence[Array]], path: Path) -> None:
-    """`samples` holds some values for each of the pipeline's inputs, which are used in turn."""
+def write_reference(plan: Plan, samples: Mapping[str, Sequence[Array]], path: Path) -> list[Diagnostic]:
+    """`samples` holds some values for each of the pipeline's inputs, which are used in turn. Returns warnings."""
     sources = plan.spec.ports("output")
     size = sum(values[0].nbytes for values in samples.values())
     size += sum(zeros(sources[each]).nbytes for each in plan.spec.pipeline.outputs)
     count = max(_FEWEST_TICKS, min(_TICKS, _BUDGET_BYTES // max(size, 1)))
     inputs = [{key: values[index % len(values)] for key, values in samples.items()} for index in range(count)]
-    tensors = {
-        f"{index}/{side}/{key}": array
-        for index, tick in enumerate(zip(inputs, plan.replay(inputs), strict=True))
-        for side, arrays in zip(("in", "out"), tick, strict=True)
-        for key, array in arrays.items()
-    }
-    save_tensors(tensors, path)
+    tensors: dict[str, Array] = {}
+    results, problem = plan.replay(inputs), ""
+    for index, given in enumerate(inputs):
+        try:
+            outputs = next(results)
+        except LeappError as error:
+            problem = error.diagnostics[0].message
+        else:
+            problem = next((f"`{key}` is NaN" for key, array in outputs.items() if (array != array).any()), "")
+        if problem:
+            break
+        tensors |= {f"{index}/in/{key}": array for key, array in given.items()}
+        tensors |= {f"{index}/out/{key}": array for key, array in outputs.items()}
+    if tensors:
+        save_tensors(tensors, path)
+    if not problem:
+        return []
+    # Not an error: nodes are sampled apart and the samples repeat, so these inputs may never come together.
+    problem = f"`{plan.spec.pipeline.name}` keeps only {index} of {count} reference ticks; on the next, {problem}"
+    hint = "if the robot can give such inputs, fix the code; else narrow their `range` or give `samples`"
+    return [Diagnostic(problem, hint=hint, level="warning")]
 
 
 def read_reference(spec: Spec) -> list[Tick]:
@@ -50,7 +64,7 @@ def read_reference(spec: Spec) -> list[Tick]:
     ticks = (Tick(sides.get(f"{index}/in", {}), sides.get(f"{index}/out", {})) for index in itertools.count())
     found = list(itertools.takewhile(lambda tick: tick.inputs or tick.outputs, ticks))
     ports = set(map(str, spec.inputs)), set(map(str, spec.pipeline.outputs))
-    if any((tick.inputs.keys(), tick.outputs.keys()) != ports for tick in found):
+    if any((set(tick.inputs), set(tick.outputs)) != ports for tick in found):
         problem = f"{spec.reference_ticks.path} does not have the inputs and outputs of {spec.path}"
         raise BundleError(problem, hint="the spec's ports were edited after the build; rebuild the bundle")
     return found

@@ -62,7 +62,10 @@ def _check(pipeline: Pipeline) -> None:
         for endpoint, port in ports[side].items()
         for problem in check_semantics(replace(port, semantics=normalize_semantics(port.semantics)), side)
     ]
-    problems += [f"the node name `{node.name}` contains `/`" for node in pipeline.nodes if "/" in node.name]
+    names = dict.fromkeys(name for side in SIDES for each in ports[side] for name in (each.node, each.port))
+    problems += [
+        f"the name `{name}` contains `/`, which parts node from port in a spec" for name in names if "/" in name
+    ]
     problems += [
         f"`{edge.source}` cannot feed `{edge.target}`: their dtypes or shapes differ"
         for edge in pipeline.edges

@@ -44,10 +44,13 @@ class InferenceManager:
 
         self.model_path = str(spec.path)
         self.leapp_description = spec.document
-        self.models = spec.document["models"]
+        self.models = {str(name): entry for name, entry in spec.document["models"].items()}
         self.pipeline = spec.document["pipeline"]
         self.system_info = spec.document.get("system information") or {}
-        self.nodes = {step.node.name: LoadedNode(step, spec, options.device) for step in plan.steps}
+        self.nodes = {
+            name: LoadedNode(step, self.models[name], model.files[0].path, options.device)
+            for step, (name, model) in zip(plan.steps, spec.models.items(), strict=True)
+        }
 
         self._ports = spec.ports("input")
         ports = [self._ports[each] for each in spec.inputs]
@@ -71,6 +74,18 @@ class InferenceManager:
     @property
     def feedback_inputs(self) -> list[str]:
         return list(self._state_slots)
+
+    @property
+    def organized_pipeline_connections(self) -> dict[str, dict[str, list[tuple[str, str]]]]:
+        """By node and output: each (node, input) that it feeds, and (`==out==`, key) for a result."""
+        pipeline = self._plan.spec.pipeline
+        routes: dict[str, dict[str, list[tuple[str, str]]]]
+        routes = {name: {port: [] for port in node.output_names} for name, node in self.nodes.items()}
+        for edge in pipeline.edges:
+            routes[edge.source.node][edge.source.port].append((edge.target.node, edge.target.port))
+        for each in pipeline.outputs:
+            routes[each.node][each.port].append((RESULTS, str(each)))
+        return routes
 
     def reset(self) -> None:
         """Go back to the initial state, and forget what `set_input_value` gave."""

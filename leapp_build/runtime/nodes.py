@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from leapp_build.runtime.plan import Step
 from leapp_build.runtime.sizes import InputError, SizeCheck, misfit, zeros
-from leapp_build.runtime.spec import Spec
 from leapp_build.runtime.values import as_array, convention_of, default_convention
 
 
 class LoadedNode:
     """One model with its ports. Calling it runs that model alone, on inputs in the spec's order."""
 
-    def __init__(self, step: Step, spec: Spec, device: str) -> None:
+    def __init__(self, step: Step, entry: Mapping[str, Any], path: Path, device: str) -> None:
         node = step.node
-        entry = next(entry for name, entry in spec.document["models"].items() if str(name) == node.name)
         self._step = step
         self._check_sizes = SizeCheck(node, {})
         self.name = node.name
         self.device = device
-        self.model_path = str(spec.models[node.name].files[0].path)
+        self.model_path = str(path)
         self.input_descriptions: list[dict[str, Any]] = entry.get("inputs") or []
         self.output_descriptions: list[dict[str, Any]] = entry.get("outputs") or []
         self.input_names = [port.name for port in node.inputs]

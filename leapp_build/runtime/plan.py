@@ -86,7 +86,7 @@ class Plan:
         return step
 
     def run(self, values: list[Array]) -> None:
-        """Extend `values`, the inputs and the state, with the outputs of every node."""
+        """Extend `values`, the checked inputs and the state, with the outputs of every node."""
         for step in self.steps:
             try:
                 values += step.model(step.gather(values))

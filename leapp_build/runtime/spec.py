@@ -125,7 +125,7 @@ class _Reader:
             self.path,
             Pipeline(self.path.stem, ordered, edges, outputs, configs, tuple(self.warnings)),
             inputs,
-            models,
+            {node.name: models[node.name] for node in ordered},
             self.artifact(section.get("initial_values"), system.get("initial values sha256sum")),
             self.artifact(system.get("reference ticks"), system.get("reference ticks sha256sum")),
             document,

@@ -46,7 +46,7 @@ def load_torch_model(runtime: str, path: Path, threads: int, device: str) -> Fun
             torch.set_num_threads(threads)
         try:
             # The optimising executor would stall the first ticks and change the arithmetic of later ones.
-            with torch.no_grad(), torch.jit.optimized_execution(False):
+            with torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
                 return [to_array(tensor).copy() for tensor in _flatten(module(*tensors))]
         finally:
             if callers_threads != threads:

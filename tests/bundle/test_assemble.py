@@ -167,3 +167,26 @@ def test_a_feedback_target_runs_before_its_source_where_it_can(tmp_path, also_fo
     notes = finish(folder, Pipeline("p", (a, b), edges, ()), parts)
     assert list(document(folder / "p.yaml")["models"]) == (["a", "b"] if also_forward else ["b", "a"])
     assert ["one tick early" in note.message for note in notes] == [True] * also_forward
+
+
+def test_reference_ticks_stop_where_the_bundle_gives_out(tmp_path):
+    lookup = Node("n", (port("at", 1, dtype="int64"),), (port("y", 1),))
+    spec, notes = single(tmp_path / "a", lookup, [("Gather", ["table", "at"], "y")], weights={"table": floats(1, 2, 3)})
+    assert len(read_reference(read_spec(spec))) == 2 and "only 2 of 4 reference ticks" in notes[0].message
+
+    root = Node("n", (port("x", 1),), (port("y", 1),))
+    spec, notes = single(tmp_path / "b", root, [("Neg", ["x"], "minus"), ("Sqrt", ["minus"], "y")])
+    assert read_spec(spec).reference_ticks is None and "`n/y` is NaN" in notes[0].message
+
+
+def test_a_model_that_is_not_copied_is_checksummed_and_run_where_it_lies_now(tmp_path):
+    node = Node("n", (port("x", 1),), (port("y", 1),))
+    ops, weights = [("Add", ["x", "bias"], "y")], {"bias": floats(1)}
+    part = onnx_part(tmp_path / "models", node, ops, weights, "n.onnx.data")
+    part = replace(part, model=replace(part.model, external="../../models/n.onnx"))
+    (staging := tmp_path / "staging").mkdir()
+    finish(staging, Pipeline("p", (node,), (), ()), [part])
+    (tmp_path / "build").mkdir()
+    spec = read_spec(staging.rename(tmp_path / "build/p"))
+    assert list(spec.models["n"].parameters["side_files"]) == ["../../models/n.onnx.data"]
+    assert InferenceManager(spec.path)({"n/x": floats(1)})["n/y"] == read_reference(spec)[0].outputs["n/y"] == 2

@@ -46,6 +46,7 @@ def test_has_the_surface_of_leapps_manager(spec):
     assert (manager.inputs, manager.outputs) == ([KEY], ["actuate/target", "policy/action"])
     assert manager.feedback_inputs == ["observe/last", "policy/total_in"]
     assert manager.pipeline["configs"] == {"frequency": 50}
+    assert manager.organized_pipeline_connections["actuate"] == {"target": [("==out==", "actuate/target")]}
     node = manager.nodes["policy"]
     assert (node.device, node.input_names, node.output_shapes) == ("cpu", ["obs", "total_in"], [[2], [2]])
     assert manager.nodes["observe"].input_descriptions[0]["element_names"] == [["hip", "knee"]]
