@@ -14,6 +14,7 @@ from leapp_build.version import __version__ as __version__
 _HOMES = {
     "api": ("annotate",),
     "api.script": ("start", "stop", "compile_graph"),
+    "api.inspection": ("inspect", "inspect_module"),
     "api.patching": ("FunctionPatch",),
     "api.legacy": ("ExportManager",),
     "api.kinds": ("InputKindEnum", "OutputKindEnum", "Kind"),
@@ -27,6 +28,8 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from leapp_build.api import annotate as annotate
+    from leapp_build.api.inspection import inspect as inspect
+    from leapp_build.api.inspection import inspect_module as inspect_module
     from leapp_build.api.kinds import InputKindEnum as InputKindEnum
     from leapp_build.api.kinds import Kind as Kind
     from leapp_build.api.kinds import OutputKindEnum as OutputKindEnum

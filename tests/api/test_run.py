@@ -26,7 +26,7 @@ def leapp_run(tmp_path, monkeypatch):
 def test_the_script_runs_as_python_would_run_it(leapp_run, tmp_path, capsys):
     source = "import sys, leapp\nprint(__name__, leapp.__name__, sys.argv, sys.path[0])"
     assert leapp_run(source, "export.py", "--", "-v", "--assume", "x", "-h") == 0
-    argv = ["export.py", "--", "-v", "--assume", "x", "-h"]
+    argv = [str(tmp_path / "export.py"), "--", "-v", "--assume", "x", "-h"]
     assert capsys.readouterr().out == f"__main__ leapp_build {argv} {tmp_path.resolve()}\n"
 
 
