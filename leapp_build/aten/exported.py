@@ -232,14 +232,15 @@ def _ancestors(results: Sequence[fx.Node]) -> set[fx.Node]:
 
 
 def _origin(node: fx.Node) -> Origin:
-    modules = [(path, kind) for path, kind in (node.meta.get("nn_module_stack") or {}).values() if path]
+    stack = (node.meta.get("nn_module_stack") or {}).values()
+    modules = [(path, kind) for path, kind in stack if path not in ("", "_empty_nn_module_stack_from_metadata_hook")]
     classes = tuple(str(getattr(kind, "__name__", kind)).rpartition(".")[2] for _, kind in modules)
     return Origin(_location(node.meta.get("stack_trace") or ""), modules[-1][0] if modules else "", classes)
 
 
 def _location(stack: str) -> Location | None:
     """The innermost frame of the user's, else the innermost outside torch, such as one in transformers."""
-    frames = [(file, int(line)) for file, line in _FRAME.findall(stack)]
+    frames = [(file, int(line)) for file, line in _FRAME.findall(stack) if not file.startswith("torch/")]
     outside = (str(Path(torch.__file__).parent), *_LIBRARIES[2:])
     for skipped in (_LIBRARIES, outside):
         for file, line in reversed(frames):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch import fx
 
 from leapp_build.aten.interpreter import resolve_argument, resolve_target
 from leapp_build.ir.graph import Graph
+from leapp_build.ir.port import Dim, Port
 
 OP_INDEX = "leapp_op_index"
 
@@ -30,3 +31,35 @@ def to_module(graph: Graph, resolve: Callable[[str], Callable[..., Any]] = resol
             values.append(node)
     program.output(tuple(values[result.index] for result in graph.results))
     return fx.GraphModule(torch.nn.Module(), program)
+
+
+def export_at_ports(module: torch.nn.Module, ports: Sequence[Port], **options: Any) -> torch.export.ExportedProgram:
+    """Run `torch.export` on a module that takes one tensor for each port, with their dynamic axes."""
+    dims = {
+        dim.name: dim for port in ports for dim in port.dynamic.values() if dim.max is None or dim.max > max(dim.min, 1)
+    }
+    varying = [{axis: dim for axis, dim in port.dynamic.items() if dim.name in dims} for port in ports]
+    # torch fixes an axis whose example has size 0 or 1.
+    shapes = [
+        [max(n, 2) if axis in axes else n for axis, n in enumerate(p.shape)]
+        for p, axes in zip(ports, varying, strict=True)
+    ]
+    examples = tuple(torch.zeros(shape, dtype=getattr(torch, p.dtype)) for p, shape in zip(ports, shapes, strict=True))
+
+    def export(symbol: Callable[[Dim], Any]) -> torch.export.ExportedProgram:
+        declared = torch.export.ShapesCollection()
+        for example, axes in zip(examples, varying, strict=True):
+            declared[example] = {axis: symbol(dim) for axis, dim in axes.items()}
+        return torch.export.export(module, examples, dynamic_shapes=declared if dims else None, **options)
+
+    symbols = {
+        name: torch.export.Dim(f"size_{at}", min=dims[name].min, max=dims[name].max) for at, name in enumerate(dims)
+    }
+    try:
+        return export(lambda dim: symbols[dim.name])
+    except Exception:
+        if not dims:
+            raise
+    # torch could not prove a condition for every size, such as that a length fits a table. Left to find the range
+    # itself, it checks that condition in the program. It still refuses a size that the code fixes.
+    return export(lambda dim: torch.export.Dim.DYNAMIC)

@@ -49,7 +49,7 @@ def plan_linking(saved: Pipeline) -> Linking:
 
 
 def _linked_dims(saved: Pipeline) -> dict[_Size, Dim | None]:
-    """A size's name holds within one node. Sizes that an edge joins become one; None if it joins them to a fixed one."""
+    """A size's name holds within one node. Those that an edge joins become one, or None if joined to a fixed one."""
     sources, targets = ports_of(saved, "output"), ports_of(saved, "input")
     dims = {
         (node.name, dim.name): dim

@@ -18,11 +18,9 @@ from leapp_build.aten.private.export import parameter_types
 from leapp_build.backends.layout import argument_names, weight_paths
 from leapp_build.ir.graph import Graph, Op, Ref, TorchName, Value
 
-_INFIX = {
-    **{"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"},
-    **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
-    **{"and_": "&", "or_": "|", "xor": "^", "lshift": "<<", "rshift": ">>"},
-}
+_ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
+_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_INFIX = _ARITHMETIC | _COMPARISONS | {"and_": "&", "or_": "|", "xor": "^", "lshift": "<<", "rshift": ">>"}
 _ON_NUMBERS = {
     **{f"operator.{name}": f"({{}}) {symbol} ({{}})" for name, symbol in _INFIX.items()},
     **dict.fromkeys(("operator.pos", "torch.sym_float", "torch.sym_int", "math.trunc"), "{}"),

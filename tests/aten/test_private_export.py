@@ -1,0 +1,55 @@
+"""Each fails when torch changes a private name that aten/private/export.py uses."""
+
+import math
+import operator
+
+import torch
+
+from leapp_build.aten.interpreter import resolve_target
+from leapp_build.aten.private import export as private
+
+aten = torch.ops.aten
+
+
+def test_operator_name_is_what_resolves_back():
+    for target in (aten.add.Tensor, operator.mul, math.ceil, torch.sym_max):
+        assert resolve_target(private.operator_name(target)) is target
+    assert private.operator_name(torch.ops.higher_order.cond) is None
+
+
+def test_writes_in_place():
+    assert private.writes_in_place(aten.add_.Tensor)
+    assert not private.writes_in_place(aten.add.Tensor)
+    assert not private.writes_in_place(operator.add)
+
+
+def test_parameter_types():
+    assert private.parameter_types(aten.index.Tensor) == {"self": "Tensor", "indices": "List[Optional[Tensor]]"}
+    assert private.parameter_types(aten.view.default)["size"] == "List[int]"
+
+
+def test_torchscript_can_be_switched_on_for_a_while(monkeypatch):
+    assert private.torchscript_imported()
+    monkeypatch.setattr(torch.jit._state._enabled, "enabled", False)
+    with private.torchscript_enabled():
+        assert isinstance(torch.jit.script(torch.nn.ReLU()), torch.jit.ScriptModule)
+    assert isinstance(torch.jit.script(torch.nn.ReLU()), torch.nn.ReLU)
+
+
+def test_replace_script_tensors(tmp_path):
+    torch.jit.script(torch.nn.Sequential(torch.nn.Linear(1, 1, bias=False))).save(tmp_path / "a.pt")
+    private.replace_script_tensors(tmp_path / "a.pt", {"0.weight": torch.full((2, 1), 3.0)}, tmp_path / "b.pt")
+    assert torch.jit.load(tmp_path / "b.pt")(torch.ones(1)).tolist() == [3, 3]
+
+
+def test_a_compiled_function_is_spliced_into_a_trace():
+    unit = torch.jit.CompilationUnit("def scale(x: Tensor):\n    return x * x.size(0), -x\n")
+
+    def forward(x):
+        with private.tracer_paused():
+            assert not torch.jit.is_tracing()
+            result = torch.zeros(2)
+        private.set_traced_value(result, private.splice_into_trace(unit.scale, [private.traced_value(x)])[0])
+        return result + 1
+
+    assert torch.jit.trace(forward, torch.ones(2), check_trace=False)(torch.ones(3)).tolist() == [4, 4, 4]
