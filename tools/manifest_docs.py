@@ -49,8 +49,7 @@ class _Reference:
 
     def sections(self) -> Iterator[str]:
         shared = [
-            {"title": title, "properties": {key: self.definitions[key] for key in keys}}
-            for title, keys in _SHARED.items()
+            {"title": title, "properties": {key: self.definitions[key] for key in _SHARED[title]}} for title in _SHARED
         ]
         pending = [self.top]
         for mapping in pending:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from leapp_build.errors import Location, did_you_mean
 from leapp_build.manifest.document import Raw, flow
 from leapp_build.manifest.items import Item, Schema, read_item, types_of
-from leapp_build.manifest.problems import Problems, either, quoted
+from leapp_build.manifest.problems import Problems, either, quoted, suggest_key
 from leapp_build.manifest.schema import SCHEMA_FILE, rules
 from leapp_build.manifest.settings import backends_taking
 from leapp_build.version import __version__
@@ -114,8 +114,10 @@ def _explain(error: ValidationError, item: Item) -> tuple[str, str]:
         name = f"an item of {name}"
     if keyword == "required":
         missing = next(key for key in bound if repr(key) in error.message)
-        return f"{name} needs `{missing}`", _example(missing, schema.get("properties", {}).get(missing, {}))
+        return f"{name} needs `{missing}`", _example(missing, schema.get("properties", {}).get(missing, {})) or "add it"
     hint = _example(item.name, schema)
+    if item.name == "shape" and not isinstance(item.raw.content, list | dict) and "items" not in schema:
+        hint = "give a size to trace at, and name the axes that vary under `dynamic_axes`"
     if keyword == "type":
         wanted = either([_TYPES[each] for each in types_of(schema) if each in _TYPES] or ["null"])
         if item.data is None:
@@ -156,7 +158,7 @@ def _where_it_belongs(key: str, schema: Schema) -> str:
         return "did you mean `backend`?"
     if "backend_params" in known and backends_taking(key):
         return "move it under `backend_params`"
-    if (close := did_you_mean(spelt, known)).startswith("did"):
+    if (close := suggest_key(spelt, known)).startswith("did"):
         return close
     if owners := [inner["title"].lower() for inner in rules().values() if key in inner.get("properties", {})]:
         return f"it belongs at another level: {either(owners)}"

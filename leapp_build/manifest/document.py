@@ -75,6 +75,8 @@ def parse(source: Source, problems: Problems) -> Raw:
         return _Builder(source, problems).document()
     except yaml.MarkedYAMLError as error:
         mark, began = error.problem_mark, error.context_mark
+        if mark and "nesting depth" in str(error.problem):  # libyaml looks ahead, and may meet its own limit first.
+            check_size(0, limits.DEPTH + 1, source.place(mark.line, mark.column), problems)
         if began and (not mark or mark.index >= len(source.text.rstrip()) or "simple key" in (error.context or "")):
             mark = began
         where = source.place(mark.line, mark.column) if mark else source.place(0, 0)
@@ -92,9 +94,9 @@ def flow(value: Any) -> str:
         return "{" + ", ".join(f"{flow(key)}: {flow(inner)}" for key, inner in value.items()) + "}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(flow, value))}]"
-    if isinstance(value, str) and re.fullmatch(r"[^\W\d][\w./-]*(:\w[\w.]*)?", value):
-        if not scalars.ambiguity(value) and scalars.untyped(value, plain=True) == value:
-            return value
+    is_word = isinstance(value, str) and re.fullmatch(r"[^\W\d][\w./-]*(:\w[\w.]*)?", value)
+    if is_word and not scalars.ambiguity(value) and scalars.untyped(value, plain=True) == value:
+        return str(value)
     return json.dumps(value, ensure_ascii=not str(value).isprintable())
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -128,7 +127,7 @@ def _expand(top: Item, values: dict[str, Raw], matrices: Matrices, context: Cont
             combinations = matrices.combinations(family, matrix) or [stand_in]
             raw = Raw({name: entry for name, entry in raw.entries.items() if name != "matrix"}, raw.where)
         for combination in combinations:
-            pipeline = Scope(ChainMap(combination.variables, values), problems).fill(raw)
+            pipeline = Scope(values, problems, combination.variables).fill(raw)
             size += pipeline.size
             nodes += len(pipeline.entries["nodes"][1].entries) if "nodes" in pipeline.entries else 0
             if nodes > limits.NODES:

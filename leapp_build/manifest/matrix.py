@@ -106,9 +106,7 @@ class Matrices:
             problem = f"this glob matches more than the limit of {limits.COMBINATIONS:,} combinations"
             problems.stop(problem, where, "narrow the glob")
         labels = (_label(_SUFFIX.sub("", "/".join(PurePosixPath(path).parts[fixed:]))) for path in paths)
-        return [
-            _Choice(label, Raw(path.replace("${", "$${"), where)) for label, path in zip(labels, paths, strict=True)
-        ]
+        return [_Choice(label, Raw(path, where)) for label, path in zip(labels, paths, strict=True)]
 
 
 def _listed(name: str, values: list[Raw], problems: Problems) -> list[_Choice]:

@@ -46,7 +46,9 @@ def read_node(item: Item, wider: Sequence[Settings], backend: str, seed: int | N
     else:
         recipe = _declared(item, sections, levels, backend, seed, context)
         options = recipe.options
-    semantics = {section: {each.name: ports.read_semantics(each) for each in sections[section]} for section in SECTIONS}
+    semantics = {
+        section: {each.name: ports.read_semantics(each, context) for each in sections[section]} for section in SECTIONS
+    }
     # Only an input can be a setpoint.
     carried = {name: {k: v for k, v in own.items() if k != "is_setpoint"} for name, own in semantics["state"].items()}
     outputs = carried | {name: {**carried.get(name, {}), **own} for name, own in semantics["outputs"].items()}
@@ -140,7 +142,7 @@ def _declared(
         for port_item, port in zip(sections[section], declared, strict=True):
             if port.shape is not None and port_item.intact:
                 dynamic = options.dynamic_axes.get(port.name, {})
-                described = Port(port.name, "float32", port.shape, dynamic, ports.read_semantics(port_item))
+                described = Port(port.name, "float32", port.shape, dynamic, ports.read_semantics(port_item, context))
                 ports.check_port_semantics(port_item, described, side, context)
     return recipe
 

@@ -31,7 +31,10 @@ def port_items(node: Item, section: str, context: Context) -> list[Item]:
     return list(items.values())
 
 
-def read_semantics(port: Item) -> Semantics:
+def read_semantics(port: Item, context: Context) -> Semantics:
+    spatial = port.get("spatial")
+    if spatial and (frame := spatial.get("expressed_in")) and (selector := frame.get("selector")):
+        frame.data["selector"] = context.choice(selector, "selector", ("self", "reference"))
     return normalize_semantics({key: item.data for key in SEMANTICS if (item := port.get(key)) and _whole(item)})
 
 

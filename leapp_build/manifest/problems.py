@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NoReturn
 
-from leapp_build.errors import Diagnostic, Location, ManifestError
+from leapp_build.errors import Diagnostic, Location, ManifestError, did_you_mean
 from leapp_build.manifest import limits
 
 
@@ -39,6 +39,12 @@ def quoted(text: object) -> str:
     """A user's text for a message: short, and with nothing that a terminal would act on."""
     shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text)[:81])
     return f"`{shown}`" if len(shown) <= 80 else f"`{shown[:77]}...`"
+
+
+def suggest_key(key: str, known: Collection[str]) -> str:
+    """Keys get shortened as well as misspelt, as in `opset` and `freq`."""
+    longer = [each for each in known if len(key) > 2 and each.startswith(key)]
+    return did_you_mean(key, known) if len(longer) != 1 else did_you_mean(longer[0], longer)
 
 
 def either(words: Iterable[str]) -> str:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import json
+import re
 from collections.abc import Collection
 from typing import Any
 
 from leapp_build.manifest.items import SHALLOW, Schema, types_of
-from leapp_build.manifest.settings import working_backends
+from leapp_build.manifest.settings import NO_BACKEND, working_backends
 from leapp_build.resources import SCHEMAS
 
 SCHEMA_FILE = SCHEMAS / "leapp.schema.json"
@@ -52,20 +53,19 @@ def _for_loader(part: dict[str, Any]) -> dict[str, Any]:
 
 def editor_schema(names: Collection[str] | None = None) -> dict[str, Any]:
     """The schema with the backends of these names, by default all that are installed."""
-    aliases: dict[str, list[str | None]] = {}
+    aliases: dict[str, list[str]] = {}
     params = {}
     for name, backend in working_backends().items():
         if names is None or name in names:
             aliases.setdefault(backend.name, []).append(name)
             params[backend.name] = {key: _with_variables(inner) for key, inner in backend.params.items()}
     listed = [alias for each in aliases.values() for alias in each]
-    aliases.get("none", []).extend(["None", None])
 
     schema: dict[str, Any] = json.loads(SCHEMA_FILE.read_bytes())
     definitions = {name: inner for name, inner in schema["definitions"].items() if _GENERATED not in name}
     other_case = {
         "pattern": f"[A-Z]|{VARIABLE}",
-        "patternErrorMessage": f"Expected one of {', '.join(map(str, listed))}.",
+        "patternErrorMessage": f"Expected one of {', '.join(listed)}.",
     }
     definitions["backend"]["anyOf"] = [{"enum": listed}, {"type": "string", **other_case}, {"type": "null"}]
     every = {key: inner for own in params.values() for key, inner in own.items()}
@@ -78,14 +78,19 @@ def editor_schema(names: Collection[str] | None = None) -> dict[str, Any]:
     return schema
 
 
-def _backend_rules(aliases: dict[str, list[str | None]], definitions: dict[str, Any]) -> list[Schema]:
+def _backend_rules(aliases: dict[str, list[str]], definitions: dict[str, Any]) -> list[Schema]:
     """Ties each `backend_params` to the backend named beside it, else its pipeline's, else that of `defaults`."""
 
     def takes(name: str) -> Schema:
         return {"$ref": f"#/definitions/{_GENERATED}{name}"}
 
     def chose(name: str) -> Schema:
-        return {"required": ["backend"], "properties": {"backend": {"enum": aliases[name]}}}
+        # Not an enum, which yaml-language-server matches by prefix while completing: `onnx` would pick both exporters.
+        spellings = "|".join(re.sub(r"[^\w-]", ".", each) for each in aliases[name])
+        backend: Schema = {"type": "string", "pattern": f"^({spellings})$"}
+        if name == NO_BACKEND:
+            backend = {"enum": [*aliases[name], "None", None]}
+        return {"required": ["backend"], "properties": {"backend": backend}}
 
     def each(key: str, rule: Schema) -> Schema:
         return {"properties": {key: {"additionalProperties": rule}}}

@@ -9,10 +9,11 @@ from typing import Any
 
 from leapp_build.backends.base import Backend
 from leapp_build.backends.registry import backend_names, find_backend
-from leapp_build.errors import Diagnostic, UsageError, did_you_mean
+from leapp_build.errors import Diagnostic, UsageError
 from leapp_build.ir.target import Target
 from leapp_build.ir.verdict import Tolerance, Tolerances
 from leapp_build.manifest.model import PipelineConfig, Settings
+from leapp_build.manifest.problems import suggest_key
 
 NO_BACKEND = "none"
 DECLARED_BACKEND = "onnx"
@@ -108,4 +109,4 @@ def parameter_hint(key: str, backends: Sequence[str]) -> str:
             f"it is a parameter of {' and '.join(f'`{name}`' for name in owners)}: choose that `backend`, or remove it"
         )
     known = sorted({each for name in backends for each in find_backend(name).params})
-    return did_you_mean(key, known) or "remove it: this backend takes no parameters"
+    return suggest_key(key, known) or "remove it: this backend takes no parameters"

@@ -31,9 +31,9 @@ def referenced_names(text: str) -> set[str]:
 class Scope:
     """A variable may use others, a matrix's included, so each is filled in when it is first used."""
 
-    def __init__(self, variables: Mapping[str, Raw], problems: Problems) -> None:
+    def __init__(self, variables: Mapping[str, Raw], problems: Problems, filled: Mapping[str, Raw] = {}) -> None:
         self._variables, self._problems = variables, problems
-        self._filled: dict[str, Raw] = {}
+        self._filled = dict(filled)
         self._open: list[str] = []
         self._made = 0
 
@@ -83,8 +83,8 @@ class Scope:
 
     def _look_up(self, reference: str, where: Location, depth: int) -> Raw:
         name, *steps = reference.strip().split(".")
-        if name not in self._variables:
-            close = did_you_mean(name, self._variables)
+        if name not in self._variables and name not in self._filled:
+            close = did_you_mean(name, {**self._variables, **self._filled})
             hint = close if close.startswith("did") else "define it under `vars`, or pass `--set NAME=VALUE`"
             self._problems.add(f"there is no variable named {quoted(name)}", where, hint)
             return Raw(None, where)
