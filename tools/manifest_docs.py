@@ -48,7 +48,7 @@ class _Reference:
         return None
 
     def sections(self) -> Iterator[str]:
-        shared = [
+        shared: list[Schema] = [
             {"title": title, "properties": {key: self.definitions[key] for key in _SHARED[title]}} for title in _SHARED
         ]
         pending = [self.top]

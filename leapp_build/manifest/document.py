@@ -23,8 +23,9 @@ _PLAIN_TAGS = {_TAG_PREFIX + name for name in ("int", "float", "bool", "null")}
 _KNOWN_TAGS = {None, "!", *_PLAIN_TAGS, *(_TAG_PREFIX + name for name in ("str", "seq", "map", "merge"))}
 _CHARACTERS_PER_VALUE = 64
 _SYNTAX_HINTS = {
+    "^```": "remove the Markdown code fence",
     r"^ *\t": "indent with spaces: YAML does not allow tabs there",
-    "[\xa0\u2000-\u200b\u202f\u3000]": "this line has a non-breaking or other special space: retype it",
+    "[\xa0\u2000-\u200b\u202f\u3000]": "a non-breaking or other special space is near: retype it",
     r"""[\[{,][^'"]*\$\{""": 'inside [...] or {...}, put a variable in quotes: "${name}"',
     r'"[^"]*\\': "a backslash inside double quotes starts an escape: use forward slashes or single quotes",
     r"[:,\[-]\s*(\*\W|[@`%])": "put a value that starts with *, @, ` or % in quotes",
@@ -83,7 +84,7 @@ def parse(source: Source, problems: Problems) -> Raw:
         context = f" {error.context}" if error.context else ""
         if began and began.line + 1 != where.line:
             context += f" that starts on line {began.line + 1}"
-        problems.stop(f"this is not valid YAML: {error.problem}{context}", where, _syntax_hint(where))
+        problems.stop(f"this is not valid YAML: {error.problem}{context}", where, _syntax_hint(source, where.line))
     except (yaml.YAMLError, ValueError) as error:
         problems.stop(f"this is not valid YAML: {error}", source.place(0, 0))
 
@@ -100,8 +101,10 @@ def flow(value: Any) -> str:
     return json.dumps(value, ensure_ascii=not str(value).isprintable())
 
 
-def _syntax_hint(where: Location) -> str:
-    hints = (hint for pattern, hint in _SYNTAX_HINTS.items() if re.search(pattern, where.text))
+def _syntax_hint(source: Source, line: int) -> str:
+    """The parser often stumbles on the line after the cause."""
+    nearby = [text[:1000] for text in source.lines[:line] if text.strip(" ")][::-1][:2]
+    hints = (hint for text in nearby for pattern, hint in _SYNTAX_HINTS.items() if re.search(pattern, text))
     return next(hints, "check the indentation, brackets and quotes here and on the line before")
 
 
@@ -128,16 +131,16 @@ class _Builder:
 
     def value(self, event: Any, depth: int) -> Raw:
         where = self.source.place(event.start_mark.line, event.start_mark.column)
-        raw = self.alias(event.anchor, where) if isinstance(event, yaml.AliasEvent) else self.fresh(event, where, depth)
+        raw = self.alias(event, where) if isinstance(event, yaml.AliasEvent) else self.fresh(event, where, depth)
         check_size(self.count, depth + raw.depth, where, self.problems)
         return raw
 
-    def alias(self, anchor: str, where: Location) -> Raw:
-        if raw := self.anchors.get(anchor):
+    def alias(self, event: Any, where: Location) -> Raw:
+        if raw := self.anchors.get(event.anchor):
             self.count += raw.size
             return raw
         hint = "an anchor must end before its alias; if this is a glob, put it in quotes"
-        self.problems.add(f"there is no anchor named {quoted(anchor)}", where, hint)
+        self.problems.add(f"there is no anchor named {quoted(event.anchor)}", where, hint)
         return Raw(None, where)
 
     def fresh(self, event: Any, where: Location, depth: int) -> Raw:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, final
 
 from leapp_build.errors import Location
 from leapp_build.manifest import scalars
@@ -19,6 +19,7 @@ SHALLOW: Schema = {"type": "object"}
 _INTEGER_KEY = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
+@final
 @dataclass(slots=True, eq=False)
 class Item:
     raw: Raw

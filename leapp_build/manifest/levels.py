@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,7 +37,7 @@ class Context:
 
     def choice(self, item: Item, what: str, known: Collection[str]) -> str | None:
         """The item's text as one of the `known` names, in any letter case."""
-        name: str = item.data.strip().lower()
+        name: str = unicodedata.normalize("NFKC", item.data).strip().lower()
         if name in known:
             return name
         self.problems.add(f"unknown {what} {quoted(item.data)}", item.where, did_you_mean(name, known))
@@ -49,6 +50,10 @@ def read_backend(level: Item, context: Context) -> str | None:
     if "backend" not in level:
         return None
     item = level.get("backend")
+    if item and item.raw.content == "":
+        hint = "name one, write `none` to export nothing, or remove the key to inherit"
+        context.problems.add("`backend` has no value", item.where, hint)
+        return UNKNOWN
     name = item and (NO_BACKEND if item.data is None else context.choice(item, "backend", backend_names()))
     try:
         return find_backend(name).name if name else UNKNOWN

@@ -138,12 +138,12 @@ def _declared(
     )
     _check_code(item, recipe, backend, context)
     _check_ports(item, recipe, context)
-    for section, side, declared in zip(SECTIONS, ("input", "input", "output"), (inputs, state, outputs), strict=True):
-        for port_item, port in zip(sections[section], declared, strict=True):
-            if port.shape is not None and port_item.intact:
-                dynamic = options.dynamic_axes.get(port.name, {})
-                described = Port(port.name, "float32", port.shape, dynamic, ports.read_semantics(port_item, context))
-                ports.check_port_semantics(port_item, described, side, context)
+    for section, items in sections.items():
+        for each in items:
+            if (shape := each.value("shape")) is not None and each.intact:
+                dynamic = options.dynamic_axes.get(each.name, {})
+                port = Port(each.name, "float32", tuple(shape), dynamic, ports.read_semantics(each, context))
+                ports.check_port_semantics(each, port, "output" if section == "outputs" else "input", context)
     return recipe
 
 

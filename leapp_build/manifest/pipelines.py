@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 
 from leapp_build.errors import did_you_mean
+from leapp_build.ir.pipeline import Edge
 from leapp_build.ir.recipe import EntryRecipe
 from leapp_build.manifest.edges import connect
 from leapp_build.manifest.items import Item
@@ -37,8 +38,9 @@ def read_pipeline(
     check_distinct(((each.name, each.key_where) for each in item.under("nodes")), "node", problems)
 
     recipe = None
+    edges: tuple[Edge, ...] = ()
     if annotated:
-        configs, edges = {each: node.config for each, node in nodes.items()}, ()
+        configs = {each: node.config for each, node in nodes.items()}
         shared, entry = shared_options(wider), item.children["entry"]
         options = {each: nodes[each].options for each in sorted(nodes) if nodes[each].options != shared}
         args = with_clean_paths(item.value("args") or None, context.root)

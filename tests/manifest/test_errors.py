@@ -71,6 +71,7 @@ MISTAKES = [
     (ENTRY % "rtol: 1", "rtol", "move it under `validation`"),
     (ENTRY % "opset_version: 17", "opset", "move it under `backend_params`"),
     (ENTRY % "python_path: src", "python_path", "another level: top level"),
+    (ENTRY % "backend: ", "}", "write `none` to export nothing"),
     (ENTRY % "link:true", "link", "a colon, a space"),
     (ENTRY % "target: isaac", "isaac", "did you mean `isaac-ros`?"),
     (ENTRY % "target: {onnxruntime: latest}", "latest", "not a version"),
@@ -128,6 +129,7 @@ MISTAKES = [
     (INPUT % "{shape: [3], element_names: [a, b]}", "element_names", "2 names"),
     (INPUT % "{shape: [1], isaaclab_connection: a}", "isaaclab", "under `extra`"),
     ("pipelines:\n\tp: {}", "\t", "tabs"),
+    ("seed:\xa01\noutput: a", ": a", "non-breaking"),
     ("deps: *.json", ".json", "quotes"),
     ("seed: 1\n---\nseed: 2", "seed: 2", "second YAML document"),
 ]

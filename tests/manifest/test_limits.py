@@ -85,7 +85,8 @@ pipelines:
         env: [A]
         inputs:
           x: {shape: [2, "${n}"], dtype: int8, range: [0, 1], element_names: "${names}", extra: {k: v}}
-          f: {feedback: b/y, initial: [1], axes: [{kind: time, period_ms: 1}], spatial: {expressed_in: {selector: self}}}
+          f: {feedback: b/y, initial: [1], axes: [{kind: time, period_ms: 1}]}
+          g: {samples: g.npy, spatial: {expressed_in: {selector: self}}}
         state: {h: {shape: [1], attribute: h, initial: 0}}
         outputs: {y: {select: 0, shape: [1]}}
         dynamic_axes: {x: {0: {name: b, max: 4}}}

@@ -118,7 +118,8 @@ def test_semantics_are_normalised_and_state_has_them_on_both_sides(load):
         """inputs: {
           a: {shape: [2], extra: {source: imu}, element_names: [x, y], kind: mine},
           b: {shape: [4, 1], element_names: [__temporal_axis__, [x]], temporal_period_ms: 20},
-          c: {shape: [1, 2], axes: [null, {kind: component, names: [x, y]}], spatial: {expressed_in: {selector: Self}}}},
+          c: {shape: [1, 2], axes: [null, {kind: component, names: [x, y]}],
+              spatial: {expressed_in: {selector: Self}}}},
         state: {h: {shape: [1], kind: kp, is_setpoint: true}}, outputs: [h]""",
     )
     assert config.input_semantics == {
