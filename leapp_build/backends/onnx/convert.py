@@ -1,0 +1,170 @@
+"""From a graph to an ONNX model that takes the inputs and then the weights, at the right opset and ready to run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import onnx_ir as ir
+import onnxruntime
+from onnx_ir.passes import common as passes
+from onnxscript import optimizer
+
+from leapp_build.backends.base import ExportJob
+from leapp_build.backends.onnx.editing import SOURCE, Builder, describe, mark_sources, source_in, source_name
+from leapp_build.backends.onnx.kernels import fit_kernels
+from leapp_build.backends.onnx.opsets import convert_opset
+from leapp_build.backends.onnx.options import Options
+from leapp_build.backends.onnx.program import Program, Untranslatable
+from leapp_build.backends.onnx.sessions import lowest_ir_version, open_session
+from leapp_build.backends.onnx.simplify import isolated, simplify
+
+_LARGEST_FOLDED = 1 << 14
+
+
+class Exporter(Protocol):
+    def translates(self, target: str, opset: int) -> bool: ...
+
+    def translate(self, program: Program, opset: int) -> ir.Model:
+        """At the opset nearest to `opset` that the exporter writes."""
+
+
+@dataclass(frozen=True)
+class Converted:
+    model: ir.Model
+    """Each node's `SOURCE` counts the graph's operations. Its constants are nodes, and it has no initializer."""
+    narrowed: list[tuple[int | None, str]]
+    """The operations that run in float32 although torch ran them in float64, each with the ONNX operator."""
+
+
+def convert(program: Program, exporter: Exporter, options: Options) -> Converted:
+    """An operator whose translation fails gets a second chance as its decomposition."""
+    avoided: set[str] = set()
+    failures: dict[int | None, Untranslatable] = {}
+    opset = options.opset_version
+    while True:
+        try:
+            simple = simplify(program, lambda target: target not in avoided and exporter.translates(target, opset))
+        except Untranslatable as failure:
+            raise failures.get(failure.index, failure) from failure.__cause__
+        try:
+            return _convert(simple, exporter, options)
+        except Untranslatable as failure:
+            if failure.index is None:
+                raise
+            target, failure.index = simple.ops[failure.index].target, simple.sources[failure.index]
+            failures.setdefault(failure.index, failure)
+            if target in avoided:
+                raise failures[failure.index] from failure.__cause__
+            avoided.add(target)
+
+
+def unsupported(job: ExportJob, exporter: Exporter) -> list[str]:
+    program, options = Program.of(job.graph), Options.of(job)
+    try:
+        convert(program, exporter, options)
+    except Untranslatable as failure:
+        found = set() if failure.index is None else {program.ops[failure.index].target}
+    else:
+        return []
+    values = program.values()
+    for alone in {repr(each): each for each in (isolated(op, values)[0] for op in program.ops)}.values():
+        try:
+            convert(alone, exporter, options)
+        except Untranslatable:
+            found.add(alone.ops[0].target)
+    return sorted(found)
+
+
+def _convert(program: Program, exporter: Exporter, options: Options) -> Converted:
+    model = exporter.translate(program, options.opset_version)
+    graph, values = model.graph, program.values()
+    mark_sources(graph)
+    _fold(model, options)
+    convert_opset(model, options.opset_version)
+    mark_sources(graph)
+    narrowed = fit_kernels(model, options)
+    if options.optimize:
+        passes.CommonSubexpressionEliminationPass()(model)
+    passes.RemoveUnusedNodesPass()(model)
+    _separate_outputs(graph)
+    for output, result in zip(graph.outputs, program.results, strict=True):
+        describe(output, values[result.index])
+    _check_loads(model)
+
+    def source(index: int | None) -> int | None:
+        return None if index is None else program.sources[index]
+
+    for node in graph:
+        node.meta[SOURCE] = source(node.meta.get(SOURCE))
+    return Converted(model, [(source(index), op_type) for index, op_type in narrowed])
+
+
+def _fold(model: ir.Model, options: Options) -> None:
+    """Sizes and axes are worked out whatever the options, because older opsets take them as attributes.
+
+    The optimizer's rewrite rules are left out: they take `x + 1e-8` for `x`, and runtimes do the sound ones anyway.
+    """
+
+    def should_fold(node: ir.Node) -> bool | None:
+        on_sizes = all(value is None or value.dtype == ir.DataType.INT64 for value in node.inputs)
+        return None if options.folds or on_sizes else False
+
+    for index, node in enumerate(model.graph.all_nodes()):
+        for place, output in enumerate(node.outputs):
+            if output.name != "" and node.meta.get(SOURCE) is not None:
+                output.name = f"{source_name(node.meta[SOURCE])}{index}_{place}"
+    _separate_outputs(model.graph)
+    optimizer.fold_constants(
+        model,
+        onnx_shape_inference=True,
+        input_size_limit=_LARGEST_FOLDED,
+        output_size_limit=_LARGEST_FOLDED,
+        should_fold=should_fold,
+    )
+    passes.RemoveUnusedNodesPass()(model)
+    for graph in (model.graph, *model.graph.subgraphs()):
+        build = Builder(None)
+        for value in list(graph.initializers.values()):
+            assert value.const_value is not None
+            value.replace_all_uses_with(build.constant(value.const_value.numpy()), replace_graph_outputs=True)
+        graph.initializers.clear()
+        if len(graph):
+            graph.insert_before(graph[0], build.nodes)
+        else:
+            graph.extend(build.nodes)
+    mark_sources(model.graph)
+
+
+def _separate_outputs(graph: ir.Graph) -> None:
+    """Give each output a value of its own, which can take the port's name."""
+    seen = set()
+    for index, value in enumerate(graph.outputs):
+        producer = value.producer()
+        if value in seen or producer is None or producer.op_type == "Constant":
+            build = Builder(None)
+            copy = graph.outputs[index] = build("Identity", value)
+            copy.type, copy.shape = value.type, value.shape
+            graph.extend(build.nodes)
+        seen.add(value)
+
+
+def _check_loads(model: ir.Model) -> None:
+    """Loading here, without weights, finds a bad translation while the operation behind it is still known."""
+    for index, node in enumerate(model.graph.all_nodes()):
+        source = node.meta.get(SOURCE)
+        prefix = "node" if source is None else source_name(source)
+        node.name = f"{prefix}{index}"
+        for place, output in enumerate(node.outputs):
+            if output.name != "":
+                output.name = f"{node.name}_{place}"
+    model.ir_version = lowest_ir_version(model.opset_imports[""])
+    proto = ir.to_proto(model)
+    del proto.graph.value_info[:]
+    try:
+        open_session(proto)
+    except Exception as error:
+        reason = str(error).rpartition(" : ")[2].strip()
+        raise Untranslatable(
+            source_in(str(error)), f"ONNX Runtime {onnxruntime.__version__} rejects it: {reason}"
+        ) from error
