@@ -1,0 +1,62 @@
+"""Trace, export, validate and bundle what has changed.
+
+leapp build
+leapp build walk/policy         one node, without its bundle
+leapp build --set checkpoint=logs/model_900.pt
+leapp build --locked --cache s3://team/leapp --json
+"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+from typing import TYPE_CHECKING, Any
+
+from leapp_build.cli.options import add_target_options, add_work_options, load_project
+
+if TYPE_CHECKING:
+    from leapp_build.engine.build import Built
+    from leapp_build.engine.workers.pool import Pool
+    from leapp_build.ir.outcome import BuildOutcome
+    from leapp_build.manifest.model import Manifest
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_target_options(parser)
+    add_work_options(parser)
+    parser.add_argument("--force", action="store_true", help="run every task, whatever is stored")
+    parser.add_argument("-n", "--dry-run", action="store_true", help="say what would run and why, and run nothing")
+    parser.add_argument("--executor", choices=("local", "ray"), default="local", help="where tasks run")
+    parser.add_argument("--json", action="store_true", help="print each task's outcome to stdout")
+
+
+def run(args: argparse.Namespace) -> int:
+    from leapp_build.engine.workers.pool import Pool
+
+    manifest = load_project(args, memo=not args.dry_run)
+    with Pool() as pool:
+        built = build_and_show(manifest, args, pool)
+    if args.json:
+        print(json.dumps(_as_json(built.outcome)))
+    return built.exit_status
+
+
+def build_and_show(manifest: Manifest, args: argparse.Namespace, pool: Pool) -> Built:
+    from leapp_build.cli.progress import progress_for
+    from leapp_build.cli.summary import show_summary
+    from leapp_build.engine.build import build
+    from leapp_build.engine.context import Options
+
+    given = {field.name: getattr(args, field.name) for field in dataclasses.fields(Options) if field.name in args}
+    with progress_for(args.verbose) as progress:
+        built = build(manifest, args.targets, Options(**given), progress, pool)
+    show_summary(built.outcome, manifest.root, built.reports)
+    return built
+
+
+def _as_json(outcome: BuildOutcome) -> dict[str, Any]:
+    tasks = [{**vars(task.task), "status": task.status, "reason": task.reason} for task in outcome.tasks]
+    found = outcome.all_diagnostics
+    messages = {f"{level}s": [str(each) for each in found if each.level == level] for level in ("error", "warning")}
+    return {"ok": outcome.ok, "tasks": tasks, **messages}

@@ -1,0 +1,61 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from leapp_build.manifest.model import Manifest
+
+
+def add_project_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-f", "--file", type=Path, help="the manifest (default: leapp.yaml, here or in a folder above)")
+    parser.add_argument(
+        "--set", action="append", default=[], type=_assignment, metavar="NAME=VALUE", help="give a variable a value"
+    )
+
+
+def add_target_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("targets", nargs="*", metavar="PIPELINE[/NODE]", help="only these (default: every pipeline)")
+    add_project_options(parser)
+    parser.add_argument("--cache", metavar="URL", help="a shared cache: a folder or fsspec URL (also LEAPP_CACHE)")
+
+
+def add_work_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-j", "--jobs", type=_positive, default=0, metavar="N", help="tasks at once (default: the cores)"
+    )
+    parser.add_argument("-k", "--keep-going", action="store_true", help="after a failure, build what does not need it")
+    parser.add_argument("--locked", action="store_true", help="fail if an interface differs from leapp.lock")
+    parser.add_argument("--cache-read-only", action="store_true", help="take from the shared cache, and add nothing")
+
+
+def manifest_file(args: argparse.Namespace) -> Path:
+    from leapp_build.manifest.load import find_manifest
+
+    return find_manifest(args.file or Path())
+
+
+def load_project(args: argparse.Namespace, *, memo: bool = False) -> Manifest:
+    """`memo` lets it note in `.leapp/` that this text has passed the schema."""
+    from leapp_build.engine.store.local import FORMAT, STATE_FOLDER
+    from leapp_build.manifest.load import load_manifest
+
+    path = manifest_file(args)
+    folder = path.parent / STATE_FOLDER / FORMAT / "manifests" if memo else None
+    return load_manifest(path, variables=dict(args.set), memo=folder)
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"`{text}` should be NAME=VALUE")
+    return name, value
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"`{text}` should be a whole number from 1 up")
+    return int(text)

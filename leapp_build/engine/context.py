@@ -1,0 +1,76 @@
+"""What the steps of one build share."""
+
+from __future__ import annotations
+
+import functools
+import platform
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from leapp_build.engine.inputs import installed
+from leapp_build.engine.inputs.world import World
+from leapp_build.engine.store.local import Result, Store
+from leapp_build.engine.workers.job import Executor
+from leapp_build.ir.outcome import Progress
+
+if TYPE_CHECKING:
+    from leapp_build.engine.store.shared import SharedCache
+
+
+@dataclass(frozen=True)
+class Options:
+    jobs: int = 0
+    """0 is as many as there are cores."""
+    force: bool = False
+    keep_going: bool = False
+    dry_run: bool = False
+    locked: bool = False
+    cache: str | None = None
+    cache_read_only: bool = False
+    executor: str = "local"
+    traces_only: bool = False
+    validate: bool = True
+    picture: bool = True
+
+
+@dataclass
+class Context:
+    options: Options
+    store: Store
+    world: World
+    output: Path
+    executor: Executor
+    progress: Progress
+    stopping: threading.Event
+    shared: SharedCache | None = None
+    began: float = field(default_factory=time.monotonic)
+    _making: dict[str, threading.Lock] = field(default_factory=dict)
+
+    @functools.cached_property
+    def toolchain(self) -> dict[str, str]:
+        """Inputs of every step."""
+        python = f"{sys.version.split()[0]} {sys.platform} {platform.machine()}"
+        return {"leapp-build": installed.own_digest(), "Python": python}
+
+    def versions(self, *packages: str) -> dict[str, str]:
+        return {f"the version of {name}": self.world.ask(f"package:{name}") for name in packages}
+
+    def find(self, key: str) -> Result | None:
+        if self.options.force:
+            return None
+        if found := self.store.find(key, self.world.ask):
+            return found
+        return self.shared.find(key, self.world.ask, fetch=not self.options.dry_run) if self.shared else None
+
+    def obtain(self, key: str, make: Callable[[], Result]) -> tuple[Result, bool]:
+        """The result for a key, and whether it had to be made. Of the steps that share a key, one makes it."""
+        with self._making.setdefault(key, threading.Lock()):
+            found = self.find(key)
+            result = found or make()
+            self.store.record(key, result)
+            return result, found is None

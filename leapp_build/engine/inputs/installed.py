@@ -1,0 +1,99 @@
+"""The installed packages, which count by version and not by content."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import site
+import sys
+from pathlib import Path
+
+from leapp_build import resources
+from leapp_build.engine.store.digests import ABSENT, hash_file
+from leapp_build.engine.store.sealed import digest_of
+
+STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+OURS = str(Path(resources.__file__).parent) + os.sep
+_SITE_NAMES = ("site-packages", "dist-packages")
+_SITE = re.compile(rf".*[/\\](?:{'|'.join(_SITE_NAMES)})(?:[/\\]|$)")
+
+
+def site_folder(path: str) -> str | None:
+    found = _SITE.match(path)
+    return found.group().rstrip("/\\") if found else None
+
+
+def is_standard(path: str) -> bool:
+    return path.startswith("<frozen") or ((path + os.sep).startswith(STANDARD_LIBRARY) and not site_folder(path))
+
+
+def is_installed(path: str) -> bool:
+    """Whether the path belongs to Python, to us or to a package."""
+    return bool(site_folder(path)) or (path + os.sep).startswith((STANDARD_LIBRARY, OURS))
+
+
+@functools.cache
+def search_path() -> tuple[str, ...]:
+    """Where workers import from, after the project: our own path without the folder that we were started in."""
+    entries = sys.path if getattr(sys.flags, "safe_path", False) or sys.flags.isolated else sys.path[1:]
+    return tuple(dict.fromkeys([*map(os.path.abspath, entries), *site.getsitepackages()]))
+
+
+def normalized(distribution: str) -> str:
+    return re.sub(r"[-_.]+", "_", distribution).lower()
+
+
+def _records(folder: str) -> list[tuple[str, str, str]]:
+    """Name, version and folder of each distribution. Their names tell; reading their metadata takes 100 times longer."""
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError:
+        return []
+    found = (re.fullmatch(r"([^-]+)-([^-]+)(?:-.*)?\.(?:dist|egg)-info", name) for name in names)
+    return [(normalized(match[1]), match[2], os.path.join(folder, match[0])) for match in found if match]
+
+
+def versions() -> dict[str, str]:
+    found: dict[str, str] = {}
+    for folder in search_path():
+        for name, version, record in _records(folder):
+            # A package from a repository or a folder changes without a new version number.
+            origin = os.path.join(record, "direct_url.json")
+            found.setdefault(name, f"{version} {_contents(record)}" if os.path.exists(origin) else version)
+    return found
+
+
+def _contents(record: str) -> str:
+    rows = _lines(os.path.join(record, "RECORD"))
+    return digest_of(sorted(row for row in rows if not re.search(r"^\.\.|\.pyc,|\.pth,|-info/|__editable__", row)))[:12]
+
+
+@functools.cache
+def owners(folder: str) -> dict[str, list[str]]:
+    """The distributions that provide each top-level module of a site-packages folder."""
+    found: dict[str, list[str]] = {}
+    for name, _, record in _records(folder):
+        tops = _lines(os.path.join(record, "top_level.txt")) or _lines(os.path.join(record, "RECORD"))
+        for top in {re.split(r"[/.,]", line, maxsplit=1)[0] for line in tops}:
+            found.setdefault(top, []).append(name)
+    return found
+
+
+def _lines(path: str) -> list[str]:
+    try:
+        return Path(path).read_text(encoding="utf-8").splitlines()
+    except (OSError, UnicodeError):
+        return []
+
+
+def own_digest() -> str:
+    """Our version, by content: an install from a checkout or a branch changes without a new number."""
+    files = [
+        os.path.join(folder, name)
+        for folder, _, names in os.walk(OURS)
+        for name in names
+        if name.endswith(".py") and not folder.startswith(os.path.join(OURS, "templates"))
+    ]
+    files += map(str, resources.TEMPLATES.glob("spec*"))
+    return digest_of(sorted(hash_file(file) if os.path.isfile(file) else ABSENT for file in files))

@@ -1,0 +1,67 @@
+"""Loaders and savers that open files in compiled code, where Python raises no audit event."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+Note = Callable[[Any, bool], None]
+
+_READERS = {
+    "torch": ["from_file"],
+    "torch.jit": ["load"],
+    "torch.export": ["load"],
+    "safetensors": ["safe_open"],
+    "onnxruntime": ["InferenceSession.__init__"],
+    "h5py": ["File.__init__"],
+    "cv2": ["imread"],
+    "mujoco": ["MjModel.from_xml_path", "MjModel.from_binary_path"],
+}
+_WRITERS = {
+    "torch": ["save"],
+    "torch.jit": ["save", "RecursiveScriptModule.save", "ScriptModule.save"],
+    "torch.export": ["save"],
+    "safetensors": ["serialize_file"],
+    "cv2": ["imwrite"],
+}
+MODULES = _READERS.keys() | _WRITERS.keys()
+
+
+def wrap(module: str, note: Note) -> None:
+    for table in (_READERS, _WRITERS):
+        for dotted in table.get(module, ()):
+            owner_name, _, name = dotted.rpartition(".")
+            owner = getattr(sys.modules[module], owner_name, None) if owner_name else sys.modules[module]
+            if (original := getattr(owner, name, None)) is None:
+                continue
+            noted = _noting(original, note, writes=table is _WRITERS)
+            if owner_name:
+                static = isinstance(inspect.getattr_static(owner, name), staticmethod)
+                setattr(owner, name, staticmethod(noted) if static else noted)
+            else:
+                _rebind(module, name, original, noted)
+
+
+def _noting(original: Any, note: Note, *, writes: bool) -> Any:
+    def noted(*arguments: Any, **keywords: Any) -> Any:
+        paths = (each for each in (*arguments, *keywords.values()) if isinstance(each, (str, os.PathLike)))
+        if (path := next(paths, None)) is not None:
+            note(path, writes)
+        return original(*arguments, **keywords)
+
+    if isinstance(original, type):  # It stays a class, for annotations such as `safe_open | None`.
+        return type(original.__name__, (), {"__new__": lambda _, *rest, **keywords: noted(*rest, **keywords)})
+    return functools.wraps(original)(noted)
+
+
+def _rebind(module: str, name: str, original: Any, noted: Any) -> None:
+    """Also where the package, or we, imported it by name."""
+    packages = (module.partition(".")[0], "leapp_build")
+    for loaded_name, loaded in list(sys.modules.items()):
+        public = loaded_name.partition(".")[0] in packages and "._" not in loaded_name
+        if public and getattr(loaded, "__dict__", {}).get(name) is original:
+            setattr(loaded, name, noted)

@@ -1,0 +1,174 @@
+"""What workers run: each function hands a workspace's files to a stage."""
+
+from __future__ import annotations
+
+import json
+import os
+import pkgutil
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from leapp_build.backends.base import ExportJob
+from leapp_build.backends.registry import find_backend
+from leapp_build.bundle.publish import write_sums
+from leapp_build.engine.store.digests import hash_file
+from leapp_build.engine.workers.job import Workspace
+from leapp_build.errors import BundleError, Diagnostic, ValidationError
+from leapp_build.ir.files import PIPELINE_FILE, Model, Part, TraceFiles
+from leapp_build.ir.graph import Graph, load_origins
+from leapp_build.ir.pipeline import Edge, Node, Pipeline
+from leapp_build.ir.port import Port
+from leapp_build.ir.recipe import DeclaredRecipe, EntryRecipe
+from leapp_build.ir.serial import to_data
+from leapp_build.ir.target import Target
+from leapp_build.ir.tensors import load_tensors
+from leapp_build.ir.verdict import Verdict
+from leapp_build.manifest.settings import NO_BACKEND, NodeSettings
+
+LINKED_FOLDER = "linked"
+
+
+def trace_entry(workspace: Workspace, recipe: EntryRecipe) -> Any:
+    from leapp_build.trace import entry
+
+    entry.trace_entry(recipe).save(workspace.out)
+    return _saved_pipeline(workspace)
+
+
+def probe_entry(workspace: Workspace, recipe: EntryRecipe) -> Any:
+    from leapp_build.trace import probes
+
+    linked = []
+    for file in workspace.mount("trace").iterdir():
+        if file.name.endswith("weights.safetensors"):
+            linked.append(file.rename(workspace.out / file.name))
+        else:
+            shutil.copyfile(file, workspace.out / file.name)
+    probes.probe_entry(recipe, workspace.out)
+    for file in linked:
+        file.unlink()
+    return _saved_pipeline(workspace)
+
+
+def trace_declared(workspace: Workspace, recipe: DeclaredRecipe, sources: Mapping[str, Port]) -> Any:
+    from leapp_build.trace import declared
+
+    upstream = {
+        name: (port, _files(workspace, str(index)).samples) for index, (name, port) in enumerate(sources.items())
+    }
+    declared.trace_declared(recipe, upstream).save(workspace.out)
+    return _saved_pipeline(workspace)
+
+
+def call(_: Workspace, function: str, *arguments: Any) -> Any:
+    return pkgutil.resolve_name(function)(*arguments)
+
+
+def lower(workspace: Workspace, node: Node, settings: NodeSettings) -> None:
+    find_backend(settings.backend).lower(_export_job(_files(workspace, "trace"), node, settings), workspace.out)
+
+
+def bind(workspace: Workspace, node: Node, settings: NodeSettings) -> Any:
+    files, backend = _files(workspace, "trace"), find_backend(settings.backend)
+    job, weights = _export_job(files, node, settings), load_tensors(files.weights)
+    model = backend.bind(job, workspace.mount("lowered"), weights, node.name, workspace.out)
+    return to_data(replace(model, notes=()) if node.disabled else model)
+
+
+def validate(
+    workspace: Workspace, name: str, members: Sequence[tuple[Node, Model, NodeSettings]], loop: Sequence[Edge]
+) -> Any:
+    from leapp_build.validate.loop import validate_loop
+    from leapp_build.validate.node import validate_node
+
+    parts = {node.name: _part(workspace, index, node, model) for index, (node, model, _) in enumerate(members)}
+    settings = {node.name: each for node, _, each in members}
+    backends = {node: find_backend(each.backend) for node, each in settings.items()}
+    job = _export_job(parts[name].trace, parts[name].node, settings[name])
+    own = validate_node(parts[name], backends[name], job, settings[name].tolerances, workspace.threads)
+    if own.failures or not any(edge.feedback and edge.source.node != edge.target.node for edge in loop):
+        return to_data(own)
+    tolerances = {node: each.tolerances for node, each in settings.items()}
+    joint = validate_loop([(parts[node], backends[node]) for node in parts], loop, tolerances, workspace.threads)
+    return to_data(Verdict(own.checks + joint.checks, joint.failures, own.notes + joint.notes))
+
+
+def bundle(
+    workspace: Workspace,
+    pipeline: Pipeline,
+    members: Sequence[tuple[Model, NodeSettings]],
+    target: Target,
+    link: bool,
+    picture: bool,
+    run: bool,
+) -> Any:
+    from leapp_build.bundle.assemble import assemble
+
+    out, nodes = workspace.out, list(zip(pipeline.nodes, members, strict=True))
+    parts = {node.name: _part(workspace, index, node, model) for index, (node, (model, _)) in enumerate(nodes)}
+    for part in parts.values():
+        for file in () if part.model.external else part.model.files:
+            _place(part.folder / file, out / file)
+    notes = list(assemble(pipeline, parts, out, target=target, picture=picture, run=run, linked=link))
+    if link:
+        settings = {node.name: each for node, (_, each) in nodes}
+        notes += _link(pipeline, parts, settings, out, target, picture)
+    write_sums(out, hash_file)
+    return {"notes": to_data(list(dict.fromkeys(notes)))}
+
+
+def _link(
+    pipeline: Pipeline,
+    parts: Mapping[str, Part],
+    settings: Mapping[str, NodeSettings],
+    out: Path,
+    target: Target,
+    picture: bool,
+) -> list[Diagnostic]:
+    from leapp_build.bundle.assemble import assemble
+    from leapp_build.bundle.link import check_linked, link_parts
+
+    folder, spec = out / LINKED_FOLDER, f"{pipeline.name}.yaml"
+    folder.mkdir()
+    fused, fused_parts = link_parts(pipeline, parts, folder)
+    notes = assemble(fused, fused_parts, folder, target=target, picture=picture)
+    tolerances = {node: each.tolerances for node, each in settings.items()}
+    verdict = check_linked(out / spec, folder / spec, pipeline, parts, tolerances)
+    if verdict.failures and all(each.strict for each in settings.values()):
+        raise ValidationError(*verdict.failures)
+    write_sums(folder, hash_file)
+    return [*notes, *verdict.notes, *(replace(failure, level="warning") for failure in verdict.failures)]
+
+
+def _place(source: Path, target: Path) -> None:
+    if target.exists() and hash_file(target) != hash_file(source):
+        raise BundleError(
+            f"two nodes have different files named {target.name}", hint="rename one of the prebuilt files"
+        )
+    if not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            os.link(source, target)
+        except OSError:
+            shutil.copyfile(source, target)
+
+
+def _saved_pipeline(workspace: Workspace) -> Any:
+    return json.loads((workspace.out / PIPELINE_FILE).read_bytes())
+
+
+def _files(workspace: Workspace, mount: str) -> TraceFiles:
+    return TraceFiles.under(workspace.mount(mount), 0)
+
+
+def _part(workspace: Workspace, index: int, node: Node, model: Model) -> Part:
+    return Part(node, _files(workspace, f"trace{index}"), model, workspace.mount(f"model{index}"))
+
+
+def _export_job(files: TraceFiles, node: Node, settings: NodeSettings) -> ExportJob:
+    if settings.backend == NO_BACKEND:
+        return ExportJob(Graph(node.inputs, (), (), node.outputs, ()), settings.params, settings.target)
+    return ExportJob(Graph.load(files.graph), settings.params, settings.target, load_origins(files.origins))

@@ -1,0 +1,172 @@
+"""The steps of one pipeline, and their order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from leapp_build.engine.context import Context
+from leapp_build.engine.steps.bundle import BundleStep
+from leapp_build.engine.steps.export import ExportStep
+from leapp_build.engine.steps.step import Step
+from leapp_build.engine.steps.trace import DeclaredTrace, EntryTrace, TraceStep
+from leapp_build.engine.steps.validate import ValidateStep
+from leapp_build.errors import LeappError, UsageError, did_you_mean
+from leapp_build.ir.outcome import PipelineOutcome
+from leapp_build.ir.pipeline import Edge, Endpoint, Pipeline
+from leapp_build.manifest.model import Manifest, PipelineConfig
+from leapp_build.manifest.wiring import compose
+
+Selection = dict[str, set[str] | None]
+"""The wanted nodes of each wanted pipeline. None is all of them."""
+
+
+def select(manifest: Manifest, targets: Sequence[str]) -> Selection:
+    """A target is PIPELINE or PIPELINE/NODE. A matrix's name stands for all its combinations."""
+    chosen: Selection = {} if targets else dict.fromkeys(manifest.pipelines)
+    for target in targets:
+        name, _, node = target.partition("/")
+        configs = [config for config in manifest.pipelines.values() if name in (config.name, config.family)]
+        if not configs:
+            known = dict.fromkeys(
+                each for config in manifest.pipelines.values() for each in (config.family, config.name)
+            )
+            owners = [f"{config.name}/{name}" for config in manifest.pipelines.values() if name in config.nodes]
+            hint = f"for that node, write `{owners[0]}`" if owners else did_you_mean(name, known)
+            raise UsageError(f"there is no pipeline `{name}`", hint=hint)
+        for config in configs:
+            if node and config.recipe is None:
+                _require_nodes(config.name, [node], config.nodes)
+            nodes = chosen.get(config.name, set())
+            chosen[config.name] = nodes | {node} if node and nodes is not None else None
+    return chosen
+
+
+class PipelinePlan:
+    def __init__(
+        self, context: Context, config: PipelineConfig, wanted: set[str] | None, given: TraceStep | None = None
+    ) -> None:
+        """`given` stands in for the traces that `config` would call for."""
+        self.context, self.config, self._wanted = context, config, wanted
+        self.traces = [given] if given else self._trace_steps()
+        self.later: list[Step] = []
+        self._exports: dict[str, ExportStep] = {}
+        self._validations: list[ValidateStep] = []
+        self._bundle: BundleStep | None = None
+        self._whole: Pipeline | None = None
+
+    def _trace_steps(self) -> list[TraceStep]:
+        config = self.config
+        if config.recipe is not None:
+            return [EntryTrace(self.context, config, config.recipe)]
+        forward = [edge for edge in config.edges if not edge.feedback]
+        needed = _reachable(self._wanted or config.nodes, [(edge.target.node, edge.source.node) for edge in forward])
+        steps: dict[str, TraceStep] = {}
+        feeds: dict[str, dict[str, Endpoint]] = {}
+        for edge in forward:
+            feeds.setdefault(edge.target.node, {})[edge.target.port] = edge.source
+        for name, node in config.nodes.items():
+            if name in needed and node.recipe is not None:
+                sources = {port: (steps[source.node], source) for port, source in feeds.get(name, {}).items()}
+                steps[name] = DeclaredTrace(self.context, config, node.recipe, sources)
+        return list(steps.values())
+
+    @property
+    def knows_its_nodes(self) -> bool:
+        """Before it is traced."""
+        return self.traces[0].task.node is not None
+
+    def plan_later_steps(self) -> list[Step]:
+        """Everything after the traces. For annotated code, call it once the trace has ended."""
+        context = self.context
+        if self.knows_its_nodes:
+            tracers, edges = {str(step.task.node): step for step in self.traces}, self.config.edges
+        elif (trace := self.traces[0]).succeeded:
+            tracers, edges = dict.fromkeys(trace.nodes, trace), trace.pipeline.edges
+            _require_nodes(self.config.name, self._wanted or (), tracers)
+        else:
+            tracers, edges = {}, ()
+        wanted = tracers.keys() if self._wanted is None else self._wanted
+        complete = self._wanted is None or (bool(tracers) and wanted >= {*tracers, *self.config.nodes})
+        self._exports = {name: ExportStep(context, step, name) for name, step in tracers.items() if name in wanted}
+        loops = _loops(edges) if complete else {}
+        for name, export in self._exports.items() if context.options.validate else ():
+            loop = [each for other, each in self._exports.items() if other in loops[name]] if name in loops else []
+            self._validations.append(ValidateStep(context, export, loop, self.whole, self.traces if loop else ()))
+        self.later = [*self._exports.values(), *self._validations]
+        if complete:
+            self._bundle = BundleStep(
+                context, self.config, [*self._exports.values()], self.whole, self.traces + self.later
+            )
+            self.later.append(self._bundle)
+        return self.later
+
+    def whole(self) -> Pipeline:
+        """The traced nodes joined, with leapp.yaml's semantics."""
+        if self._whole is None:
+            config, traced = self.config, {name for step in self.traces for name in step.nodes}
+            if self.knows_its_nodes:
+                nodes = {name: node for name, node in config.nodes.items() if name in traced}
+                edges = tuple(edge for edge in config.edges if {edge.source.node, edge.target.node} <= traced)
+                config = replace(config, nodes=nodes, edges=edges)
+            self._whole = compose(config, [step.pipeline for step in self.traces])
+        return self._whole
+
+    def outcome(self, *, details: bool) -> PipelineOutcome:
+        """`details` adds what only reports need."""
+        published = self._bundle if self._bundle and self._bundle.succeeded else None
+        brief = PipelineOutcome(
+            self.config.name,
+            bundle=published.folder if published else None,
+            checksums=published.result.files if published else {},
+        )
+        if not details:
+            return brief
+        try:
+            pipeline = self.whole() if all(step.succeeded for step in self.traces) else None
+        except LeappError:
+            pipeline = None
+        return replace(
+            brief,
+            pipeline=pipeline,
+            backends={name: each.backend.name for step in self.traces for name, each in step.nodes.items()},
+            models={name: export.model for name, export in self._exports.items() if export.succeeded},
+            verdicts={step.export.name: verdict for step in self._validations if (verdict := step.verdict)},
+        )
+
+    def proven_steps(self) -> list[Step]:
+        """Those whose results others may rely on."""
+        passed = [step for step in self._validations if step.succeeded and not step.result.data["failures"]]
+        if self._bundle and self._bundle.succeeded and len(passed) == len(self._exports):
+            return self.traces + self.later
+        return [each for step in passed for each in (step.export.traced.step, step.export, step) if each.task.node]
+
+
+def _require_nodes(pipeline: str, wanted: Iterable[str], known: Iterable[str]) -> None:
+    for name in sorted(set(wanted) - set(known)):
+        raise UsageError(f"the pipeline `{pipeline}` has no node `{name}`", hint=did_you_mean(name, known))
+
+
+def _reachable(starts: Iterable[str], arrows: Iterable[tuple[str, str]]) -> set[str]:
+    following: dict[str, list[str]] = {}
+    for tail, head in arrows:
+        following.setdefault(tail, []).append(head)
+    found, pending = set(starts), list(starts)
+    while pending:
+        new = set(following.get(pending.pop(), ())) - found
+        found |= new
+        pending += new
+    return found
+
+
+def _loops(edges: Sequence[Edge]) -> dict[str, set[str]]:
+    """The nodes of each cycle that a feedback edge closes, by the first node of it that feeds back."""
+    arrows = [(edge.source.node, edge.target.node) for edge in edges]
+    loops: dict[str, set[str]] = {}
+    for edge in edges:
+        source = edge.source.node
+        if edge.feedback and source != edge.target.node and not any(source in loop for loop in loops.values()):
+            loop = _reachable([source], arrows) & _reachable([source], [(head, tail) for tail, head in arrows])
+            if len(loop) > 1:
+                loops[source] = loop
+    return loops

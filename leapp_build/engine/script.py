@@ -1,0 +1,46 @@
+"""The stages after the trace, for a script that has traced in its own process."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+from leapp_build.engine.build import carry_out, open_context
+from leapp_build.engine.context import Options
+from leapp_build.engine.inputs.world import Project
+from leapp_build.engine.plan import PipelinePlan
+from leapp_build.engine.steps.trace import ScriptTrace
+from leapp_build.engine.store.local import STATE_FOLDER, Result
+from leapp_build.engine.workers.pool import Pool
+from leapp_build.ir.files import PIPELINE_FILE
+from leapp_build.ir.outcome import BuildOutcome, Progress
+from leapp_build.ir.recipe import EntryRecipe
+from leapp_build.ir.verdict import Tolerances
+from leapp_build.manifest.model import PipelineConfig, Settings
+
+
+def build_script(
+    name: str,
+    traced: Path,
+    save_path: Path,
+    *,
+    validate: bool,
+    tolerances: Tolerances,
+    strict: bool,
+    visualize: bool,
+    progress: Progress,
+) -> BuildOutcome:
+    """`traced` is a saved Trace. The bundle goes to `save_path/name`, and the store beside it."""
+    settings = Settings(validation={**asdict(tolerances.default), "strict": strict})
+    config = PipelineConfig(name, name, defaults=settings, recipe=EntryRecipe(name))
+    # As in LEAPP, every node is validated before a failure is raised.
+    options = Options(validate=validate, picture=visualize, keep_going=True)
+    with Pool() as pool:
+        pool.inherit()
+        with open_context(Project(Path.cwd()), save_path / STATE_FOLDER, save_path, options, progress, pool) as context:
+            with context.store.scratch() as folder:
+                files = context.store.take_folder(Path(shutil.copytree(traced, folder / "trace")))
+            result = Result(files, json.loads((traced / PIPELINE_FILE).read_bytes()))
+            return carry_out(context, [PipelinePlan(context, config, None, ScriptTrace(context, config, result))])

@@ -1,0 +1,192 @@
+"""The life of a task: is its last result still true, is another stored, or must a job run?"""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from leapp_build.engine.context import Context
+from leapp_build.engine.inputs.world import describe_change
+from leapp_build.engine.store.local import Result
+from leapp_build.engine.store.sealed import digest_of
+from leapp_build.engine.workers.job import InputChangedError, Job, StoppedError
+from leapp_build.errors import Diagnostic, LeappError
+from leapp_build.ir.outcome import Status, TaskId, TaskOutcome
+
+_ATTEMPTS = 3
+_MOST_REASONS = 3
+
+
+class Step(ABC):
+    result: Result
+    key: str
+    """With `result`: set once the step has succeeded."""
+
+    def __init__(self, context: Context, task: TaskId, after: Sequence[Step] = ()) -> None:
+        self.context, self.task, self.after = context, task, after
+        self.outcome: TaskOutcome | None = None
+        self.error: LeappError | None = None
+        self.reason = ""
+        self._earlier: Result | None = None
+        self._inputs: dict[str, str] = {}
+        self._began: float | None = None
+
+    @abstractmethod
+    def own_inputs(self) -> dict[str, str]:
+        """The digest or version of each thing that the result depends on, by the name that a reason gives it."""
+
+    def derived_inputs(self) -> dict[str, tuple[str, Step]]:
+        """Likewise for what earlier steps made, each with its maker."""
+        return {}
+
+    @abstractmethod
+    def make(self) -> Result: ...
+
+    def review(self, result: Result) -> Sequence[Diagnostic]:
+        """The warnings and notes of a result, stored or new. Raises if it will not do for this build."""
+        return ()
+
+    def undelivered(self, result: Result) -> str:
+        """What is amiss with the result's files outside the store."""
+        return ""
+
+    def deliver(self, result: Result, earlier: Result | None) -> None:  # noqa: B027
+        """Put the result's files in their place outside the store."""
+
+    def status_when_made(self) -> Status:
+        return "ran"
+
+    def stored(self) -> dict[str, Result]:
+        """What it has in the store, by key."""
+        return {self.key: self.result}
+
+    @property
+    def succeeded(self) -> bool:
+        return hasattr(self, "result")
+
+    def is_current(self, last: Mapping[str, Any]) -> bool:
+        """doit's question, with the values of the last success."""
+        self._earlier = Result(**last["result"]) if last else None
+        if blocker := next((step for step in self.after if not step.succeeded), None):
+            self._finish("skipped", f"depends on {blocker.task}" + _because(blocker))  # Only in a dry run.
+            return True
+        try:
+            derived = self.derived_inputs()
+            self._inputs = (
+                self.context.toolchain | self.own_inputs() | {name: each[0] for name, each in derived.items()}
+            )
+            self.key = digest_of([self.task.stage, sorted(self._inputs.items())])
+            self.reason = self._why_stale(last.get("inputs", {}), derived)
+            if self._earlier is None or self.reason:
+                return False
+            self._succeed(self._earlier, "fresh", self.review(self._earlier))
+        except LeappError as error:
+            self.error = error
+        return self.succeeded
+
+    def run(self) -> dict[str, Any] | bool:
+        """doit's action: the values to remember, or False."""
+        self._began = time.monotonic()
+        try:
+            if self.error:
+                raise self.error
+            if self.context.options.dry_run:
+                return self._foretell()
+            result, made = self.context.obtain(self.key, self._make_from_steady_inputs)
+            diagnostics = self.review(result)
+            self.deliver(result, self._earlier)
+        except StoppedError:
+            return False
+        except (LeappError, OSError) as error:
+            self.error = error if isinstance(error, LeappError) else file_error(error)
+            if not self.context.options.keep_going:
+                self.context.stopping.set()
+            self._finish("failed", self.reason, self.error.diagnostics)
+            return False
+        self._succeed(result, self.status_when_made() if made else "restored", diagnostics)
+        return {"inputs": self._inputs, "result": vars(result)}
+
+    def execute(self, job: Job) -> Result:
+        return self.context.executor.run(job, self.log)
+
+    @property
+    def log(self) -> Path:
+        name = "-".join(filter(None, (self.task.pipeline, self.task.node, self.task.stage)))
+        plain = re.sub(r"[^\w.-]", "_", name)[:100]
+        return self.context.store.state / "logs" / f"{plain}-{digest_of(self.task)[:6]}.log"
+
+    def _why_stale(self, last_inputs: Mapping[str, str], derived: Mapping[str, tuple[str, Step]]) -> str:
+        earlier, context = self._earlier, self.context
+        if context.options.force or earlier is None:
+            return "--force" if context.options.force else "not built before"
+        reasons = []
+        for name in self._inputs | dict(last_inputs):
+            if self._inputs.get(name) != last_inputs.get(name):
+                maker = derived[name][1] if name in derived else None
+                explains = maker and maker.reason and maker._earlier is not None
+                reasons += maker.reason.split("; ") if maker and explains else [f"{name} changed"]
+        for question, old in earlier.observed.items():
+            if (new := context.world.ask(question)) != old:
+                reasons.append(describe_change(question, old, new))
+        if not reasons:
+            return (
+                self.undelivered(earlier) if context.store.holds(earlier) else "its stored result is missing or damaged"
+            )
+        reasons = list(dict.fromkeys(reasons))
+        return "; ".join(reasons[:_MOST_REASONS] + ["and more"] * (len(reasons) > _MOST_REASONS))
+
+    def _make_from_steady_inputs(self) -> Result:
+        if self.context.stopping.is_set():
+            raise StoppedError
+        self.context.progress.started(self.task, self.reason)
+        self.log.unlink(missing_ok=True)
+        for _ in range(_ATTEMPTS - 1):
+            with contextlib.suppress(InputChangedError):
+                return self.make()
+        try:
+            return self.make()
+        except InputChangedError as change:
+            raise LeappError(f"{change} during the build, each time", hint="build again once it is at rest") from None
+
+    def _foretell(self) -> bool:
+        if stored := self.context.find(self.key):
+            self._succeed(stored, "restored", self.review(stored))
+        else:
+            self._finish(self.status_when_made(), self.reason)
+        return True
+
+    def _succeed(self, result: Result, status: Status, diagnostics: Sequence[Diagnostic]) -> None:
+        self.result = result
+        self._finish(status, self.reason or "nothing changed", diagnostics)
+
+    def skip(self) -> None:
+        """For a step that the build never reached."""
+        failed = [step for step in self.after if step.outcome and step.outcome.status in ("failed", "skipped")]
+        self._finish("skipped", f"{failed[0].task} did not succeed" if failed else "the build stopped at a failure")
+
+    def _finish(self, status: Status, reason: str, diagnostics: Sequence[Diagnostic] = ()) -> None:
+        now, root = time.monotonic(), self.context.world.project.root
+        began = self._began or now
+        log = None
+        if status in ("ran", "refit", "failed") and self.log.exists():
+            log = (self.log.relative_to(root) if self.log.is_relative_to(root) else self.log).as_posix()
+        timing = (began - self.context.began, now - began)
+        self.outcome = TaskOutcome(self.task, status, reason, *timing, tuple(diagnostics), log)
+        self.context.progress.finished(self.outcome)
+
+
+def _because(step: Step) -> str:
+    cause = step if step.reason else next((each for each in step.after if not each.succeeded), None)
+    return "" if cause is None else f" ({step.reason})" if cause is step else _because(cause)
+
+
+def file_error(error: OSError) -> LeappError:
+    problem = f"cannot use {error.filename}" if error.filename else "a file could not be written"
+    return LeappError(
+        f"{problem}: {error.strerror or error}", hint="check the free space and permissions, and build again"
+    )

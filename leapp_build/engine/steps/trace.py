@@ -1,0 +1,222 @@
+"""Runs the user's code: once for an annotated pipeline, and once for each declared node."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+
+from leapp_build.backends.registry import find_backend
+from leapp_build.engine.context import Context
+from leapp_build.engine.inputs.world import describe_change, path_of
+from leapp_build.engine.steps.step import Step
+from leapp_build.engine.store.digests import ABSENT
+from leapp_build.engine.store.local import Result, Store
+from leapp_build.engine.store.sealed import digest_of
+from leapp_build.engine.workers import warm_up
+from leapp_build.engine.workers.job import InputChangedError, Job
+from leapp_build.errors import Diagnostic, TraceError, did_you_mean
+from leapp_build.ir.files import TraceFiles
+from leapp_build.ir.outcome import TaskId
+from leapp_build.ir.pipeline import Endpoint, Node, Pipeline
+from leapp_build.ir.port import Port
+from leapp_build.ir.recipe import DeclaredRecipe, EntryRecipe
+from leapp_build.ir.serial import from_data
+from leapp_build.manifest.model import PipelineConfig
+from leapp_build.manifest.settings import DECLARED_BACKEND, NO_BACKEND, NodeSettings, settings_for
+
+_JOBS = "leapp_build.engine.jobs"
+
+
+class TracedNode:
+    def __init__(self, step: TraceStep, result: Result, index: int, node: Node) -> None:
+        self.step, self.node = step, node
+        self._stored, self._names = result.files, TraceFiles.under(Path(), index)
+        settings = settings_for(step.config, node.name, node.export_with, node.backend_params)
+        self.settings = NodeSettings(NO_BACKEND) if node.disabled else settings
+        self.backend = find_backend(self.settings.backend)
+
+    def digest(self, part: str) -> str:
+        """`part` is a field of TraceFiles."""
+        return self._stored.get(getattr(self._names, part).name, "")
+
+    def inputs(self, *parts: str) -> dict[str, tuple[str, Step]]:
+        return {f"the {part} of {self.node.name}": (self.digest(part), self.step) for part in parts}
+
+    def mount(self, *parts: str) -> dict[str, str]:
+        """Under the names of a pipeline's first node."""
+        return {
+            getattr(TraceFiles.under(Path(), 0), part).name: self.digest(part) for part in parts if self.digest(part)
+        }
+
+    def files(self, store: Store) -> TraceFiles:
+        return TraceFiles(*(store.path(self.digest(field.name) or ABSENT) for field in fields(TraceFiles)))
+
+    @functools.cached_property
+    def bare(self) -> Node:
+        """The node's ports as the graph has them: what exports and validation depend on."""
+        inputs, outputs = (tuple(map(_plain, ports)) for ports in (self.node.inputs, self.node.outputs))
+        return Node(self.node.name, inputs, outputs, disabled=self.node.disabled, style=self.node.style)
+
+
+class TraceStep(Step):
+    def __init__(self, context: Context, config: PipelineConfig, node: str | None, after: Sequence[Step] = ()) -> None:
+        super().__init__(context, TaskId("trace", config.name, node), after)
+        self.config = config
+        self.nodes: dict[str, TracedNode] = {}
+
+    def review(self, result: Result) -> Sequence[Diagnostic]:
+        self.pipeline = from_data(Pipeline, result.data)
+        self.nodes = {
+            node.name: TracedNode(self, result, index, node) for index, node in enumerate(self.pipeline.nodes)
+        }
+        exported = [each.node for each in self.nodes.values() if each.backend.name != NO_BACKEND]
+        if refusals := [refusal for node in exported for refusal in node.refusals]:
+            raise TraceError(*dict.fromkeys(refusals))
+        notes = (note for each in self.nodes.values() for note in (*each.node.notes, *each.settings.notes))
+        return [*self.pipeline.notes, *notes]
+
+
+class ScriptTrace(TraceStep):
+    """A trace that a script has made in its own process."""
+
+    def __init__(self, context: Context, config: PipelineConfig, result: Result) -> None:
+        super().__init__(context, config, None)
+        self._made = result
+
+    def own_inputs(self) -> dict[str, str]:
+        return {"the script's trace": digest_of(self._made)}
+
+    def make(self) -> Result:
+        return self._made
+
+
+class _UserCodeTrace(TraceStep):
+    recipe: DeclaredRecipe | EntryRecipe
+
+    @functools.cached_property
+    def _settings(self) -> list[NodeSettings]:
+        """Those that may apply, as far as is known before the trace."""
+        names = [self.task.node] if self.task.node else ["", *self.config.nodes]
+        guess = None if self.task.node or self.config.defaults.backend else DECLARED_BACKEND
+        return [settings_for(self.config, name, guess) for name in names]
+
+    def own_inputs(self) -> dict[str, str]:
+        world, recipe = self.context.world, self.recipe
+        values = {field.name: getattr(recipe, field.name) for field in fields(recipe) if field.compare}
+        if isinstance(recipe, DeclaredRecipe):
+            values |= vars(values.pop("options"))
+        values["python_path"] = world.project.python_path
+        keys = {
+            f"`{key}` in leapp.yaml": digest_of(value)[:16] for key, value in values.items() if value not in (None, ())
+        }
+        return keys | self.context.versions("torch", "numpy") | self._declared_reads()
+
+    def _declared_reads(self) -> dict[str, str]:
+        world = self.context.world
+        files = {file for each in self._settings for pattern in each.deps for file in world.matches(pattern)}
+        spelled = sorted(world.project.spell(file, relative=_is_near(file, world.project.root)) for file in files)
+        variables = sorted({name for each in self._settings for name in each.env})
+        self._declared = [*(f"file:{file}" for file in spelled), *(f"env:{name}" for name in variables)]
+        return {
+            each.replace("env:", "the environment variable ").removeprefix("file:"): world.ask(each)
+            for each in self._declared
+        }
+
+    def _run(self, function: str, *arguments: object, mounts: Mapping[str, Mapping[str, str]]) -> Result:
+        checkpoint = getattr(self.recipe, "weights", None)
+        large = (checkpoint.path,) if checkpoint else ()
+        job = Job(
+            f"{_JOBS}:{function}", (self.recipe, *arguments), warm_up.TRACING, mounts, True, large, (*self._declared,)
+        )
+        result = self.execute(job)
+        self.context.world.forget(self._declared)
+        if changed := [name for name, now in self._declared_reads().items() if self._inputs.get(name) != now]:
+            raise TraceError(f"{changed[0]} changed during the build", hint="build again")
+        return result
+
+    def _look_ahead(self) -> None:
+        """Have the later stages' imports overlap with the trace. A new checkpoint alone loads no exporter."""
+        executor, earlier = self.context.executor, self._earlier
+        executor.prepare(warm_up.TRACING)
+        if self.context.options.traces_only:
+            return
+        settings = self._settings
+        if earlier is not None:
+            nodes = from_data(Pipeline, earlier.data).nodes
+            settings = [settings_for(self.config, node.name, node.export_with, node.backend_params) for node in nodes]
+        for backend in {find_backend(each.backend) for each in settings}:
+            if backend.refits and (earlier is None or ".py " in self.reason):
+                executor.prepare(warm_up.for_lowering(backend))
+            executor.prepare(warm_up.for_binding(backend))
+
+
+class EntryTrace(_UserCodeTrace):
+    def __init__(self, context: Context, config: PipelineConfig, recipe: EntryRecipe) -> None:
+        super().__init__(context, config, None)
+        self.recipe: EntryRecipe = recipe
+
+    def make(self) -> Result:
+        self._look_ahead()
+        traced = self._run("trace_entry", mounts={})
+        if all(options.probes == 0 for options in (self.recipe.shared, *self.recipe.nodes.values())):
+            return traced
+        # In a process of its own, so that no state of the user's modules carries over from the trace.
+        probed = self._run("probe_entry", mounts={"trace": traced.files})
+        for question, answer in probed.observed.items():
+            if (
+                traced.observed.get(question, answer) != answer
+                and path_of(question) not in self.context.world.rewritten
+            ):
+                raise InputChangedError(describe_change(question, traced.observed[question], answer))
+        made = {path_of(question) for question in traced.observed if question.startswith("spare:")}
+        later = {question: answer for question, answer in probed.observed.items() if path_of(question) not in made}
+        return Result({**traced.files, **probed.files}, probed.data, {**later, **traced.observed})
+
+
+class DeclaredTrace(_UserCodeTrace):
+    def __init__(
+        self,
+        context: Context,
+        config: PipelineConfig,
+        recipe: DeclaredRecipe,
+        sources: Mapping[str, tuple[TraceStep, Endpoint]],
+    ) -> None:
+        """`sources` has the producer of each `from` input."""
+        super().__init__(context, config, recipe.name, list(dict.fromkeys(step for step, _ in sources.values())))
+        self.recipe: DeclaredRecipe = recipe
+        self._sources = sources
+
+    def _upstream(self) -> dict[str, tuple[Port, TracedNode]]:
+        found = {}
+        for name, (step, source) in self._sources.items():
+            producer = step.nodes[source.node]
+            ports = {port.name: port for port in producer.bare.outputs}
+            if source.port not in ports:
+                where = self.config.nodes[self.recipe.name].places.get(f"inputs.{name}")
+                problem = f"the node `{source.node}` has no output `{source.port}`"
+                raise TraceError(problem, where=where, hint=did_you_mean(source.port, ports))
+            found[name] = (ports[source.port], producer)
+        return found
+
+    def derived_inputs(self) -> dict[str, tuple[str, Step]]:
+        return {
+            f"what feeds `{name}`": (digest_of([port, producer.digest("samples")]), producer.step)
+            for name, (port, producer) in self._upstream().items()
+        }
+
+    def make(self) -> Result:
+        self._look_ahead()
+        upstream = self._upstream()
+        mounts = {str(index): producer.mount("samples") for index, (_, producer) in enumerate(upstream.values())}
+        return self._run("trace_declared", {name: port for name, (port, _) in upstream.items()}, mounts=mounts)
+
+
+def _plain(port: Port) -> Port:
+    return replace(port, semantics={})
+
+
+def _is_near(path: str, root: Path) -> bool:
+    return os.path.commonpath([path, root]) not in (root.anchor, str(Path.home()))

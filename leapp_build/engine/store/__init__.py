@@ -1,0 +1,1 @@
+"""Results by key and files by content, in `.leapp/` and in a shared cache."""

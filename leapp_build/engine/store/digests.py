@@ -1,0 +1,73 @@
+"""The SHA-256 of files, remembered for as long as the file system vouches that they are untouched."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+import time
+from pathlib import Path
+
+from leapp_build.engine.store.sealed import read_sealed, seal, write_whole
+
+ABSENT = "absent"
+_SECOND = 10**9
+_WORTH_REMEMBERING = 64 * 1024
+
+
+def hash_file(path: str | Path) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def signature(path: str | Path) -> list[int] | None:
+    """Changes with every write. The change time is what catches an edit that restores size and mtime."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    return [status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns]
+
+
+class FileDigests:
+    def __init__(self, memory: Path | None = None) -> None:
+        self._memory = memory
+        self._known: dict[str, tuple[list[int], str]] = (memory and read_sealed(memory)) or {}
+        self._learned = False
+
+    def of(self, path: str | Path) -> str:
+        before, began = signature(path), time.time_ns()
+        if before is None:
+            return ABSENT
+        known = self._known.get(str(path))
+        if known and known[0] == before:
+            return known[1]
+        try:
+            digest = hash_file(path)
+        except OSError:
+            return ABSENT
+        # A second write within one tick of the file system's clock would leave the signature as it is.
+        tick = _SECOND // 50 if before[-1] % _SECOND else 2 * _SECOND
+        if began - before[-1] > tick and signature(path) == before:
+            self._remember(path, before, digest)
+        return digest
+
+    def learn(self, path: Path, digest: str) -> None:
+        """For a file that we have just written."""
+        if found := signature(path):
+            self._remember(path, found, digest)
+
+    def _remember(self, path: str | Path, found: list[int], digest: str) -> None:
+        if found[0] >= _WORTH_REMEMBERING:
+            self._known[str(path)] = (found, digest)
+            self._learned = True
+
+    def save(self) -> None:
+        if self._memory and self._learned:
+            alive = {path: known for path, known in list(self._known.items()) if os.path.exists(path)}
+            write_whole(self._memory, seal(alive))

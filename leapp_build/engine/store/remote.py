@@ -1,0 +1,172 @@
+"""Moves bytes to and from a shared cache's folder or URL."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import IO, Any
+
+_PATIENCE_SECONDS = 10.0
+_SLOWEST_BYTES_PER_SECOND = 256 * 1024
+_SLOWEST_REQUEST_SECONDS = 1.0
+
+
+class Pace:
+    """Tells a large transfer from a stalled one: each byte that moves buys a little time."""
+
+    def __init__(self) -> None:
+        self._began: float | None = None
+        self._moved = 0
+
+    def start(self) -> None:
+        self._began = time.monotonic()
+
+    def copy(self, source: IO[bytes], target: IO[bytes]) -> None:
+        while chunk := source.read(1 << 20):
+            self._moved += len(chunk)
+            target.write(chunk)
+
+    def delay(self) -> float:
+        """The seconds that the bytes moved do not account for."""
+        return 0 if self._began is None else time.monotonic() - self._began - self._moved / _SLOWEST_BYTES_PER_SECOND
+
+    def overdue(self) -> bool:
+        return self.delay() > _PATIENCE_SECONDS
+
+
+class Remote(ABC):
+    _lost_seconds = 0.0
+
+    def note(self, pace: Pace) -> None:
+        self._lost_seconds += max(0.0, pace.delay() - _SLOWEST_REQUEST_SECONDS)
+
+    def drags(self) -> bool:
+        """Whether requests that each end in time have together cost more than a stall would."""
+        return self._lost_seconds > _PATIENCE_SECONDS
+
+    def prepare(self) -> None:  # noqa: B027
+        """Imports, which do not count against the pace."""
+
+    def probably_has(self, name: str) -> bool:
+        """Whether something that was once written is still there, as far as can be told at no cost."""
+        return True
+
+    def advice(self, error: Exception) -> str:
+        return "check its address and your access to it"
+
+    @abstractmethod
+    def names(self, folder: str) -> list[str]: ...
+
+    @abstractmethod
+    def size(self, name: str) -> int | None: ...
+
+    @abstractmethod
+    def get(self, name: str, target: IO[bytes], pace: Pace) -> bool:
+        """False if there is no such entry."""
+
+    @abstractmethod
+    def put(self, name: str, source: IO[bytes], pace: Pace) -> None:
+        """Readers see all of it or none."""
+
+
+class _Folder(Remote):
+    """Spares the commonest cache the import of fsspec."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def probably_has(self, name: str) -> bool:
+        return os.path.exists(self._folder / name)
+
+    def names(self, folder: str) -> list[str]:
+        return sorted(path.name for path in (self._folder / folder).glob("[!.]*"))
+
+    def size(self, name: str) -> int | None:
+        return (self._folder / name).stat().st_size if self.probably_has(name) else None
+
+    def get(self, name: str, target: IO[bytes], pace: Pace) -> bool:
+        try:
+            with (self._folder / name).open("rb") as source:
+                pace.copy(source, target)
+        except FileNotFoundError:
+            return False
+        return True
+
+    def put(self, name: str, source: IO[bytes], pace: Pace) -> None:
+        path = self._folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{os.urandom(8).hex()}.partial")
+        try:
+            with partial.open("wb") as target:
+                pace.copy(source, target)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+class _Url(Remote):
+    def __init__(self, url: str, subfolder: str) -> None:
+        self._url, self._subfolder = url, subfolder
+        self._system: Any = None
+
+    def prepare(self) -> None:
+        if self._system is None:
+            from fsspec.core import url_to_fs
+
+            system, root = url_to_fs(self._url, use_listings_cache=False)
+            self._root = f"{root.rstrip('/')}/{self._subfolder}"
+            self._system = system
+
+    def advice(self, error: Exception) -> str:
+        if isinstance(error, ImportError):
+            return "install its fsspec driver; for S3 that is leapp-build's `s3` extra"
+        return super().advice(error)
+
+    def names(self, folder: str) -> list[str]:
+        try:
+            found = self._system.ls(f"{self._root}/{folder}", detail=False)
+        except FileNotFoundError:
+            return []
+        return sorted(name for path in found if not (name := path.rsplit("/", 1)[-1]).endswith(".partial"))
+
+    def size(self, name: str) -> int | None:
+        try:
+            return int(self._system.size(f"{self._root}/{name}"))
+        except FileNotFoundError:
+            return None
+
+    def get(self, name: str, target: IO[bytes], pace: Pace) -> bool:
+        try:
+            with self._system.open(f"{self._root}/{name}", "rb", block_size=2 << 20) as source:
+                pace.copy(source, target)
+        except FileNotFoundError:
+            return False
+        return True
+
+    def put(self, name: str, source: IO[bytes], pace: Pace) -> None:
+        path = f"{self._root}/{name}"
+        # Object stores, which are fsspec's asynchronous systems, have no folders and show an object only once whole.
+        written = path if self._system.async_impl else f"{path}.{os.urandom(8).hex()}.partial"
+        if written != path:
+            self._system.makedirs(path.rsplit("/", 1)[0], exist_ok=True)
+        with self._system.open(written, "wb") as target:
+            pace.copy(source, target)
+        if written != path:
+            self._system.mv(written, path)
+
+
+def is_url(cache: str) -> bool:
+    return "://" in cache
+
+
+def open_remote(cache: str, subfolder: str) -> Remote:
+    folder = cache.removeprefix("file://")
+    return _Url(cache, subfolder) if is_url(folder) else _Folder(Path(folder) / subfolder)
+
+
+def redacted(cache: str) -> str:
+    """Without the user, password and query that a URL may hold."""
+    return re.sub(r"://.*@", "://", cache).partition("?")[0] if is_url(cache) else cache

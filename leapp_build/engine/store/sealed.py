@@ -1,0 +1,44 @@
+"""JSON files that are written whole, and read as absent when they are damaged."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+from leapp_build.ir.serial import to_data
+
+
+def digest_of(value: Any) -> str:
+    """Of any plain data or dataclass. The order of a mapping counts, as it does for ports and arguments."""
+    return hashlib.sha256(json.dumps(to_data(value), separators=(",", ":")).encode()).hexdigest()
+
+
+def seal(data: Any) -> bytes:
+    body = json.dumps(data, separators=(",", ":")).encode()
+    return hashlib.sha256(body).hexdigest().encode() + b"\n" + body
+
+
+def unseal(content: bytes) -> Any:
+    digest, _, body = content.partition(b"\n")
+    return json.loads(body) if hashlib.sha256(body).hexdigest().encode() == digest else None
+
+
+def read_sealed(path: Path) -> Any:
+    try:
+        return unseal(path.read_bytes())
+    except OSError:
+        return None
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

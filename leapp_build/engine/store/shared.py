@@ -1,0 +1,152 @@
+"""A cache that a team shares: the local store's layout in a folder or behind an fsspec URL.
+
+It can only save time. Whatever goes wrong with it gives one warning, and the build carries on without it.
+"""
+
+from __future__ import annotations
+
+import io
+import re
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from leapp_build.engine.store.local import FORMAT, Result, Store, candidates, index_entries, object_path, record_path
+from leapp_build.engine.store.remote import Pace, open_remote, redacted
+from leapp_build.engine.store.sealed import digest_of, unseal, write_whole
+from leapp_build.errors import Diagnostic
+
+T = TypeVar("T")
+_TRANSFERS = 8
+
+
+class SharedCache:
+    def __init__(self, url: str, store: Store, *, read_only: bool = False) -> None:
+        self.url, self.read_only = url, read_only
+        self.warning: Diagnostic | None = None
+        self._store = store
+        self._remote = open_remote(url, FORMAT)
+        self._damaged: set[str] = set()
+        self._given_up = False
+        self._receipts = store.folder / "shared" / digest_of(redacted(url))[:16]
+
+    def find(self, key: str, ask: Callable[[str], str], *, fetch: bool = True) -> Result | None:
+        def names(folder: str) -> list[str]:
+            return self._attempt(lambda _: self._remote.names(folder)) or []
+
+        for result in candidates(key, ask, names, self._read):
+            if not all(map(_is_plain, result.files, result.files.values())):
+                self._report_damage(record_path(key, result.observed))
+            elif not fetch:
+                return result
+            elif self.fetch(result.files.values()):
+                write_whole(self._receipt(key, result), b"")
+                return result
+        return None
+
+    def share_all(self, results: Mapping[str, Result]) -> None:
+        from concurrent.futures import ThreadPoolExecutor
+
+        if not self.read_only:
+            with ThreadPoolExecutor(_TRANSFERS) as pool:
+                list(pool.map(self._share, results, results.values()))
+
+    def _share(self, key: str, result: Result) -> None:
+        """Objects go first and the index last, so that a reader never finds half a result."""
+        record = record_path(key, result.observed)
+        if self._given_up:
+            return
+        if not self._damaged and self._receipt(key, result).exists() and self._remote.probably_has(record):
+            return
+        entries = index_entries(key, result)
+        if self.upload(result.files.values()) and all(self._write(*entry) for entry in entries.items()):
+            write_whole(self._receipt(key, result), b"")
+
+    def fetch(self, digests: Iterable[str]) -> bool:
+        return all(self._store.has(digest) or self._fetch(digest) for digest in digests)
+
+    def upload(self, digests: Iterable[str]) -> bool:
+        return all(map(self._upload, digests))
+
+    def _fetch(self, digest: str) -> bool:
+        partial = self._store.scratch_path()
+
+        def download(pace: Pace) -> bool:
+            with partial.open("wb") as file:
+                return self._remote.get(object_path(digest), file, pace)
+
+        arrived = self._attempt(download)
+        if arrived and self._store.take(partial) == digest:
+            return True
+        if arrived is not None:
+            self._report_damage(object_path(digest))
+        return False
+
+    def _upload(self, digest: str) -> bool:
+        name, path = object_path(digest), self._store.path(digest)
+
+        def upload(pace: Pace) -> bool:
+            # After any damage, what is there under the right name and size may still be wrong.
+            if self._damaged or self._remote.size(name) != path.stat().st_size:
+                with path.open("rb") as file:
+                    self._remote.put(name, file, pace)
+            return True
+
+        return bool(self._attempt(upload))
+
+    def _read(self, name: str) -> Any:
+        buffer = io.BytesIO()
+        if not self._attempt(lambda pace: self._remote.get(name, buffer, pace)):
+            return None
+        if (data := unseal(buffer.getvalue())) is None:
+            self._report_damage(name)
+        return data
+
+    def _write(self, name: str, content: bytes) -> bool:
+        self._attempt(lambda pace: self._remote.put(name, io.BytesIO(content), pace))
+        return not self._given_up
+
+    def _attempt(self, operation: Callable[[Pace], T]) -> T | None:
+        """Runs in a thread that can be left behind, since no timeout of a client covers every way to hang."""
+        if self._given_up:
+            return None
+        pace, results = Pace(), []
+
+        def run() -> None:
+            try:
+                self._remote.prepare()
+                pace.start()
+                results.append(operation(pace))
+            except Exception as error:
+                # Only the kind of error: its text may quote a signed URL or a key.
+                self._give_up(f"cannot be used ({type(error).__name__})", self._remote.advice(error))
+
+        thread = threading.Thread(target=run, daemon=True)
+        thread.start()
+        while thread.is_alive() and not self._given_up:
+            thread.join(0.1)
+            if thread.is_alive() and (pace.overdue() or self._remote.drags()):
+                self._give_up("is too slow or does not answer", "check the network, or build without the cache")
+        self._remote.note(pace)
+        return results[0] if results else None
+
+    def _receipt(self, key: str, result: Result) -> Path:
+        return self._receipts / Path(record_path(key, result.observed)).name
+
+    def _report_damage(self, name: str) -> None:
+        self._damaged.add(name)
+        self._warn("holds damaged entries, which are built here instead", "a build that may write to it mends them")
+
+    def _give_up(self, problem: str, hint: str) -> None:
+        self._given_up = True
+        self._warn(f"{problem}; building without it", hint)
+
+    def _warn(self, problem: str, hint: str) -> None:
+        message = f"the shared cache {redacted(self.url)} {problem}"
+        self.warning = self.warning or Diagnostic(message, hint=hint, level="warning")
+
+
+def _is_plain(name: str, digest: str) -> bool:
+    inside = not Path(name).anchor and ".." not in Path(name).parts
+    return inside and re.fullmatch("[0-9a-f]{64}", digest) is not None

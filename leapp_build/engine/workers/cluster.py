@@ -1,0 +1,157 @@
+"""Runs jobs on a Ray cluster. Files travel through the shared cache, and Ray carries only the jobs."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from leapp_build.engine.inputs.world import World, describe_change, path_of
+from leapp_build.engine.store.local import Result, Store
+from leapp_build.engine.store.shared import SharedCache
+from leapp_build.engine.workers.cluster_node import Assignment, WorkerLostError, run_assignment, toolchain
+from leapp_build.engine.workers.job import Executor, Job, Warmth
+from leapp_build.errors import Diagnostic, LeappError, UsageError
+from leapp_build.ir.outcome import Progress
+
+_ATTEMPTS = 4
+_LARGEST_UNASKED = 16 << 20
+_NOT_SHIPPED = {".git", ".env", "node_modules"}
+
+
+class RayExecutor:
+    """A job's observations are checked against this machine, so one that saw another project is never believed."""
+
+    def __init__(self, cache: SharedCache, store: Store, world: World, local: Executor, progress: Progress) -> None:
+        self._cache, self._store, self._world, self._local, self._progress = cache, store, world, local, progress
+        self._lock = threading.Lock()
+        self._remote: Any = None
+        self._snapshot: dict[str, str] | None = None
+        self._variables: dict[str, str] = {}
+        self._warned = False
+
+    def __enter__(self) -> RayExecutor:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._remote is not None:
+            import ray
+
+            ray.shutdown()
+
+    def prepare(self, warmth: Warmth) -> None:
+        pass
+
+    def run(self, job: Job, log: Path) -> Result:
+        self._ship([*job.declared, *(f"file:{path}" for path in job.large_inputs)] if job.observed else None)
+        for _ in range(_ATTEMPTS):
+            needed = {digest for files in job.mounts.values() for digest in files.values()}
+            if not self._cache.upload(needed | set((self._snapshot or {}).values() if job.observed else ())):
+                return self._run_here(job, log, "the shared cache cannot take its inputs")
+            result, problems, printed = self._submit(job)
+            log.parent.mkdir(parents=True, exist_ok=True)
+            with log.open("ab") as file:
+                file.write(printed)
+            differing = [
+                question for question, answer in result.observed.items() if self._world.ask(question) != answer
+            ]
+            if not differing:
+                if problems:
+                    raise LeappError(*problems)
+                fetched = self._cache.fetch(result.files.values())
+                return result if fetched else self._run_here(job, log, "its outputs did not arrive in the shared cache")
+            if not self._ship(differing):
+                break
+        question = differing[0]
+        change = describe_change(question, self._world.ask(question), result.observed[question])
+        return self._run_here(job, log, f"on the cluster, {change}")
+
+    def _run_here(self, job: Job, log: Path, why: str) -> Result:
+        if not self._warned:
+            self._warned = True
+            self._progress.message(Diagnostic(f"a task runs on this machine instead: {why}", level="warning"))
+        return self._local.run(job, log)
+
+    def _ship(self, questions: list[str] | None) -> bool:
+        """Have the cluster's copy of the project answer these as we do. Returns whether that added anything."""
+        if questions is None:
+            return False
+        project = self._world.project
+        with self._lock:
+            before = len(self._snapshot or ()) + len(self._variables)
+            paths = (
+                []
+                if self._snapshot is not None
+                else [file for top in project.import_folders() for file in self._small_files(top)]
+            )
+            for question in questions:
+                name = question.removeprefix("env:")
+                if name != question and name in os.environ:
+                    self._variables[name] = os.environ[name]
+                elif path := path_of(question):
+                    place = Path(project.locate(path))
+                    paths += (
+                        [*place.iterdir()]
+                        if place.is_dir()
+                        else [place, place.with_suffix(".py"), place / "__init__.py"]
+                    )
+            self._snapshot = dict(self._snapshot or {})
+            for file in filter(Path.is_file, paths):
+                self._snapshot[os.path.relpath(file, project.root)] = self._store.copy_in(file)
+            return len(self._snapshot) + len(self._variables) > before
+
+    def _small_files(self, top: str) -> Iterator[Path]:
+        """Large files and hidden ones travel only once a job has asked for them."""
+        for folder, folders, names in os.walk(top):
+            paths = [Path(folder, name) for name in (*folders, *names) if name not in _NOT_SHIPPED and name[0] != "."]
+            paths = [path for path in paths if not self._world.project.is_output(str(path))]
+            cache = Path(self._cache.url)
+            folders[:] = [
+                path.name for path in paths if path.is_dir() and path != cache and not (path / "pyvenv.cfg").exists()
+            ]
+            yield from (path for path in paths if path.is_file() and path.stat().st_size <= _LARGEST_UNASKED)
+
+    def _submit(self, job: Job) -> tuple[Result, tuple[Diagnostic, ...], bytes]:
+        project = replace(self._world.project, root=Path())
+        snapshot = (self._snapshot or {}) if job.observed else {}
+        assignment = Assignment(job, self._cache.url, project, snapshot, dict(self._variables), toolchain())
+        remote = self._connect()
+        import ray
+
+        for attempt in range(_ATTEMPTS):
+            try:
+                reply: tuple[Result, tuple[Diagnostic, ...], bytes] = ray.get(remote.remote(assignment))
+                return reply
+            except ray.exceptions.RayError as error:
+                cause = getattr(error, "cause", None)
+                if isinstance(cause, LeappError):
+                    raise cause from None
+                if isinstance(error, ray.exceptions.RayTaskError) and not isinstance(cause, WorkerLostError):
+                    hint = "install this version of leapp-build on every node"
+                    raise LeappError(f"a Ray worker cannot run the task: {cause or error}", hint=hint) from error
+                time.sleep(attempt)
+        raise LeappError(
+            f"the task's Ray worker was lost {_ATTEMPTS} times", hint="check the cluster's memory and logs"
+        )
+
+    def _connect(self) -> Any:
+        with self._lock:
+            if self._remote is None:
+                os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+                try:
+                    import ray
+                except ImportError:
+                    raise UsageError("--executor ray needs Ray", hint="install leapp-build's `ray` extra") from None
+                try:
+                    address = os.environ.get("RAY_ADDRESS", "auto")
+                    ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+                except Exception as error:
+                    hint = "start one with `ray start --head`, or set RAY_ADDRESS"
+                    raise LeappError(f"cannot join a Ray cluster: {error}", hint=hint) from error
+                self._remote = ray.remote(num_cpus=1, max_retries=0)(run_assignment)
+            return self._remote

@@ -1,0 +1,85 @@
+"""A cluster node's side of a job: the same local executor, over a copy of the project."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import shutil
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from leapp_build.engine.inputs import installed
+from leapp_build.engine.inputs.world import Project, World
+from leapp_build.engine.store.local import STATE_FOLDER, Result, Store
+from leapp_build.engine.store.shared import SharedCache
+from leapp_build.engine.workers.job import Job, JobFailedError
+from leapp_build.engine.workers.local import LocalExecutor
+from leapp_build.engine.workers.pool import Pool
+from leapp_build.errors import Diagnostic, LeappError
+
+_PACKAGES = ("torch", "numpy", "onnx", "onnxscript", "onnx_ir", "onnxruntime", "pillow", "grandalf")
+
+
+@dataclass(frozen=True)
+class Assignment:
+    job: Job
+    cache: str
+    project: Project
+    snapshot: Mapping[str, str]
+    """The project's files, by path from its root."""
+    variables: Mapping[str, str]
+    toolchain: Mapping[str, str]
+
+
+class WorkerLostError(Exception):
+    """The job's process was killed from outside, so another try may succeed."""
+
+
+@functools.cache
+def toolchain() -> dict[str, str]:
+    versions = installed.versions()
+    ours = {"Python": sys.version.split()[0], "leapp-build": installed.own_digest()[:12]}
+    return ours | {name: versions.get(name, "none") for name in _PACKAGES}
+
+
+def run_assignment(assignment: Assignment) -> tuple[Result, tuple[Diagnostic, ...], bytes]:
+    """The result, or the observations and problems of a failure, and what the job printed."""
+    for name, wanted in assignment.toolchain.items():
+        if (found := toolchain().get(name)) != wanted:
+            problem = f"a Ray worker has {name} {found}, and this machine has {wanted}"
+            raise LeappError(problem, hint="install the same versions on every node, so that all give the same bytes")
+    store, pool = _node()
+    cache = SharedCache(assignment.cache, store)
+    mounted = [digest for files in assignment.job.mounts.values() for digest in files.values()]
+    if not cache.fetch([*mounted, *assignment.snapshot.values()]):
+        raise LeappError("a Ray worker cannot read the shared cache", hint="use a cache that every node can reach")
+    with tempfile.TemporaryDirectory(dir=store.state.parent) as temporary:
+        depth = max((Path(name).parts.count("..") for name in assignment.snapshot), default=0)
+        root = Path(temporary, *["project"] * (depth + 1)).resolve()
+        root.mkdir(parents=True)
+        for name, digest in assignment.snapshot.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(store.path(digest), root / name)
+        world, log = World(replace(assignment.project, root=root), store.digests), Path(temporary, "log")
+        job, problems = replace(assignment.job, variables=assignment.variables), tuple[Diagnostic, ...]()
+        try:
+            result = LocalExecutor(store, world, pool, os.cpu_count() or 1, threading.Event()).run(job, log)
+            cache.upload(result.files.values())
+        except JobFailedError as failure:
+            if failure.killed:
+                raise WorkerLostError from None
+            result, problems = Result(observed=failure.observed), failure.diagnostics
+        return result, problems, log.read_bytes() if log.exists() else b""
+
+
+@functools.cache
+def _node() -> tuple[Store, Pool]:
+    """Ray reuses its worker processes, so each keeps its objects and its warm processes."""
+    folder = Path(tempfile.mkdtemp(prefix="leapp-node-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Store(folder / STATE_FOLDER), Pool()

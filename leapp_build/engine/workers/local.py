@@ -1,0 +1,104 @@
+"""Runs jobs on this machine: lays out their inputs, and stores what they write."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import signal
+import threading
+from pathlib import Path
+
+from leapp_build.engine.inputs.world import Observations, World, describe_change, path_of
+from leapp_build.engine.store.digests import signature
+from leapp_build.engine.store.local import Result, Store
+from leapp_build.engine.workers.job import (
+    JOB_FILE,
+    LOG_FILE,
+    REPLY_FILE,
+    InputChangedError,
+    Job,
+    JobFailedError,
+    Reply,
+    StoppedError,
+    Warmth,
+    Workspace,
+)
+from leapp_build.engine.workers.pool import Pool
+from leapp_build.engine.workers.slots import Slots
+from leapp_build.errors import Diagnostic
+
+_BASE_MEMORY = 256 << 20
+_COPIES_OF_WEIGHTS = 3
+
+
+class LocalExecutor:
+    def __init__(self, store: Store, world: World, pool: Pool, jobs: int, stopping: threading.Event) -> None:
+        self._store, self._world, self._pool, self._stopping = store, world, pool, stopping
+        self._slots = Slots(jobs)
+
+    def prepare(self, warmth: Warmth) -> None:
+        self._pool.prepare(warmth)
+
+    def run(self, job: Job, log: Path) -> Result:
+        self._pool.wait_until_warm(job.warmth)
+        with self._slots.claim(self._memory(job)) as threads, self._store.scratch() as folder:
+            if self._stopping.is_set():
+                raise StoppedError
+            workspace = Workspace(folder, self._world.project, threads)
+            workspace.out.mkdir()
+            for name, files in job.mounts.items():
+                self._store.mount(files, workspace.mount(name))
+            (folder / JOB_FILE).write_bytes(pickle.dumps((job, workspace)))
+            code = self._pool.run(job.warmth, folder)
+            _append(folder / LOG_FILE, log)
+            reply = _reply(folder, code)
+            observed = self._settle(reply.observations)
+            if reply.problems:
+                for files in job.mounts.values():
+                    self._store.doubt(files)
+                failure = JobFailedError(*reply.problems)
+                failure.observed, failure.killed = observed, code == -9
+                raise failure
+            return Result(self._store.take_folder(workspace.out), reply.data, observed)
+
+    def _memory(self, job: Job) -> int:
+        stored = {self._store.path(digest) for files in job.mounts.values() for digest in files.values()}
+        sizes = map(signature, [*stored, *map(self._world.project.locate, job.large_inputs)])
+        return _BASE_MEMORY + _COPIES_OF_WEIGHTS * sum(found[0] for found in sizes if found)
+
+    def _settle(self, seen: Observations) -> dict[str, str]:
+        """The job's answers, once it is certain that they held from when it asked until now."""
+        world, answers = self._world, dict(seen.answers)
+        questions = [*answers, *(f"file:{subject}" for subject in seen.unhashed)]
+        world.rewritten.update(filter(None, map(path_of, seen.own_doing)))
+        world.forget(questions)
+        for subject, opened in seen.unhashed.items():
+            answers[f"file:{subject}"] = world.ask(f"file:{subject}")
+            if signature(world.project.locate(subject)) != opened and f"file:{subject}" not in seen.own_doing:
+                raise InputChangedError(f"{subject} changed")
+        for question in seen.answers.keys() - seen.own_doing:
+            if not question.startswith(("env:", "variables:", "import:")) and world.ask(question) != answers[question]:
+                raise InputChangedError(describe_change(question, answers[question], world.ask(question)))
+        return dict(sorted(answers.items()))
+
+
+def _reply(folder: Path, code: int) -> Reply:
+    if code == 0 and (folder / REPLY_FILE).exists():
+        reply: Reply = pickle.loads((folder / REPLY_FILE).read_bytes())
+        return reply
+    name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
+    problem = f"the worker process was killed by {name}"
+    if code >= 0:
+        problem, hint = f"the worker process exited with status {code}", "the task's log has what it printed"
+    elif name == "SIGKILL":
+        hint = "this is usually the system running out of memory: free some, or build with `-j 1`"
+    else:
+        hint = "compiled code crashed; the task's log shows which Python line had called it"
+    return Reply(problems=(Diagnostic(problem, hint=hint),))
+
+
+def _append(source: Path, log: Path) -> None:
+    if os.path.exists(source):
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("ab") as file:
+            file.write(source.read_bytes())

@@ -1,0 +1,50 @@
+"""What warm processes load, once, for the workers that are forked from them."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterable
+
+from leapp_build.backends.base import Backend
+from leapp_build.engine.workers.job import Warmth
+
+TRACING: Warmth = ("torch", "trace")
+
+_MODULES = {
+    "torch": ["torch"],
+    "trace": [
+        *(f"leapp_build.trace.{name}" for name in ("declared", "entry", "probes")),
+        *(f"leapp_build.{name}" for name in ("api.alias", "engine.inputs.hooks")),
+        "safetensors.torch",
+    ],
+    "files": ["onnxruntime", "leapp_build.validate.node", "leapp_build.validate.loop", "leapp_build.bundle.assemble"],
+}
+
+
+def for_lowering(backend: Backend) -> Warmth:
+    return ("torch", f"lower:{backend.name}")
+
+
+def for_running(backends: Iterable[Backend], *, torch: bool = False) -> Warmth:
+    return ("torch", "files") if torch or any(backend.binds_with_torch for backend in backends) else ("files",)
+
+
+def for_binding(backend: Backend) -> Warmth:
+    return (*for_running([backend]), f"bind:{backend.name}")
+
+
+def warm_up(name: str) -> None:
+    from leapp_build.backends.registry import find_backend
+
+    importlib.import_module("leapp_build.engine.workers.worker")
+    importlib.import_module("leapp_build.engine.jobs")
+    kind, _, backend = name.partition(":")
+    for module in _MODULES.get(kind, ()):
+        importlib.import_module(module)
+    if kind == "torch":
+        # More would start OpenMP's pool, which does not survive a fork, and make results depend on the machine.
+        importlib.import_module("torch").set_num_threads(1)
+    elif kind == "lower":
+        find_backend(backend).warm_up()
+    elif kind == "bind":
+        find_backend(backend).warm_up_binding()
