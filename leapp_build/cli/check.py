@@ -26,12 +26,13 @@ def run(args: argparse.Namespace) -> int:
     status = 0
     for file in [*filter(None, [args.file]), *args.files] or [None]:
         try:
-            manifest = load_project(argparse.Namespace(**{**vars(args), "file": file}))
+            manifest = load_project(argparse.Namespace(file=file, set=args.set))
         except ManifestError as error:
             terminal.show(_named_as_given(each, file) for each in error.diagnostics)
             status = error.exit_status
         else:
-            terminal.status("Checked", str(file or manifest.path.name), aside=f" ({', '.join(manifest.pipelines)})")
+            count = len(manifest.pipelines)
+            terminal.status("Checked", str(file or manifest.path.name), aside=f" ({count} bundle{'s' * (count > 1)})")
     return status
 
 
