@@ -97,7 +97,8 @@ class Attribute:
             index = int(step) if step.isdigit() else list(fields or ()).index(step)
             members = [*owner, *[None] * (index + 1 - len(owner))]
             members[index] = value
-            return type(owner)(*members) if fields else type(owner)(members)
+            kind: Any = type(owner)
+            return kind(*members) if fields else kind(members)
         if isinstance(owner, dict):
             owner[step] = value
         elif isinstance(current, torch.nn.Parameter):
@@ -122,7 +123,7 @@ def _select(result: Any, output: Output, recipe: DeclaredRecipe) -> Any:
             value = fields[step]
         elif is_index and -len(items) <= int(step) < len(items):
             value = items[int(step)]
-        elif is_index and isinstance(value, _ARRAYS) and value.ndim and -value.shape[0] <= int(step) < value.shape[0]:
+        elif is_index and isinstance(value, _ARRAYS) and any(-rows <= int(step) < rows for rows in value.shape[:1]):
             value = value[int(step)]  # type: ignore[index]
         elif not isinstance(value, Mapping) and hasattr(value, step):
             value = getattr(value, step)

@@ -1,4 +1,4 @@
-"""Runs a declared node's own code, unrecorded, beyond its traced ticks: in closed loop, at other sizes and on probes."""
+"""Runs a declared node's own code, unrecorded, past its traced ticks: in closed loop, at other sizes, on probes."""
 
 from __future__ import annotations
 

@@ -77,7 +77,8 @@ class Runner:
         self.recipe, self.code = recipe, code
         self.arguments = Arguments(code.function, recipe)
         self.attributes = {spec.name: Attribute(code.owner, spec, recipe) for spec in recipe.state if spec.attribute}
-        told = {spec.name: self.arguments.annotated_as_numpy(spec.name) for spec in (*recipe.inputs, *recipe.state)}
+        names = [spec.name for spec in recipe.inputs] + [spec.name for spec in recipe.state]
+        told = {name: self.arguments.annotated_as_numpy(name) for name in names}
         for name, attribute in self.attributes.items():
             told[name] = None if attribute.get() is None else not isinstance(attribute.get(), torch.Tensor)
         self._numpy = {name: numpy if kind is None else kind for name, kind in told.items()}

@@ -107,7 +107,7 @@ def numpy_use(function: Callable[..., Any]) -> tuple[bool, bool]:
 def _signature_of(function: Any) -> inspect.Signature:
     function = function.forward if isinstance(function, torch.nn.Module) else function
     if isinstance(function, torch.ScriptMethod | torch.jit.ScriptFunction):
-        schema: Any = function.schema  # type: ignore[union-attr]
+        schema: Any = function.schema
         return inspect.Signature(
             [
                 Parameter(
