@@ -39,7 +39,8 @@ def run(args: argparse.Namespace) -> int:
     if not verdict.failures:
         summary = f"{result.spec}: {result.files} checksum{' matches' if result.files == 1 else 's match'}"
         if result.ticks:
-            summary += f"; {result.ticks} reference ticks agree, to within {max(errors.values(), default=0):.2g}"
+            worst = max(errors.values(), default=0)
+            summary += f"; {result.ticks} reference ticks agree " + (f"to within {worst:.2g}" if worst else "exactly")
         status("Verified", summary)
     if args.json:
         report = {

@@ -16,7 +16,7 @@ import numpy as np
 from leapp_build.errors import BundleError, UsageError, did_you_mean
 from leapp_build.ir.pipeline import Node
 from leapp_build.ir.port import Port
-from leapp_build.ir.tensors import Array, numpy_dtype
+from leapp_build.ir.tensors import Array, load_tensors, numpy_dtype
 from leapp_build.runtime.sizes import zeros
 
 Function = Callable[[Sequence[Array]], Sequence[Array]]
@@ -92,22 +92,22 @@ def _open_session(path: Path, threads: int, providers: Sequence[Provider]) -> An
 
 def _load_onnx(path: Path, threads: int, providers: Sequence[Provider], node: Node | None) -> Function:
     session = _open_session(path, threads, providers)
-    inputs, outputs = session.get_inputs(), session.get_outputs()
+    # A model that was exported with `weights_as_inputs` has them in this side file.
+    weights_file = path.with_name(f"{path.name}.safetensors")
+    stored = load_tensors(weights_file) if weights_file.is_file() else {}
+    weights = {each.name: stored[each.name] for each in session.get_inputs() if each.name in stored}
+    inputs, outputs = [each for each in session.get_inputs() if each.name not in weights], session.get_outputs()
     if node is not None:
         inputs = _match(inputs, node.inputs, f"{path.name} and the spec disagree on the inputs of `{node.name}`")
         outputs = _match(outputs, node.outputs, f"{path.name} and the spec disagree on the outputs of `{node.name}`")
-    input_names, output_names = [each.name for each in inputs], [each.name for each in outputs]
-    if any(each.type == _BFLOAT16 for each in (*inputs, *outputs)):
-        return _through_ort_values(session, input_names, output_names)
-    if node is not None and _suits_buffers(session, node, outputs):
-        return _through_buffers(session, node, input_names, output_names)
-    run = session.run
-
-    def call(arrays: Sequence[Array]) -> Sequence[Array]:
-        results: list[Array] = run(output_names, dict(zip(input_names, arrays, strict=True)))
-        return results
-
-    return call
+    input_names, output_names = [*(each.name for each in inputs), *weights], [each.name for each in outputs]
+    if any(each.type == _BFLOAT16 for each in (*session.get_inputs(), *outputs)):
+        model = _through_ort_values(session, input_names, output_names)
+    elif node is not None and not weights and _suits_buffers(session, node, outputs):
+        model = _through_buffers(session, node, input_names, output_names)
+    else:
+        model = _through_arrays(session, input_names, output_names)
+    return (lambda arrays: model([*arrays, *weights.values()])) if weights else model
 
 
 def _match(arguments: Sequence[Any], ports: Sequence[Port], problem: str) -> list[Any]:
@@ -126,6 +126,10 @@ def _match(arguments: Sequence[Any], ports: Sequence[Port], problem: str) -> lis
 def _dtype_name(onnx_type: str) -> str:
     name = onnx_type.removeprefix("tensor(").removesuffix(")")
     return {"float": "float32", "double": "float64"}.get(name, name)
+
+
+def _through_arrays(session: Any, input_names: list[str], output_names: list[str]) -> Function:
+    return lambda arrays: session.run(output_names, dict(zip(input_names, arrays, strict=True)))
 
 
 def _suits_buffers(session: Any, node: Node, outputs: Sequence[Any]) -> bool:

@@ -8,13 +8,14 @@ import pytest
 import torch
 
 from leapp_build.errors import BundleError, UsageError
-from leapp_build.ir.pipeline import Node
+from leapp_build.ir.files import Model
+from leapp_build.ir.pipeline import Node, Pipeline
 from leapp_build.ir.port import DTYPES
-from leapp_build.ir.tensors import numpy_dtype
+from leapp_build.ir.tensors import numpy_dtype, save_tensors
 from leapp_build.runtime import plan
 from leapp_build.runtime.manager import InferenceManager
 from leapp_build.runtime.sizes import InputError
-from tests.runtime.bundles import batched, controller, edit, floats, identity, port, single
+from tests.runtime.bundles import batched, controller, edit, finish, floats, identity, onnx_part, part, port, single
 
 KEY = "observe/position"
 TARGETS = [-3, -11, -35]
@@ -218,6 +219,15 @@ def test_a_changed_or_missing_file_refuses_to_load(tmp_path, name):
     path.unlink()
     with pytest.raises(BundleError, match=f"{name} is missing"):
         InferenceManager(spec)
+
+
+def test_weights_that_the_graph_takes_as_inputs_come_from_their_side_file(tmp_path):
+    folder, node = tmp_path / "b", Node("n", (port("x", 2),), (port("y", 2),))
+    onnx_part(folder, Node("n", (*node.inputs, port("gain", 2)), node.outputs), [("Mul", ["x", "gain"], "y")])
+    save_tensors({"gain": floats(2, 3)}, folder / "n.onnx.safetensors")
+    model = Model("onnx", ("n.onnx", "n.onnx.safetensors"), {"x": "x"}, {"y": "y"})
+    finish(folder, Pipeline("p", (node,), (), ()), [part(folder, node, model)])
+    assert InferenceManager(folder)({"n/x": floats(1, 1)})["n/y"].tolist() == [2, 3]
 
 
 def test_onnx_ports_bind_by_name_and_must_match_the_file(spec):
