@@ -2,19 +2,127 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
+
+from leapp_build.trace.numpy import memory
+from leapp_build.trace.numpy.gate import gate, own_work, programs_work
+from leapp_build.trace.numpy.memory import Array
+from leapp_build.trace.numpy.nested import SEQUENCES, leaves, map_nested
+from leapp_build.trace.numpy.scalar import TracedScalar
+from leapp_build.trace.recorder import hooks
+
+CARRIERS: tuple[type, ...] = (np.ndarray, TracedScalar, Tensor, hooks.TracedNumber)
+"""The kinds of value that can be traced."""
+
+_WIDENED = {"uint16", "uint32", "uint64"}
 
 
 def is_numpy(value: Any) -> bool:
     return isinstance(value, np.ndarray | np.generic)
 
 
-def as_tensor(value: Any) -> torch.Tensor:
-    return torch.from_numpy(np.asarray(value))
+def as_tensor(value: Any) -> Tensor:
+    """Shares an array's memory, unless it has negative steps or a dtype in another byte order."""
+    with own_work():
+        array = value.array if type(value) is TracedScalar else np.asarray(value)
+        if not array.dtype.isnative and not memory.is_traced(array):
+            array = array.astype(array.dtype.newbyteorder())
+        tensor, backwards = memory.shared(array)
+        return tensor.flip(backwards) if backwards else tensor
 
 
-def as_traced_array(tensor: torch.Tensor) -> Any:
-    return tensor.numpy(force=True)
+def as_traced_array(tensor: Tensor) -> Array:
+    with own_work():
+        on_cpu = tensor.cpu()
+        with hooks.paused():
+            array = on_cpu.numpy(force=True)
+        memory.remember(array, on_cpu)
+    if gate.watch is not None:
+        gate.watch.notice(array)
+    return array
+
+
+def as_traced_scalar(tensor: Tensor) -> TracedScalar:
+    return TracedScalar(as_traced_array(tensor))
+
+
+def carriers(value: Any) -> Iterator[Any]:
+    for each in leaves(value):
+        kind = type(each)
+        if issubclass(kind, CARRIERS):
+            yield each
+        elif hasattr(kind, "__array__") and not issubclass(kind, np.generic):
+            with programs_work():
+                wrapped = each.__array__()  # Another library's wrapper, such as a pandas Series.
+            yield wrapped
+
+
+def is_traced(carrier: Any) -> bool:
+    if isinstance(carrier, Tensor):
+        return hooks.is_traced(carrier)
+    if type(carrier) is TracedScalar:
+        return memory.is_traced(carrier.array)
+    return memory.is_traced(carrier) if isinstance(carrier, np.ndarray) else hooks.is_traced(carrier.tensor)
+
+
+def escape(value: Any, how: str) -> None:
+    for each in carriers(value):
+        if type(each) is TracedScalar:
+            memory.escape(each.array, how)
+        elif isinstance(each, np.ndarray):
+            memory.escape(each, how)
+        else:
+            hooks.escaped(each if isinstance(each, Tensor) else each.tensor, how)
+
+
+def plain(value: Any) -> Any:
+    """What the program would hold if it were not traced."""
+    return map_nested(_plain, value)
+
+
+def _plain(value: Any) -> Any:
+    if type(value) is TracedScalar:
+        return value.value
+    if issubclass(type(value), hooks.TracedNumber):
+        with hooks.paused():
+            return value.tensor.item()
+    return value
+
+
+def working_dtype(dtype: np.dtype[Any]) -> torch.dtype:
+    """torch computes little in its wider unsigned types. int64 holds them, and the final cast wraps as NumPy does."""
+    found: torch.dtype = torch.int64 if dtype.name in _WIDENED else getattr(torch, dtype.name)
+    return found
+
+
+def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
+
+
+def operand(value: Any, dtype: np.dtype[Any] | None = None) -> Tensor:
+    """Anything that NumPy takes for an array, as a tensor to compute with."""
+    if dtype is None:
+        with hooks.paused():
+            dtype = np.asarray(plain(value)).dtype
+    if issubclass(type(value), CARRIERS):
+        gate.used.add(id(value))
+        tensor = as_tensor(value) if is_numpy(value) else value if isinstance(value, Tensor) else value.tensor
+        return cast(tensor, working_dtype(dtype))
+    if isinstance(value, SEQUENCES) and next(carriers(value), None) is not None:
+        return torch.stack([operand(item, dtype) for item in value])
+    return constant_like(np.array(value, dtype) if type(value) is int else np.asarray(value).astype(dtype))
+
+
+def constant_like(array: Array) -> Tensor:
+    """A copy, which the recorder knows to be made anew on each tick."""
+    copy = (
+        torch.tensor(array.item(), dtype=getattr(torch, array.dtype.name))
+        if array.ndim == 0
+        else as_tensor(array.copy()).clone()
+    )
+    return cast(copy, working_dtype(array.dtype))

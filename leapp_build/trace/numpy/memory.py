@@ -1,0 +1,83 @@
+"""An array is traced when its memory is. These put questions about arrays to the recorder, which knows tensors."""
+
+from __future__ import annotations
+
+import ctypes
+import warnings
+import weakref
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from leapp_build.trace.numpy.gate import gate, own_work
+from leapp_build.trace.recorder import hooks
+
+Array = NDArray[Any]
+
+_varying: dict[int, tuple[weakref.ref[Array], Tensor]] = {}
+"""The tensor behind each array whose size can vary. Any other array is fully described by its place in memory."""
+
+
+def is_numeric(array: Array) -> bool:
+    return array.dtype.kind in "biuf" and array.dtype.isnative and array.dtype.itemsize <= 8
+
+
+def shared(array: Array) -> tuple[Tensor, list[int]]:
+    """A tensor on the array's memory, and the axes along which it runs the other way: torch has no negative steps."""
+    if (tensor := varying(array)) is not None:
+        return tensor, []
+    with own_work():
+        backwards = [axis for axis, stride in enumerate(array.strides) if stride < 0]
+        forwards = np.flip(array, tuple(backwards)) if backwards else array
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # That the tensor could be written to.
+            return torch.from_numpy(forwards), backwards
+
+
+def remember(array: Array, tensor: Tensor) -> None:
+    if any(type(size) is not int for size in tensor.shape):
+        key = id(array)
+        _varying[key] = weakref.ref(array, lambda _: _varying.pop(key, None)), tensor
+
+
+def varying(array: Array) -> Tensor | None:
+    return _varying[id(array)][1] if id(array) in _varying else None
+
+
+def forget() -> None:
+    _varying.clear()
+
+
+def _covering(array: Array) -> Tensor:
+    """A tensor over all of the array's bytes, whatever their dtype."""
+    try:
+        return shared(array)[0]
+    except (TypeError, ValueError):
+        with own_work():
+            spans = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+            start = array.__array_interface__["data"][0] + sum(min(span, 0) for span in spans)
+        if not array.nbytes:
+            return torch.empty(0)
+        content = (ctypes.c_char * (sum(map(abs, spans)) + array.itemsize)).from_address(start)
+        return torch.frombuffer(content, dtype=torch.uint8)
+
+
+def is_traced(array: Array) -> bool:
+    with hooks.paused():
+        tensor = _covering(array)
+    return hooks.is_traced(tensor)
+
+
+def escape(array: Array, how: str) -> None:
+    if gate.watch is not None:
+        hooks.escaped(_covering(array), how)
+
+
+def truth(array: Array) -> bool:
+    if gate.watch is not None and is_numeric(array):
+        return hooks.branched(shared(array)[0])
+    with own_work():
+        return bool(array)

@@ -1,0 +1,42 @@
+"""NumPy's random numbers. Each draw is shown to the recorder as one of torch's, which it refuses to export."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from leapp_build.trace.numpy import bridge, memory
+from leapp_build.trace.numpy.follow import is_followed, natively
+from leapp_build.trace.numpy.gate import hooked, own_work
+from leapp_build.trace.numpy.interpose import Patches
+from leapp_build.trace.recorder import hooks
+
+_NOT_DRAWS = {"get_state", "seed", "set_state", "spawn"}
+
+
+def _draw(native: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if not is_followed(args, kwargs):
+        return natively(native, args, kwargs)
+    name = f"`numpy.random.{native.__name__}`"
+    with own_work():
+        bridge.escape((args, kwargs), name)
+        drawn = natively(native, args, kwargs)
+        noise = torch.rand((), generator=torch.Generator())
+        if isinstance(drawn, np.ndarray) and memory.is_numeric(drawn):
+            values = drawn.copy()
+            memory.shared(drawn)[0].copy_(noise)
+            drawn[...] = values
+        else:
+            hooks.escaped(noise, name)
+    return drawn
+
+
+def replace_draws(patches: Patches) -> None:
+    for cls in (np.random.Generator, np.random.RandomState):
+        methods = {name: each for name, each in vars(cls).items() if callable(each) and not name.startswith("_")}
+        patches.replace(cls, {name: hooked(each, _draw) for name, each in methods.items() if name not in _NOT_DRAWS})
+    names = (vars(np.random.RandomState).keys() & np.random.__all__) - _NOT_DRAWS
+    patches.rebind({(bound := getattr(np.random, name)): hooked(bound, _draw) for name in names})

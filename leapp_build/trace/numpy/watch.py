@@ -1,0 +1,187 @@
+"""The safety net: notices a traced value on its way into compiled code, which can read memory with no hook at all.
+
+Python shows a trace function each instruction but not its operands, so the arguments of a call are taken to be the
+values that its expression names, and those that calls within the expression returned.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import sys
+import sysconfig
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from types import FrameType
+from typing import Any, Literal, Protocol
+
+from leapp_build.trace.frames import is_our_file, is_user_file
+from leapp_build.trace.numpy.callsites import CallSite, call_sites, resolve
+from leapp_build.trace.numpy.compiled import compiled_name, compiled_setter
+
+_CONTAINERS = (list, tuple, deque, set, dict)
+_CALL_THEIR_ARGUMENT = (map, filter, functools.partial, functools.reduce, itertools.starmap)
+_METADATA = {"shape", "ndim", "size", "dtype", "itemsize", "nbytes", "strides", "device"}
+_NUMPY, _TORCH = (f"{os.sep}{name}{os.sep}" for name in ("numpy", "torch"))
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+
+
+class Values(Protocol):
+    """What the watch needs to know of the front."""
+
+    types: tuple[type, ...]
+
+    def active(self) -> bool: ...
+
+    def written(self, array: Any) -> None: ...
+
+    def entered(self, values: Iterable[Any], callee: str) -> None:
+        """Compiled code is about to run, with these values of `types` within its reach."""
+
+
+class Watch:
+    def __init__(self, values: Values) -> None:
+        self.values = values
+        self._running = False
+        self._displaced_tracer: Any = None
+        self._displaced: list[tuple[FrameType, Any, bool, bool]] = []
+
+    def notice(self, value: Any = None) -> None:
+        """Start if need be, and take `value` as the result of the instruction that is running."""
+        frames = [frame for frame in _running_frames() if _kind(frame.f_code.co_filename) in ("user", "library")]
+        for frame in frames:
+            if not isinstance(frame.f_trace, _FrameWatch):
+                if not self._running:
+                    self._displaced.append((frame, frame.f_trace, frame.f_trace_lines, frame.f_trace_opcodes))
+                self._attach(frame)
+        if not self._running:
+            self._running, self._displaced_tracer = True, sys.gettrace()
+            sys._getframe().f_trace_opcodes = True  # Python 3.12 reports instructions only if a frame asked first.
+            sys.settrace(self._on_call)
+        if frames:
+            _hand_to(frames[0], value)
+
+    def stop(self) -> None:
+        if self._running:
+            self._running = False
+            sys.settrace(self._displaced_tracer)
+            for frame in _running_frames():
+                if isinstance(frame.f_trace, _FrameWatch):
+                    frame.f_trace, frame.f_trace_lines, frame.f_trace_opcodes = None, True, False
+            while self._displaced:
+                frame, frame.f_trace, frame.f_trace_lines, frame.f_trace_opcodes = self._displaced.pop()
+
+    def _attach(self, frame: FrameType) -> _FrameWatch:
+        frame.f_trace = watch = _FrameWatch(self, frame)
+        frame.f_trace_lines, frame.f_trace_opcodes = False, True
+        return watch
+
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        kind = _kind(frame.f_code.co_filename)
+        if kind == "trusted":
+            return None
+        caller = frame.f_back or frame
+        # A library that is loading goes unwatched: that would cost seconds, and it has no traced value yet.
+        wanted = (
+            kind == "user"
+            or (kind != "import" and isinstance(caller.f_trace, _FrameWatch))
+            or (kind == "library" and _kind(caller.f_code.co_filename) == "trusted")
+        )
+        return self._attach(frame) if wanted and self.values.active() else None
+
+
+class _FrameWatch:
+    def __init__(self, watch: Watch, frame: FrameType) -> None:
+        self._values = watch.values
+        self._sites = call_sites(frame.f_code)
+        self.results: dict[int, Any] = {}
+        """What the instruction at each offset last gave."""
+
+    def __call__(self, frame: FrameType, event: str, argument: Any) -> _FrameWatch:
+        if event == "opcode":
+            if (site := self._sites.get(frame.f_lasti)) and self._values.active():
+                self._check(frame, site)
+        elif event == "return" and frame.f_back is not None:
+            _hand_to(frame.f_back, argument)
+        return self
+
+    def _check(self, frame: FrameType, site: CallSite) -> None:
+        leaves = self._values.types
+        results = [value for offset, value in self.results.items() if site.start <= offset < frame.f_lasti]
+        head = resolve(site.paths[0], frame, leaves)[0] if site.paths else None
+
+        def named() -> Iterator[Any]:
+            resolved = (resolve(path, frame, leaves) for path in site.paths)
+            return (value for value, attribute in resolved if attribute not in _METADATA)
+
+        if site.stores:
+            callee = compiled_setter(head)
+        else:
+            callee = _first_compiled(_within(head), leaves) or _first_compiled(results, leaves)
+            if any(head is each for each in _CALL_THEIR_ARGUMENT):
+                callee = _first_compiled(named(), leaves)
+        if callee is not None:
+            reached = (item for value in (*named(), *results) for item in _within(value))
+            self._values.entered((item for item in reached if issubclass(type(item), leaves)), callee)
+
+
+def _first_compiled(candidates: Iterable[Any], leaves: tuple[type, ...]) -> str | None:
+    names = (compiled_name(each) for each in candidates if not issubclass(type(each), leaves))
+    return next((name for name in names if name is not None), None)
+
+
+def _within(value: Any) -> Iterator[Any]:
+    """The value, or the items of nested containers, or what a bound method or a partial holds."""
+    pending, seen = [value], set()
+    while pending:
+        value = pending.pop()
+        kind = type(value)
+        if not issubclass(kind, _CONTAINERS):
+            yield value
+            if kind is type(len) and not isinstance(value.__self__, _CONTAINERS):
+                yield value.__self__
+            elif kind is functools.partial:
+                pending += [value.args, value.keywords]
+        elif id(value) not in seen:
+            seen.add(id(value))
+            pending += dict.values(value) if issubclass(kind, dict) else value
+
+
+def calling_code() -> Literal["user", "library", "import"]:
+    """Whose code called NumPy: "import" while a library is loading."""
+    through_library = False
+    for frame in _running_frames():
+        path = frame.f_code.co_filename
+        kind = _kind(path)
+        if kind == "import":
+            return kind
+        if kind == "user":
+            return "library" if through_library else kind
+        through_library |= kind == "library" and _NUMPY not in path
+    return "library"
+
+
+def _hand_to(frame: FrameType, value: Any) -> None:
+    watch: Callable[..., Any] | None = frame.f_trace
+    if isinstance(watch, _FrameWatch):
+        watch.results[frame.f_lasti] = value
+
+
+def _running_frames() -> Iterator[FrameType]:
+    frame = sys._getframe().f_back
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+@functools.cache
+def _kind(path: str) -> Literal["trusted", "import", "standard", "library", "user"]:
+    if path.startswith("<frozen importlib"):
+        return "import"
+    if is_user_file(path):
+        return "user"
+    if is_our_file(path) or _TORCH in path:
+        return "trusted"
+    standard = path.startswith(("<frozen", _STANDARD_LIBRARY)) and "-packages" not in path
+    return "standard" if standard else "library"

@@ -1,0 +1,105 @@
+"""The watch on calls into compiled code, alone. It reads bytecode, so each Python version needs these."""
+
+import functools
+import struct
+import sys
+import types
+import zlib
+
+import numpy as np
+import pytest
+
+from leapp_build.trace.numpy.watch import Watch
+
+TRACED, OTHER = np.ones(3), np.zeros(3)
+HOLDER = types.SimpleNamespace(inner=types.SimpleNamespace(array=TRACED), checksum=zlib.crc32)
+
+
+class Values:
+    types = (np.ndarray,)
+
+    def __init__(self):
+        self.escapes = []
+
+    def active(self):
+        return True
+
+    def entered(self, values, callee):
+        self.escapes += [callee for value in values if value is TRACED]
+
+
+def escapes(source):
+    values = Values()
+    watch = Watch(values)
+    names = {**globals(), "crc": zlib.crc32, "struct": struct, "functools": functools, "give": lambda: TRACED}
+    exec(f"def run(q, yes=True):\n    {source}", names)
+    try:
+        watch.notice()
+        names["run"](TRACED)
+    finally:
+        watch.stop()
+    return values.escapes
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "zlib.crc32(q)",
+        "crc(TRACED)",
+        "crc(q[:1], 0)",
+        "crc(*[q])",
+        "bytes(q)",
+        "memoryview(object=q)",
+        "struct.Struct('3d').unpack(q)",
+        "HOLDER.checksum(HOLDER.inner.array)",
+        "crc(give())",
+        "(lambda: crc)()(q)",
+        "crc(q if yes else OTHER)",
+        "crc(OTHER if not yes else q, 1 if yes else 0)",
+        "a = q; crc(a)",
+        "f = crc; (yes, f(q))",
+        "a, b = 0, q; crc(b, a)",
+        "[crc(row) for row in [q]]",
+        "(lambda: crc(q))()",
+        "table = {'f': crc}; feed = {'x': [q]}; table['f'](feed['x'][0])",
+        "list(map(crc, [q]))",
+        "bound = functools.partial(crc); bound(q)",
+        "crc(\n        q,\n        0,\n    )",
+        "try: 1 / 0\n    except ZeroDivisionError: crc(q)",
+        "import base64; base64.b64encode(q)",
+        "np.random.default_rng(0).normal(q)",
+    ],
+)
+def test_an_argument_of_compiled_code_is_noticed(source):
+    assert escapes(source)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "crc(OTHER)",
+        "q * crc(OTHER)",
+        "max(len(q), crc(OTHER))",
+        "crc(q) if not yes else q",
+        "struct.pack('i', q.shape[0])",
+        "isinstance(q, (bytes, memoryview))",
+        "rows = []; rows.append(q); dict(a=q).items()",
+        "give(); crc(OTHER)",
+        "HOLDER.last = q",
+    ],
+)
+def test_other_calls_pass(source):
+    assert escapes(source) == []
+
+
+def test_the_earlier_trace_function_comes_back():
+    def tracer(frame, event, argument):
+        return None
+
+    before = sys.gettrace()
+    sys.settrace(tracer)
+    try:
+        escapes("pass")
+        assert sys.gettrace() is tracer
+    finally:
+        sys.settrace(before)
