@@ -44,14 +44,10 @@ class _FunctionNode:
             if option not in self.known:
                 tracing.warn(f"`{option}` has no effect on node `{self.name}`", did_you_mean(option, self.known))
         names = self._argument_names(len(args))
-        arguments = {**dict(zip(names, args, strict=True)), **kwargs}
+        keywords = {self._keyword_name(key): key for key in self._in_port_order(kwargs)}
+        arguments = {**dict(zip(names, args, strict=True)), **{name: kwargs[key] for name, key in keywords.items()}}
         if len(arguments) < len(args) + len(kwargs):
             raise TypeError(f"node `{self.name}` got two arguments of one name")
-        if self.legacy:
-            order = {name: index for index, name in enumerate([*names, *self._parameters])}
-            arguments = dict(
-                sorted(arguments.items(), key=lambda item: item[0] not in names and order.get(item[0], len(order)))
-            )
         attributes = self._attributes("inputs", arguments)
         before = {name: getattr(owner, name) for name, owner in attributes.items()}
         # A `self` that is a dict or a tuple is the function's context, not its input.
@@ -61,7 +57,9 @@ class _FunctionNode:
         for name, owner in attributes.items():
             setattr(owner, name, given[name])
         try:
-            result = self.function(*(arguments[name] for name in names), **{name: arguments[name] for name in kwargs})
+            result = self.function(
+                *(arguments[name] for name in names), **{key: arguments[name] for name, key in keywords.items()}
+            )
             outputs = self._named_results(result)
             outputs |= {name: getattr(owner, name) for name, owner in self._attributes("outputs", arguments).items()}
         finally:
@@ -82,10 +80,20 @@ class _FunctionNode:
     def _argument_names(self, count: int) -> list[str]:
         parameters = self._parameters.values()
         names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
-        if self.legacy:
-            rest = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), "arg")
-            return names[:count] + [f"{rest}_{index}" for index in range(count - len(names))]
-        return names[:count] + [f"arg_{index}" for index in range(len(names), count)]
+        rest = self._starred(inspect.Parameter.VAR_POSITIONAL) or "arg"
+        return names[:count] + [f"{rest}_{index}" for index in range(count - len(names))]
+
+    def _keyword_name(self, key: str) -> str:
+        rest = self._starred(inspect.Parameter.VAR_KEYWORD)
+        return f"{rest}_{key}" if rest and key not in self._parameters else key
+
+    def _starred(self, kind: object) -> str | None:
+        """The name after `*` or `**`, which only `_method` uses."""
+        return next((each.name for each in self._parameters.values() if each.kind is kind and self.legacy), None)
+
+    def _in_port_order(self, kwargs: Mapping[str, Any]) -> list[str]:
+        declared = [name for name in self._parameters if name in kwargs and self.legacy]
+        return list(dict.fromkeys([*declared, *kwargs]))
 
     def _attributes(self, option: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """For each `self.a.b` that the option lists: the object `self.a`, under the name `b`."""

@@ -43,5 +43,7 @@ def conclude(outcome: BuildOutcome) -> None:
     if not outcome.ok:
         failed = [task for task in outcome.tasks if task.status == "failed"]
         logs = [Diagnostic(f"the output of {task.task} is in {task.log}", level="note") for task in failed if task.log]
-        raise (_ERRORS[failed[0].task.stage] if failed else LeappError)(*errors or ["the export failed"], *logs)
+        raise (_ERRORS[failed[0].task.stage] if failed else LeappError)(
+            *errors or [Diagnostic("the export failed")], *logs
+        )
     logger.info("the bundle is in %s", outcome.pipelines[0].bundle, extra={"outcome": outcome})

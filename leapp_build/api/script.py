@@ -11,7 +11,7 @@ import json
 import os
 import tempfile
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,7 +38,7 @@ class _Export:
     dry_run: bool
     host: Listener | None
     session: Session | None = None
-    running: contextlib.ExitStack | None = field(default_factory=contextlib.ExitStack)
+    running: contextlib.ExitStack | None = None
     saved: tempfile.TemporaryDirectory[str] | None = None
     pipeline: Pipeline | None = None
     failure: LeappError | None = None

@@ -66,7 +66,7 @@ class Axis:
     variable: Variable | bool | None = False
 
     def to_dict(self) -> dict[str, Any]:
-        given = {"kind": self.kind, "names": self.names, "period_ms": self.period_ms}
+        given: dict[str, Any] = {"kind": self.kind, "names": self.names, "period_ms": self.period_ms}
         if isinstance(self.variable, Variable) and self.variable.multiple_of > 1:
             given["variable"] = {"multiple_of": self.variable.multiple_of}
         return {key: plain(value) for key, value in given.items() if value is not None}

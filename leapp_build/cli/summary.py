@@ -38,7 +38,7 @@ def show_result(outcome: BuildOutcome, root: Path, reports: Sequence[Path] = ())
         stale = sum(task.status != "fresh" for task in outcome.tasks)
         terminal.status("Stale", f"{stale} of {counted(len(outcome.tasks), 'task')}", "yellow", "; nothing was built")
         return
-    counts = Counter(task.status for task in outcome.tasks)
+    counts = Counter[str](task.status for task in outcome.tasks)
     tally = ", ".join(f"{counts[status]} {status}" for status in (*_STYLES, "fresh") if status in counts)
     verb, style = ("Finished", "green") if outcome.ok else ("Build failed", "red")
     terminal.status(verb, f"in {duration(outcome.seconds)}", style, f" ({tally})" if tally else "")

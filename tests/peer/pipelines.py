@@ -73,16 +73,17 @@ def habits():
             "nested", {"out": out}, static_outputs={"gains": {"kd": torch.ones(2)}}, export_with="jit"
         )
 
-        copy = torch.from_numpy(np.array(out["sum"].tolist(), dtype=np.float32))
-        annotate.mirror_leapp_tags(out["sum"], copy)
-        x = annotate.input_tensors("count", {"x": copy})
-        annotate.module("count", counter)
-        annotate.output_tensors("count", {"y": counter(x)}, export_with="jit")
-
         x = annotate.input_tensors("fill", {"x": torch.randn(2)})
         buffer = annotate.register_buffer("fill", {"scratch": scratch.clone()})
         buffer[:2] = x
         annotate.output_tensors("fill", {"filled": buffer + 1}, export_with="jit")
+
+    # One tick, because the peer's validation rejects further ticks of this module.
+    copy = torch.from_numpy(np.array(out["sum"].tolist(), dtype=np.float32))
+    copy = annotate.mirror_leapp_tags(out["sum"], copy)
+    x = annotate.input_tensors("count", {"x": copy})
+    annotate.module("count", counter)
+    annotate.output_tensors("count", {"y": counter(x)}, export_with="jit")
 
 
 def expression(a, b):
