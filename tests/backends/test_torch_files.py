@@ -117,6 +117,12 @@ def test_a_node_without_inputs_returns_a_copy_of_a_strided_weight(backend, dtype
     torch.testing.assert_close(module(), (want, want[:0, 0]))
 
 
+@every_backend
+def test_a_node_without_inputs_makes_a_tensor(backend, tmp_path):
+    model = export(backend, one_op("aten.ones.default", (2,), inputs=()), {}, tmp_path)
+    assert load(tmp_path / model.files[0])().tolist() == [1, 1]
+
+
 def test_each_name_runs_its_own_exporter(tmp_path, monkeypatch):
     ran = []
 

@@ -71,10 +71,12 @@ def _type(argument: Any, types: Sequence[str]) -> str:
 
 
 class Statement:
-    """One operation as an expression. `names` spells each value; new tensors go to the device of input 0."""
+    """One operation as an expression. `names` spells each value."""
 
-    def __init__(self, op: Op, types: Sequence[str], names: Mapping[int, str]) -> None:
+    def __init__(self, graph: Graph, op: Op, types: Sequence[str], names: Mapping[int, str]) -> None:
         self.op, self.types, self.names = op, types, names
+        self.device = f"{names[0]}.device" if graph.inputs else None
+        """Where new tensors go, so that the file also runs on a GPU."""
         self.plain = all(types[ref.index] == "Tensor" for ref in op.refs())
         """Whether it is a call on tensors and literals as they stand, which a tracer would record faithfully."""
         self.recast = False
@@ -100,9 +102,9 @@ class Statement:
         parts = [self._argument(each, kind) for each, kind in zip(self.op.args, declared.values(), strict=False)]
         parts += [f"{name}={self._argument(each, declared[name])}" for name, each in self.op.kwargs.items()]
         creates = "device" in declared and "Tensor" not in declared.values() and "device" not in self.op.kwargs
-        if creates and 0 in self.names:
+        if creates and self.device:
             self.plain = False
-            parts.append(f"device={self.names[0]}.device")
+            parts.append(f"device={self.device}")
         return f"torch.ops.{target.rpartition('.')[0]}({', '.join(parts)})"
 
     def _argument(self, argument: Any, declared: str) -> str:
@@ -148,7 +150,9 @@ def define_forward(module: Any, graph: Graph) -> None:
         lines.append(f"{names[index]} = {owner}")
     given = count = len(arguments) + len(graph.weights)
     for op in graph.ops:
-        lines.append(Statement(op, types, names).assign([names[count + place] for place in range(len(op.outputs))]))
+        lines.append(
+            Statement(graph, op, types, names).assign([names[count + place] for place in range(len(op.outputs))])
+        )
         count += len(op.outputs)
     results = [names[result.index] + ".clone()" * (result.index < given) for result in graph.results]
     lines.append(f"return {', '.join(results)}")
@@ -159,7 +163,7 @@ def define_forward(module: Any, graph: Graph) -> None:
 def lone_statement(graph: Graph, op: Op, types: Sequence[str]) -> tuple[Statement, list[int]]:
     """The operation apart from its graph, and the values that it may read."""
     reads = list(dict.fromkeys([*([0] if graph.inputs else []), *(ref.index for ref in op.refs())]))
-    return Statement(op, types, {index: f"_{place}" for place, index in enumerate(reads)}), reads
+    return Statement(graph, op, types, {index: f"_{place}" for place, index in enumerate(reads)}), reads
 
 
 def function_source(statement: Statement) -> str:
