@@ -101,7 +101,7 @@ def inspect_module(
         return {name: leaf for name, leaf in leaves(result, "output") if is_tensor(leaf)}
 
     outline = outline_module(module, inputs, call)
-    traced = outline.graph and (outline.graph, outline.origins)
+    traced = (outline.graph, outline.origins) if outline.graph else None
     return Inspection(_describe(outline.pipeline.nodes[0], traced, backend, backend_params or {}))
 
 

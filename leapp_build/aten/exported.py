@@ -170,7 +170,7 @@ class _Converter:
         elif target == "aten.lift_fresh_copy.default":
             target = "aten.clone.default"
         kwargs = {name: value for name, value in kwargs.items() if name not in ("device", "pin_memory")}
-        example = node.meta.get("val")
+        example: Any = node.meta.get("val")
         unpacks = isinstance(example, (tuple, list))
         op = Op(
             target,

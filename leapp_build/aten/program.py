@@ -47,7 +47,7 @@ def export_at_ports(module: torch.nn.Module, ports: Sequence[Port], **options: A
     examples = tuple(torch.zeros(shape, dtype=getattr(torch, p.dtype)) for p, shape in zip(ports, shapes, strict=True))
 
     def export(symbol: Callable[[Dim], Any]) -> torch.export.ExportedProgram:
-        declared = torch.export.ShapesCollection()
+        declared: Any = torch.export.ShapesCollection()
         for example, axes in zip(examples, varying, strict=True):
             declared[example] = {axis: symbol(dim) for axis, dim in axes.items()}
         return torch.export.export(module, examples, dynamic_shapes=declared if dims else None, **options)

@@ -53,7 +53,7 @@ def weight_paths(graph: Graph) -> list[str]:
 
 def weight_tensors(graph: Graph, weights: Mapping[str, Array]) -> dict[str, torch.Tensor]:
     """By path, with the strides that the shape alone gives: NumPy's are arbitrary on an axis of size 1."""
-    flat = [to_tensor(np.require(weights[weight.name], requirements="CW").reshape(-1)) for weight in graph.weights]
+    flat = [to_tensor(np.require(weights[weight.name], None, ["C", "W"]).reshape(-1)) for weight in graph.weights]
     paths = weight_paths(graph)
     return {path: each.view(weight.shape) for path, each, weight in zip(paths, flat, graph.weights, strict=True)}
 

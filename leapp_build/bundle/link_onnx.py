@@ -99,14 +99,15 @@ def _convert(model: ir.Model, opset: int) -> str:
 
 
 def _nodes(model: ir.Model) -> Iterator[ir.Node]:
-    for body in (model.graph, *model.functions.values()):
-        yield from ir.traversal.RecursiveGraphIterator(body)
+    yield from ir.traversal.RecursiveGraphIterator(model.graph)
+    for function in model.functions.values():
+        yield from ir.traversal.RecursiveGraphIterator(function)
 
 
 def _move_functions(model: ir.Model, linked: ir.Model) -> None:
     """Two nodes may give one name to different functions."""
     taken = {name for _, name, _ in (*linked.functions, *model.functions)}
-    renamed = {}
+    renamed: dict[ir.OperatorIdentifier, str] = {}
     for key in model.functions:
         if key in linked.functions:
             taken.add(renamed.setdefault(key, free_name(key[1], taken)))

@@ -73,8 +73,8 @@ def _fed_by(recipe: DeclaredRecipe, fed: Mapping[str, Port]) -> DeclaredRecipe:
                 )
             spec = replace(spec, shape=port.shape, dtype=port.dtype)
         inputs.append(spec)
-    axes = {name: {**port.dynamic, **recipe.options.dynamic_axes.get(name, {})} for name, port in fed.items()}
-    axes = {**recipe.options.dynamic_axes, **{name: each for name, each in axes.items() if each}}
+    inherited = {name: {**port.dynamic, **recipe.options.dynamic_axes.get(name, {})} for name, port in fed.items()}
+    axes = {**recipe.options.dynamic_axes, **{name: each for name, each in inherited.items() if each}}
     return replace(recipe, inputs=tuple(inputs), options=replace(recipe.options, dynamic_axes=axes, probes=0, ticks=2))
 
 

@@ -1,9 +1,11 @@
+import argparse
 import json
 import re
 
 import pytest
 
 import leapp_build
+from leapp_build.cli import inspect as command
 from leapp_build.errors import BundleError, Location, UsageError
 from leapp_build.ir.graph import Graph, Op, Origin, Ref, Value, Weight
 from leapp_build.ir.pipeline import Node
@@ -100,3 +102,14 @@ def test_wrong_targets_get_a_suggestion_before_anything_runs(tmp_path):
     for target, hint in (("wakl/policy", "`walk`"), ("walk/polcy", "`policy`"), ("script/a", "declare the node")):
         with pytest.raises(UsageError, match=hint):
             leapp_build.inspect(target, project=tmp_path, meta=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "start"),
+    [([], "walk: 2 nodes"), (["--json"], "{"), (["--format", "json"], "{"), (["--mermaid"], "flowchart LR")],
+)
+def test_the_command_prints_the_format_that_was_asked_for(options, start, tmp_path, capsys):
+    (tmp_path / "walk.yaml").write_text(SPEC, encoding="utf-8")
+    command.add_arguments(parser := argparse.ArgumentParser())
+    assert command.run(parser.parse_args([str(tmp_path / "walk.yaml"), *options])) == 0
+    assert capsys.readouterr().out.splitlines()[0] == start

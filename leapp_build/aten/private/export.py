@@ -44,7 +44,7 @@ def torchscript_enabled() -> Iterator[None]:
 
 def torchscript_imported() -> bool:
     """False if torch was imported under `PYTORCH_JIT=0`, which leaves out the classes that compiling needs."""
-    return hasattr(torch.jit.RecursiveScriptModule, "_construct")
+    return hasattr(torch.jit._script.RecursiveScriptModule, "_construct")
 
 
 def replace_script_tensors(source: Path, tensors: Mapping[str, torch.Tensor], target: Path) -> None:

@@ -24,7 +24,7 @@ from leapp_build.backends.base import ExportJob
 from leapp_build.backends.layout import blank_module, cannot_lower, weight_tensors
 from leapp_build.backends.torchscript.source import define_forward, uncompilable
 from leapp_build.backends.torchscript.tracing import trace_forward
-from leapp_build.errors import ExportError
+from leapp_build.errors import Diagnostic, ExportError
 from leapp_build.ir.graph import Graph
 from leapp_build.ir.tensors import Array
 
@@ -36,7 +36,7 @@ def lower(job: ExportJob, backend: str, path: Path) -> None:
         (_write if torchscript_imported() else _write_in_new_process)(job.graph, backend, path)
     except (RuntimeError, AttributeError) as error:
         failures = [cannot_lower(backend, job.graph, job.origins, *each) for each in uncompilable(job.graph).items()]
-        raise ExportError(*failures or [f"the `{backend}` backend failed: {error}"]) from error
+        raise ExportError(*failures or [Diagnostic(f"the `{backend}` backend failed: {error}")]) from error
 
 
 def _write(graph: Graph, backend: str, path: Path) -> None:
