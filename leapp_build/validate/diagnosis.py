@@ -54,7 +54,9 @@ def explain(
         first = next((op for ref, op in case.makers.items() if _has_nan(values[ref])), last)
         line = "" if first is None else f"first operation to give NaN: {case.name(first)}"
         return told(line, first, "give the inputs a `range` or `samples` that the code is meant for")
-    if len(results) == 1 and compare(to_array(values[result.index]), want, tolerance).problem:
+    # Torch may pick other kernels for the graph than it did for the Python, and a tight tolerance would see that.
+    slack = Rounding.of([job.graph]).floor(want, Tolerance())
+    if len(results) == 1 and compare(to_array(values[result.index]), want, tolerance, slack).problem:
         line = "the recorded graph differs from the Python too: the code does something that the trace did not see"
         state = "declare what the code remembers between ticks as state, and keep values in tensors"
         return told(line, last, FROZEN_HINT if failed.sample.kind == "size" else state)

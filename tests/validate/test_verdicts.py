@@ -147,9 +147,10 @@ def test_an_ordinary_recurrent_policy_passes_through_onnx_and_a_fault_in_it_is_f
         class Net(nn.Module):
             def __init__(self):
                 super().__init__()
-                self.cell, self.head = nn.GRUCell(32, 64), nn.Sequential(nn.Linear(96, 256), nn.ELU(), nn.Linear(256, 99))
+                self.cell = nn.GRU(32, 64)
+                self.head = nn.Sequential(nn.Linear(96, 256), nn.ELU(), nn.Linear(256, 99))
             def forward(self, x, h):
-                h = self.cell(x * 5, h)
+                _, h = self.cell(x * 5, h)
                 return self.head(torch.cat([x, h], -1)).clamp(-9000, 9000), h
     """)
     traced = project.declare(
