@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import fx
 
+from leapp_build.aten.private.export import writes_in_place
 from leapp_build.ir.graph import VARYING, Value
 
 if TYPE_CHECKING:
@@ -85,10 +86,11 @@ def trace_fake(
 
     with FakeTensorMode(shape_env=shapes, allow_non_fake_inputs=True), shapes.ignore_fresh_unbacked_symbols():
         examples = [example(value) for value in inputs]
+    trace = functools.partial(make_fx, tracing_mode="symbolic" if varies else "fake", _allow_non_fake_inputs=True)
     with torch.no_grad():
-        module = make_fx(function, tracing_mode="symbolic" if varies else "fake", _allow_non_fake_inputs=True)(
-            *examples
-        )
+        module = trace(function)(*examples)
+        if any(writes_in_place(node.target) for node in module.graph.nodes):
+            module = trace(torch.func.functionalize(module))(*examples)
     module.graph.eliminate_dead_code()
     return module, size_of
 

@@ -19,11 +19,10 @@ from leapp_build.backends.onnx.editing import SOURCE, Builder, data_type, descri
 from leapp_build.backends.onnx.program import CAST, CONSTANT, Program, Untranslatable
 from leapp_build.ir.graph import Op, Ref, TorchName, Value
 
-_MISTRANSLATED: set[str] = set()
-
 
 def translates(target: str, opset: int) -> bool:
-    return target not in _MISTRANSLATED and private.library_function(resolve_target(target), opset) is not None
+    found = (private.library_function(resolve_target(target), opset, is_complex) for is_complex in (False, True))
+    return any(found)
 
 
 def translate(program: Program, opset: int) -> ir.Model:

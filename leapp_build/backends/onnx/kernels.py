@@ -7,6 +7,7 @@ between two casts. float64 has none wider, so it uses a formula where we have on
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
@@ -14,13 +15,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime
+from onnx import helper
 from onnx_ir import DataType
-from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
 from leapp_build.backends.onnx.editing import SOURCE, Builder
 from leapp_build.backends.onnx.opsets import schema_at
 from leapp_build.backends.onnx.options import Options, release
-from leapp_build.backends.onnx.program import Untranslatable
+from leapp_build.backends.onnx.sessions import lowest_ir_version, open_session
 
 _SMALL = (DataType.INT32, DataType.INT64, DataType.FLOAT)
 _STAND_INS = {
@@ -29,8 +30,25 @@ _STAND_INS = {
     **dict.fromkeys((DataType.FLOAT16, DataType.BFLOAT16, DataType.DOUBLE), (DataType.FLOAT,)),
     DataType.INT64: (DataType.DOUBLE,),
 }
-_RECENT_KERNELS: dict[str, str] = {}
-"""The types that each operator has gained since ONNX Runtime 1.15. A file for an older target does without them."""
+_BASICS = "Add Sub Mul Div Equal Greater GreaterOrEqual Less LessOrEqual"
+_RECENT_KERNELS = {
+    "BFLOAT16": "LayerNormalization",
+    "BOOL": "SplitToSequence Trilu",
+    "DOUBLE": "Cos Elu HardSigmoid HardSwish Mish ReduceProd Selu Softplus Softsign ThresholdedRelu Unique",
+    "INT8": f"{_BASICS} ArgMin DepthToSpace Max Min SpaceToDepth TopK Where",
+    "INT16": f"{_BASICS} Neg TopK",
+    "INT32": "Trilu",
+    "INT64": "ArgMax ArgMin ReduceMean Relu",
+    "UINT8": f"{_BASICS} ArgMin DepthToSpace Max Min SpaceToDepth TopK",
+    "UINT16": _BASICS,
+    "UINT32": f"{_BASICS} PRelu Where",
+    "UINT64": _BASICS,
+}
+"""By type, the operators that have gained it since ONNX Runtime 1.15. A file for an older target does without them."""
+
+
+Types = dict[str, DataType]
+"""By the type variables of an operator's schema, such as `T`."""
 
 
 def fit_kernels(model: ir.Model, options: Options) -> list[tuple[int | None, str]]:
@@ -40,29 +58,22 @@ def fit_kernels(model: ir.Model, options: Options) -> list[tuple[int | None, str
     for node in model.graph.all_nodes():
         schema = schema_at(node.op_type, options.opset_version)
         assert schema is not None
-        infer_types(node, schema)
-        if node.op_type in ("Constant", "Cast"):
+        _infer_types(node, schema)
+        given = _bound(schema.inputs, node.inputs)
+        if set(given.values()) <= {DataType.FLOAT} or not _can_probe(node):
             continue
-        build = Builder(node.meta.get(SOURCE))
-        for variable, dtype in _bound(schema.inputs, node.inputs).items():
-            usable = _usable_types(node.op_type, options.opset_version, variable, cautious)
-            # ONNX Runtime casts float16 by itself on a CPU, and a GPU has the kernels.
-            if usable is None or dtype in usable or (dtype == DataType.FLOAT16 and DataType.FLOAT in usable):
-                continue
-            if dtype == DataType.DOUBLE and node.op_type in _FORMULAS:
-                build.replace(node, [_FORMULAS[node.op_type](_Doubles(build), node.inputs[0])])
-                break
-            stand_in = next((each for each in _STAND_INS.get(dtype, ()) if each in usable), None)
-            if stand_in is None:
-                raise Untranslatable(build.source, f"ONNX Runtime has no `{node.op_type}` for {dtype.numpy().name}")
-            if dtype == DataType.DOUBLE:
-                narrowed.append((build.source, node.op_type))
-            _run_as(node, schema, variable, dtype, stand_in, build)
-            break
+        runs = (types for types in _choices(schema, given, cautious) if _loads(_probe(node, schema, types, options)))
+        chosen, build = next(runs, given), Builder(node.meta.get(SOURCE))
+        narrows = any(dtype == DataType.DOUBLE != chosen[variable] for variable, dtype in given.items())
+        if narrows and node.op_type in _FORMULAS:
+            build.replace(node, [_FORMULAS[node.op_type](_Doubles(build), node.inputs[0])])
+        elif chosen != given:
+            narrowed += [(build.source, node.op_type)] if narrows else []
+            _run_as(node, schema, given, chosen, build)
     return narrowed
 
 
-def infer_types(node: ir.Node, schema: onnx.defs.OpSchema) -> None:
+def _infer_types(node: ir.Node, schema: onnx.defs.OpSchema) -> None:
     """ONNX's own inference gives up on a type that the operator does not allow, which is the case we mend."""
     if all(output.type is not None for output in node.outputs):
         return
@@ -95,44 +106,58 @@ def _tensor_types(names: Sequence[str]) -> set[DataType]:
     return {DataType[name] for name in inner if name in DataType.__members__}
 
 
-@functools.cache
-def _kernels() -> dict[str, list[tuple[range, dict[str, list[str]]]]]:
-    found: dict[str, list[tuple[range, dict[str, list[str]]]]] = {}
-    for kernel in get_all_opkernel_def():
-        if kernel.provider == "CPUExecutionProvider" and not kernel.domain:
-            first, last = kernel.version_range
-            found.setdefault(kernel.op_name, []).append((range(first, last + 1), kernel.type_constraints))
-    return found
+def _choices(schema: onnx.defs.OpSchema, given: Types, cautious: bool) -> Iterator[Types]:
+    """The types that the node could run in, its own first."""
+    allowed = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
+    missing = {DataType[name] for name, ops in _RECENT_KERNELS.items() if cautious and schema.name in ops.split()}
+    if schema.name in ("LSTM", "GRU", "RNN"):  # Their float64 kernels load, and then refuse to run.
+        missing.add(DataType.DOUBLE)
+
+    def candidates(variable: str) -> list[DataType]:
+        usable = _tensor_types(allowed.get(variable, [variable])) - missing
+        return [each for each in (given[variable], *_STAND_INS.get(given[variable], ())) if each in usable]
+
+    return (dict(zip(given, types, strict=True)) for types in itertools.product(*map(candidates, given)))
 
 
-@functools.cache
-def _usable_types(op_type: str, opset: int, variable: str, cautious: bool) -> set[DataType] | None:
-    schema = schema_at(op_type, opset)
-    assert schema is not None
-    allowed = next(
-        (each.allowed_type_strs for each in schema.type_constraints if each.type_param_str == variable), None
+def _can_probe(node: ir.Node) -> bool:
+    has_body = any(each.type == ir.AttributeType.GRAPH for each in node.attributes.values())
+    on_tensors = all(value is None or isinstance(value.type, ir.TensorType) for value in node.inputs)
+    return on_tensors and not has_body and node.op_type != "Cast"
+
+
+def _probe(node: ir.Node, schema: onnx.defs.OpSchema, types: Types, options: Options) -> bytes:
+    """A model of the node alone."""
+    names = ["" if value is None else f"x{index}" for index, value in enumerate(node.inputs)]
+    alone = helper.make_node(node.op_type, names, [f"y{index}" for index in range(len(node.outputs))])
+    alone.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
+    paired = zip(filter(None, names), _paired(schema.inputs, node.inputs), strict=True)
+    inputs = [helper.make_tensor_value_info(name, types[variable], None) for name, (variable, _) in paired]
+    graph = helper.make_graph([alone], "probe", inputs, [helper.make_empty_tensor_value_info("y0")])
+    opset = options.opset_version
+    model = helper.make_model(
+        graph, ir_version=lowest_ir_version(opset), opset_imports=[helper.make_opsetid("", opset)]
     )
-    if allowed is None:
-        return None
-    kernels = [types for opsets, types in _kernels().get(op_type, []) if schema.since_version in opsets]
-    if not kernels:  # The runtime expands the operator's definition, whose parts are sure to exist for float32 only.
-        return _tensor_types(allowed) - {DataType.DOUBLE, DataType.BFLOAT16}
-    usable = _tensor_types(allowed) & _tensor_types(
-        [name for types in kernels for name in types.get(variable, allowed)]
-    )
-    return usable - {DataType[name] for name in _RECENT_KERNELS.get(op_type, "").split() if cautious}
+    return model.SerializeToString()
 
 
-def _run_as(
-    node: ir.Node, schema: onnx.defs.OpSchema, variable: str, dtype: DataType, stand_in: DataType, build: Builder
-) -> None:
-    casts = {
-        value: build.cast(value, stand_in) for name, value in _paired(schema.inputs, node.inputs) if name == variable
-    }
-    inputs = [None if value is None else casts.get(value, value) for value in node.inputs]
+@functools.lru_cache(maxsize=4096)
+def _loads(model: bytes) -> bool:
+    try:
+        open_session(onnx.load_model_from_string(model))
+    except Exception:  # ONNX Runtime's errors share no base class.
+        return False
+    return True
+
+
+def _run_as(node: ir.Node, schema: onnx.defs.OpSchema, given: Types, chosen: Types, build: Builder) -> None:
+    changed = {variable for variable in given if chosen[variable] != given[variable]}
+    paired = _paired(schema.inputs, node.inputs)
+    cast = iter([build.cast(value, chosen[name]) if name in changed else value for name, value in paired])
+    inputs = [None if value is None else next(cast) for value in node.inputs]
     outputs = build.several(node.op_type, inputs, dict(node.attributes), len(node.outputs))
     paired = _paired(schema.outputs, outputs)
-    build.replace(node, [build.cast(value, dtype) if name == variable else value for name, value in paired])
+    build.replace(node, [build.cast(value, given[name]) if name in changed else value for name, value in paired])
 
 
 class _Doubles:

@@ -20,7 +20,7 @@ _COMPARISONS = {
 _IN_OUTPUT_TYPE = {
     *("sum", "nansum", "prod", "cumsum", "cumprod", "mean", "logsumexp", "linalg_vector_norm", "softmax"),
     *("log_softmax", "cat", "concat", "concatenate", "stack", "floor_divide", "rsub", "where", "masked_fill"),
-    *("fill", "copy", "select_scatter", "slice_scatter", "diagonal_scatter"),
+    *("__lshift__", "__rshift__", "any", "all", "fill", "copy", "select_scatter", "slice_scatter", "diagonal_scatter"),
 }
 _TESTS = {"isnan", "isinf", "isfinite", "isposinf", "isneginf", "signbit"}
 _NOT_OPERANDS = {"condition", "mask"}
@@ -28,6 +28,7 @@ _SCALAR_OPERANDS = {"self", "other", "exponent", "min", "max", "weight", "value"
 _ON_BOOLEANS = {
     **dict.fromkeys(("add", "maximum", "bitwise_or"), "aten.logical_or.default"),
     **dict.fromkeys(("mul", "minimum", "bitwise_and"), "aten.logical_and.default"),
+    "isclose": "aten.eq.Tensor",
     "bitwise_xor": "aten.logical_xor.default",
     "bitwise_not": "aten.logical_not.default",
 }

@@ -21,7 +21,7 @@ from leapp_build.aten.private.export import operator_name
 from leapp_build.aten.tensors import dtype_name
 from leapp_build.backends.onnx import promotion
 from leapp_build.backends.onnx.program import CAST, CONSTANT, Program, Untranslatable, is_static
-from leapp_build.backends.onnx.rewrites import REWRITES
+from leapp_build.backends.onnx.rewrites import FALLBACKS, REWRITES
 from leapp_build.ir.graph import Op, Ref, TorchName, Value
 
 _CASTS = {
@@ -50,6 +50,12 @@ _ON_NUMBERS = {
     "aten.size.int": "aten.sym_size.int",
 }
 _ROUNDINGS = {"math.floor": "aten.floor.default", "math.ceil": "aten.ceil.default"}
+_NEEDS_LAPACK = tuple(
+    f"aten.{prefix}{name}"
+    for prefix in ("", "linalg_", "_linalg_")
+    for name in ("svd", "eig", "qr", "pinv", "lstsq", "lu", "matrix_rank", "matrix_exp", "cond")
+)
+"""These decompose, but only into each other."""
 _LARGEST_CONSTANT = 1 << 14
 
 
@@ -67,7 +73,9 @@ def can_simplify(target: str) -> bool:
     """Whether `simplify` has a way to replace the operator."""
     if _family(target) in _CASTS or target in _ON_NUMBERS or target in _ROUNDINGS or target.startswith(_CHECKS):
         return True
-    return _family(target) in REWRITES or private.decomposition(resolve_target(target)) is not None
+    if _rewrite(target) or _family(target) in FALLBACKS:
+        return True
+    return _decomposition(target) is not None and not target.startswith(_NEEDS_LAPACK)
 
 
 def renumbered(op: Op, lookup: Callable[[int], Any]) -> Op:
@@ -89,6 +97,14 @@ def isolated(op: Op, values: Sequence[Value]) -> tuple[Program, list[Ref]]:
 
 def _family(target: str) -> str:
     return ".".join(target.split(".")[:2])
+
+
+def _rewrite(target: str) -> Callable[..., Any] | None:
+    return REWRITES.get(target) or REWRITES.get(_family(target))
+
+
+def _decomposition(target: str) -> Callable[..., Any] | None:
+    return FALLBACKS.get(_family(target)) or private.decomposition(resolve_target(target))
 
 
 class _Simplifier:
@@ -142,14 +158,14 @@ class _Simplifier:
             return [self.constant(tensor)]
         op = promotion.promote(op, self.values, self.cast)
         family = _family(op.target)
-        if family in REWRITES and family not in within:
-            return self.replace(op, REWRITES[family], (*within, family))
+        if (rewrite := _rewrite(op.target)) and family not in within:
+            return self.replace(op, rewrite, (*within, family))
         if self.translates(op.target):
             return self.emit(op)
-        decomposition = private.decomposition(resolve_target(op.target))
+        decomposition = _decomposition(op.target)
         if decomposition is None or within.count(op.target) > 2:
-            inner = f"it needs `{op.target}`, and " if within else ""
-            raise Untranslatable(self.source, f"{inner}the exporter has no translation for that operator")
+            lacking = f"`{op.target}`, which it needs" if within else "it"
+            raise Untranslatable(self.source, f"the exporter has no translation for {lacking}")
         return self.replace(op, decomposition, (*within, op.target))
 
     def evaluate(self, op: Op) -> torch.Tensor | None:

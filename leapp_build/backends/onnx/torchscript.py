@@ -19,12 +19,11 @@ from leapp_build.backends.onnx.promotion import named_arguments
 _OLDEST_OPSET, _NEWEST_OPSET = 17, 20
 """Below 17 our own conversion reaches more operators than the exporter does."""
 _RENAMED = {"aten.sym_size.int": "aten.size.int"}
-_MISTRANSLATED: set[str] = set()
 
 
 def translates(target: str, opset: int) -> bool:
     operator = resolve_target(_RENAMED.get(target, target))
-    return target not in _MISTRANSLATED and has_symbolic(operator, _nearest(opset))
+    return has_symbolic(operator, _nearest(opset))
 
 
 def translate(program: Program, opset: int) -> ir.Model:
@@ -44,7 +43,7 @@ def translate(program: Program, opset: int) -> ir.Model:
     model = ir.from_proto(onnx.load_model_from_string(content))
     for node in model.graph.all_nodes():
         for output in node.outputs:
-            output.shape = None  # The exporter's guesses at varying sizes are not always right.
+            output.shape = output.type = None  # The exporter's guesses are not always right.
     for value, described in zip(model.graph.inputs, program.inputs, strict=True):
         describe(value, described)
     return model

@@ -1,0 +1,157 @@
+"""Indexed reads and writes, which the exporters get right only in their commonest forms.
+
+A write is reduced to one form: index a tensor of positions in the same way, and scatter to the positions found.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+aten = torch.ops.aten
+Indices = Sequence[Tensor | None]
+
+
+def _positions(x: Tensor) -> Tensor:
+    return torch.arange(x.numel()).reshape(x.shape)
+
+
+def _write(x: Tensor, positions: Tensor, values: Tensor, accumulate: bool = False) -> Tensor:
+    while values.dim() > positions.dim():
+        values = values.squeeze(0)
+    scatter = torch.scatter_add if accumulate else torch.scatter
+    values = values.to(x.dtype).expand(positions.shape)
+    return scatter(x.reshape(-1), 0, positions.reshape(-1), values.reshape(-1)).reshape(x.shape)
+
+
+def _is_mask(index: Tensor | None) -> bool:
+    return index is not None and index.dtype in (torch.bool, torch.uint8)
+
+
+def _index(x: Tensor, indices: Indices) -> Tensor:
+    """One `index_select` over the indexed axes, flattened together."""
+    chosen: dict[int, Tensor] = {}
+    axis = 0
+    for index in indices:
+        if index is not None and _is_mask(index):
+            if not index.dim():
+                x, index = x.unsqueeze(axis), index.unsqueeze(0)
+            chosen.update(enumerate(index.nonzero().unbind(1), axis))
+            axis += index.dim()
+            continue
+        if index is not None:
+            chosen[axis] = index.long()
+        axis += 1
+    axes = list(chosen)
+    first, flat = axes[0], chosen[axes[0]]
+    if axes != list(range(first, first + len(axes))):
+        x, first = x.movedim(axes, list(range(len(axes)))), 0
+    if len(axes) > 1:
+        flat = torch.zeros((), dtype=torch.int64)
+        for index, size in zip(chosen.values(), x.shape[first:], strict=False):
+            flat = flat * size + torch.where(index < 0, index + size, index)
+        x = x.flatten(first, first + len(axes) - 1)
+    if flat.dim() == 1:
+        return x.index_select(first, flat)
+    return x.index_select(first, flat.reshape(-1)).reshape([*x.shape[:first], *flat.shape, *x.shape[first + 1 :]])
+
+
+def _index_put(x: Tensor, indices: Indices, values: Tensor, accumulate: bool = False) -> Tensor:
+    *skipped, mask = indices
+    if mask is not None and _is_mask(mask) and all(each is None for each in skipped):
+        after = x.dim() - len(skipped) - mask.dim()
+        if values.dim() <= after:  # The same values for each place, so no size depends on the data.
+            values = values.to(x.dtype)
+            return torch.where(mask.bool()[(..., *[None] * after)], x + values if accumulate else values, x)
+    return _write(x, _index(_positions(x), indices), values, accumulate)
+
+
+def _as_strided(x: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None) -> Tensor:
+    positions = torch.full((), storage_offset or 0)
+    for count, step in zip(size, stride, strict=True):
+        positions = positions.unsqueeze(-1) + torch.arange(count) * step
+    return _index(x.reshape(-1), [positions])
+
+
+def _through(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda x, values, *args, **kwargs: _write(x, view(_positions(x), *args, **kwargs), values)
+
+
+def _slice_scatter(
+    x: Tensor, values: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Tensor:
+    if step != 1 or not all(isinstance(each, int) for each in (x.shape[dim], start or 0, end or 0)):
+        return _write(x, aten.slice(_positions(x), dim, start, end, step), values)
+    size = x.shape[dim]
+    start, end, _ = slice(start, end).indices(size)
+    if end <= start:
+        return x
+    parts = [x.narrow(dim, 0, start), values, x.narrow(dim, end, size - end)]
+    return torch.cat([part for part in parts if part.shape[dim]], dim)
+
+
+def _select_scatter(x: Tensor, values: Tensor, dim: int, index: int) -> Tensor:
+    if not isinstance(index, int):
+        return _write(x, _positions(x).select(dim, index), values)
+    return _slice_scatter(x, values.unsqueeze(dim), dim, index, index + 1 or None)
+
+
+def _scatter(x: Tensor, dim: int, index: Tensor, source: Any, *, reduce: str | None = None) -> Tensor:
+    source = _cropped(source, index) if isinstance(source, Tensor) else torch.full_like(index, source, dtype=x.dtype)
+    if reduce is None:
+        return x.scatter(dim, index, source)
+    return _scatter_reduce(x, dim, index, source, {"add": "sum", "multiply": "prod"}[reduce])
+
+
+def _cropped(source: Tensor, index: Tensor) -> Tensor:
+    """torch ignores the part of the source that the index does not reach, and ONNX rejects it."""
+    return source[tuple(slice(size) for size in index.shape)]
+
+
+def _scatter_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    source = _cropped(source, index)
+    if not include_self:
+        neutral = {"amax": source.min(), "amin": source.max(), "prod": x.new_ones(())}.get(reduce, x.new_zeros(()))
+        x = x.scatter(dim, index, neutral.expand(index.shape))
+    if reduce == "sum":
+        return x.scatter_add(dim, index, source)
+    if reduce != "mean":
+        return x.scatter_reduce(dim, index, source, reduce)
+    counts = torch.full_like(x, int(include_self)).scatter_add(dim, index, torch.ones_like(source)).clamp(min=1)
+    return x.scatter_add(dim, index, source).div(counts, rounding_mode=None if x.is_floating_point() else "floor")
+
+
+def _pad(x: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
+    if mode == "constant":
+        return aten.constant_pad_nd(x, pad, value or 0)  # type: ignore[no-any-return]
+    if mode != "circular":
+        return aten.pad(x, pad, mode)  # type: ignore[no-any-return]
+    for back, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True)):
+        size = x.shape[-1 - back]
+        x = x.index_select(-1 - back, torch.arange(-before, size + after) % size)
+    return x
+
+
+REWRITES: dict[str, Callable[..., Any]] = {
+    "aten._unsafe_index": _index,
+    "aten._unsafe_index_put": _index_put,
+    "aten.as_strided": _as_strided,
+    "aten.as_strided_scatter": _through(_as_strided),
+    "aten.diagonal_scatter": _through(torch.diagonal),
+    "aten.index": _index,
+    "aten.index_put": _index_put,
+    "aten.masked_select": lambda x, mask: _index((both := torch.broadcast_tensors(x, mask))[0], both[1:]),
+    "aten.pad": _pad,
+    "aten.put": lambda x, index, values, accumulate=False: _write(x, index.reshape(-1), values.reshape(-1), accumulate),
+    "aten.scatter": _scatter,
+    "aten.scatter_add": lambda x, dim, index, source: x.scatter_add(dim, index, _cropped(source, index)),
+    "aten.scatter_reduce": _scatter_reduce,
+    "aten.select_scatter": _select_scatter,
+    "aten.slice_scatter": _slice_scatter,
+    "aten.take": lambda x, index: _index(x.reshape(-1), [index]),
+}

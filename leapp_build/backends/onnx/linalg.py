@@ -1,0 +1,103 @@
+"""Inverses, solves and factors of the small matrices that controllers use. ONNX has none, so they are unrolled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_LARGEST = 64
+
+
+def _order(matrix: Tensor) -> int:
+    size = matrix.shape[-1]
+    if not isinstance(size, int) or size > _LARGEST:
+        raise NotImplementedError(f"ONNX lacks it, and we write it out only for a fixed size up to {_LARGEST}")
+    return size
+
+
+def _eliminate(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Gauss-Jordan elimination with partial pivoting, in float64. Returns `a`'s inverse times `b`, and its pivots."""
+    size = _order(a)
+    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    rows = torch.cat([each.double().expand(*batch, *each.shape[-2:]) for each in (a, b)], -1)
+    numbers = torch.arange(size).unsqueeze(-1)
+    pivots = []
+    for step in range(size):
+        best = rows[..., step:, :1].abs().argmax(-2, keepdim=True) + step
+        pivot_row = rows.gather(-2, best.expand(*batch, 1, rows.shape[-1]))
+        rows = torch.where(numbers == best, rows[..., step : step + 1, :], rows)
+        pivot = pivot_row[..., :1]
+        pivots.append(torch.where(best == step, pivot, -pivot))
+        scaled = pivot_row[..., 1:] / pivot
+        rows = torch.where(numbers == step, scaled, rows[..., 1:] - rows[..., :1] * scaled)
+    return rows, torch.cat(pivots, -1).squeeze(-2)
+
+
+def _solve(a: Tensor, b: Tensor, *, left: bool = True, **_: Any) -> Tensor:
+    if not left:
+        return _solve(a.mT, b.mT).mT
+    if b.dim() == 1 or (b.dim() == a.dim() - 1 and b.shape == a.shape[:-1]):
+        return _eliminate(a, b.unsqueeze(-1))[0].squeeze(-1)
+    return _eliminate(a, b)[0]
+
+
+def _inverse(a: Tensor, **_: Any) -> Tensor:
+    return _eliminate(a, torch.eye(_order(a)))[0]
+
+
+def _pivots(a: Tensor) -> Tensor:
+    """Those after a zero pivot are NaN, and must not spoil a determinant of zero."""
+    pivots = _eliminate(a, a[..., :1])[1]
+    return torch.where((pivots == 0).any(-1, keepdim=True), 0, pivots)
+
+
+def _cholesky(a: Tensor, *, upper: bool = False, **_: Any) -> Tensor:
+    rest, numbers, columns = (a.mT if upper else a).double(), torch.arange(_order(a)).unsqueeze(-1), []
+    for step in range(_order(a)):
+        column = rest[..., step : step + 1]
+        columns.append(torch.where(numbers >= step, column / column[..., step : step + 1, :].sqrt(), 0))
+        rest = rest - columns[-1] * columns[-1].mT
+    factor = torch.cat(columns, -1)
+    return factor.mT if upper else factor
+
+
+def _solve_triangular(a: Tensor, b: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Tensor:
+    a = a.triu(int(unitriangular)) if upper else a.tril(-int(unitriangular))
+    a = a + torch.eye(_order(a)) if unitriangular else a
+    return _eliminate(a, b)[0] if left else _eliminate(a.mT, b.mT)[0].mT
+
+
+def _cholesky_solve(b: Tensor, factor: Tensor, upper: bool = False) -> Tensor:
+    lower = (factor.mT if upper else factor).double().tril()
+    return _eliminate(lower @ lower.mT, b)[0]
+
+
+def _with_status(function: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, Tensor]]:
+    """The `_ex` form, whose second result is zero on success. A failure shows as NaN or infinity."""
+
+    def call(a: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+        result = function(a, *args, **kwargs)
+        return result, (~result.isfinite()).reshape(*a.shape[:-2], -1).any(-1)
+
+    return call
+
+
+REWRITES: dict[str, Callable[..., Any]] = {
+    "aten.cholesky_solve": _cholesky_solve,
+    "aten.inverse": _inverse,
+    "aten.linalg_cholesky": _cholesky,
+    "aten.linalg_cholesky_ex": _with_status(_cholesky),
+    "aten.linalg_inv": _inverse,
+    "aten.linalg_inv_ex": _with_status(_inverse),
+    "aten.linalg_solve": _solve,
+    "aten.linalg_solve_ex": _with_status(_solve),
+    "aten.linalg_solve_triangular": _solve_triangular,
+    **dict.fromkeys(("aten.det", "aten.linalg_det"), lambda a: _pivots(a).prod(-1)),
+    **dict.fromkeys(
+        ("aten.slogdet", "aten.linalg_slogdet"),
+        lambda a: ((pivots := _pivots(a)).sign().prod(-1), pivots.abs().log().sum(-1)),
+    ),
+}
