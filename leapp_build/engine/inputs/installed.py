@@ -45,7 +45,7 @@ def normalized(distribution: str) -> str:
 
 
 def _records(folder: str) -> list[tuple[str, str, str]]:
-    """Name, version and folder of each distribution. Their names tell; reading their metadata takes 100 times longer."""
+    """Name, version and folder of each distribution. The folder's name tells, far faster than its metadata."""
     try:
         names = sorted(os.listdir(folder))
     except OSError:

@@ -59,7 +59,7 @@ class Pool:
         torch = sys.modules.get("torch")
         if not self._forks or torch is None or torch.cuda.is_initialized() or threading.active_count() > 1:
             return
-        ours, theirs = socket.socketpair()
+        ours, theirs = zygote.channel()
         if (pid := os.fork()) == 0:
             _leave_parent_behind(theirs, torch)
         theirs.close()
@@ -96,7 +96,7 @@ class Pool:
                 if warmth:
                     self._warm[warmth] = zygote.request(self._control(warmth[:-1]), zygote.WARM, warmth[-1])
                 else:
-                    self._warm[()], theirs = socket.socketpair()
+                    self._warm[()], theirs = zygote.channel()
                     with theirs:
                         descriptor = theirs.fileno()
                         leader = self._spawn(["lead", descriptor], stdin=subprocess.DEVNULL, pass_fds=[descriptor])

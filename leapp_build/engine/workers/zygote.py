@@ -26,16 +26,19 @@ def lead(control: socket.socket) -> NoReturn:
         os._exit(1)
 
 
+def channel() -> tuple[socket.socket, socket.socket]:
+    return socket.socketpair(type=socket.SOCK_SEQPACKET)
+
+
 def request(control: socket.socket, kind: bytes, argument: str) -> socket.socket:
     """For WORK, the returned socket gives the worker's exit code. For WARM, it controls the new process.
 
     For PING, it closes as soon as the process has finished loading.
     """
-    ours, theirs = socket.socketpair()
-    with theirs:
-        ours.sendall(kind + os.fsencode(argument) + b"\0")
-        with contextlib.suppress(OSError):  # The process is dead, which the caller sees as the end of `ours`.
-            socket.send_fds(control, [b"."], [theirs.fileno()])
+    ours, theirs = channel()
+    # If the process is dead, the caller sees the end of `ours`.
+    with theirs, contextlib.suppress(OSError):
+        socket.send_fds(control, [kind + os.fsencode(argument)], [theirs.fileno()])
     return ours
 
 
@@ -53,11 +56,10 @@ def _serve(control: socket.socket) -> None:
             woken.recv(4096)
             _report_exits(waiting)
         if control in ready:
-            _, descriptors, _, _ = socket.recv_fds(control, 1, 1)
+            message, descriptors, _, _ = socket.recv_fds(control, 65536, 1)
             if not descriptors:
                 return
             client = socket.socket(fileno=descriptors[0])
-            message = client.recv(65536).removesuffix(b"\0")
             kind, argument = message[:1], os.fsdecode(message[1:])
             if kind == PING or (pid := os.fork()):
                 if kind == WORK:

@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP_INSTALL = -m pip install --quiet --constraint constraints.txt
+LANGUAGE_SERVER := .venv/node_modules/.bin/yaml-language-server
+
+.PHONY: build test lint bench
+.DEFAULT_GOAL := build
+
+build: .venv/.installed
+	$(BIN)/leapp build
+
+test: lint .venv/.peer-installed .venv/.tools-installed
+	PATH="$(CURDIR)/$(dir $(LANGUAGE_SERVER)):$$PATH" $(BIN)/pytest --numprocesses=auto --dist=worksteal
+
+lint: .venv/.dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.peer-installed .venv/.bench-installed
+	$(BIN)/python -m benchmarks $(CASES)
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python $(PIP_INSTALL) --editable .
+	touch $@
+
+.venv/.dev-installed: .venv/.installed
+	$(BIN)/python $(PIP_INSTALL) --editable '.[dev,s3,ray]'
+	touch $@
+
+# NVIDIA's LEAPP, the peer of the differential tests and benchmarks, stays out of our environment.
+.venv/.peer-installed: .venv/.installed
+	$(PYTHON) -m venv .peer
+	.peer/bin/python $(PIP_INSTALL) leapp==0.7.2
+	touch $@
+
+.venv/.bench-installed: .venv/.peer-installed
+	$(BIN)/python $(PIP_INSTALL) transformers
+	.peer/bin/python $(PIP_INSTALL) transformers
+	touch $@
+
+# Without npm, the editor test is skipped.
+.venv/.tools-installed: .venv/.installed
+	if command -v npm >/dev/null; then npm install --silent --no-audit --no-fund --prefix .venv yaml-language-server@1.19.2; fi
+	touch $@
