@@ -14,7 +14,7 @@ def test_the_public_names():
     assert set(leapp_build.__all__) == {
         *("start", "stop", "compile_graph", "annotate", "FunctionPatch", "GraphConfigs", "LeappError"),
         *("TensorSemantics", "TemporalAxis", "InputKindEnum", "OutputKindEnum", "ExportManager", "InferenceManager"),
-        *("Kind", "Axis", "AxisKind", "Variable", "ExpressionFrame"),
+        *("Kind", "Axis", "AxisKind", "Variable", "ExpressionFrame", "inspect", "inspect_module"),
     }
     assert all(getattr(leapp_build, name) for name in leapp_build.__all__)
 

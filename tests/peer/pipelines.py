@@ -79,8 +79,9 @@ def habits():
         annotate.output_tensors("fill", {"filled": buffer + 1}, export_with="jit")
 
     # One tick, because the peer's validation rejects further ticks of this module.
-    copy = torch.from_numpy(np.array(out["sum"].tolist(), dtype=np.float32))
-    copy = annotate.mirror_leapp_tags(out["sum"], copy)
+    x = annotate.input_tensors("double", {"x": torch.randn(2)})
+    doubled = annotate.output_tensors("double", {"doubled": 2 * x}, export_with="jit")
+    copy = annotate.mirror_leapp_tags(doubled, torch.tensor(doubled.tolist()))
     x = annotate.input_tensors("count", {"x": copy})
     annotate.module("count", counter)
     annotate.output_tensors("count", {"y": counter(x)}, export_with="jit")
