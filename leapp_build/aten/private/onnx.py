@@ -141,7 +141,7 @@ def record(
     import onnxscript
     from torch.onnx._internal.exporter._building import OpRecorder
 
-    recorder = OpRecorder(onnxscript.values.Opset("", max(opset, LIBRARY_OPSET)), {})
+    recorder = OpRecorder(onnxscript.values.Opset("", max(opset, LIBRARY_OPSET)), {})  # type: ignore[abstract]
     with onnxscript.evaluator.default_as(recorder):
         result = function(*args, **kwargs)
     functions = [

@@ -31,7 +31,7 @@ def has_symbolic(operator: Any, opset: int) -> bool:
 
 def _tensor_type(value: Value) -> Any:
     dtype, shape = getattr(torch, value.dtype), value.shape or ()
-    sizes = [size if isinstance(size, int) else None for size in shape]
+    sizes: list[Any] = [size if isinstance(size, int) else None for size in shape]
     kind: Any = torch._C.TensorType
     if None in sizes:
         return kind.get().with_dtype(dtype).with_sizes(sizes)

@@ -69,6 +69,8 @@ def _translate(
     result, nodes, functions = private.record(function, convert(op.args), kwargs, opset)
     build.nodes += nodes
     for each in functions:
+        for output in each.outputs:
+            output.shape = None  # The library's annotations claim that they are scalars.
         model.functions.setdefault(each.identifier(), each)
         model.opset_imports.setdefault(each.domain, 1)
     if isinstance(result, Sequence):

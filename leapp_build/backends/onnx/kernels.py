@@ -138,7 +138,7 @@ def _probe(node: ir.Node, schema: onnx.defs.OpSchema, types: Types, options: Opt
     model = helper.make_model(
         graph, ir_version=lowest_ir_version(opset), opset_imports=[helper.make_opsetid("", opset)]
     )
-    return model.SerializeToString()
+    return bytes(model.SerializeToString())
 
 
 @functools.lru_cache(maxsize=4096)

@@ -13,7 +13,7 @@ import onnx
 import onnx_ir as ir
 from onnxscript import version_converter
 
-from leapp_build.backends.onnx.editing import SOURCE, Builder, constant_of
+from leapp_build.backends.onnx.editing import SOURCE, Builder, constant_of, source_in
 from leapp_build.backends.onnx.program import Untranslatable
 
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
@@ -29,7 +29,10 @@ def schema_at(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
 def convert_opset(model: ir.Model, opset: int) -> None:
     written = model.opset_imports[""]
     if opset > written:
-        version_converter.convert_version(model, opset)
+        try:
+            version_converter.convert_version(model, opset)
+        except (ValueError, RuntimeError) as error:
+            raise Untranslatable(source_in(str(error)), str(error), "lower `opset_version`") from error
     for node in model.graph.all_nodes():
         if node.domain:
             raise Untranslatable(node.meta.get(SOURCE), f"it needs `{node.domain}.{node.op_type}`, which is not ONNX's")
@@ -98,9 +101,9 @@ def _split(node: ir.Node, build: Builder) -> Outputs:
 
 def _reshape(node: ir.Node, build: Builder) -> Outputs:
     shape = constant_of(node.inputs[1])
-    keeps_zero = node.attributes.get_int("allowzero") and shape is not None and not shape.all()
-    if keeps_zero and node.inputs[0] is not None and node.inputs[0].dtype is not None:
-        return [build.constant(np.zeros(shape, node.inputs[0].dtype.numpy()))]
+    dtype = node.inputs[0].dtype if node.inputs[0] else None
+    if node.attributes.get_int("allowzero") and shape is not None and not shape.all() and dtype:
+        return [build.constant(np.zeros(shape.tolist(), dtype.numpy()))]
     node.attributes.pop("allowzero", None)
     return None
 

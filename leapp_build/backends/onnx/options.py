@@ -15,8 +15,18 @@ DEFAULT_OPSET = 20
 _FILE_NAME = r"^[^/\\:.][^/\\:]*$"
 # The newest opset that each ONNX Runtime reads, by the first release to read it. It reads that opset's IR version too.
 _RUNTIME_OPSETS = {
-    **{(1, 6): 13, (1, 8): 14, (1, 9): 15, (1, 11): 16, (1, 12): 17, (1, 14): 18},
-    **{(1, 15): 19, (1, 17): 20, (1, 18): 21, (1, 21): 22, (1, 23): 23, (1, 24): 24},
+    (1, 6): 13,
+    (1, 8): 14,
+    (1, 9): 15,
+    (1, 11): 16,
+    (1, 12): 17,
+    (1, 14): 18,
+    (1, 15): 19,
+    (1, 17): 20,
+    (1, 18): 21,
+    (1, 21): 22,
+    (1, 23): 23,
+    (1, 24): 24,
 }
 _FIRST_WITH_FUNCTIONS = (1, 12)
 

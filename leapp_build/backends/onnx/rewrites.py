@@ -114,7 +114,7 @@ def _searchsorted(
     """Counting needs no order, so `sorter` changes nothing. NaN sorts last."""
     x = x.unsqueeze(-1) if isinstance(x, Tensor) else x
     edges = edges.unsqueeze(-2) if edges.dim() > 1 else edges
-    return (~(edges > x if right or side == "right" else edges >= x)).sum(-1)
+    return torch.sum(~(edges > x if right or side == "right" else edges >= x), -1)
 
 
 REWRITES: dict[str, Callable[..., Any]] = {
@@ -131,6 +131,10 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "aten.floor_divide": _floor_divide,
     "aten.fmod": _fmod,
     "aten.hypot": lambda a, b: (a.double().square() + b.double().square()).sqrt(),
+    "aten.isfinite": lambda x: x.abs() < math.inf if x.is_floating_point() else x == x,
+    "aten.isinf": lambda x: x.abs() == math.inf if x.is_floating_point() else x != x,
+    "aten.isneginf": lambda x: x == -math.inf,
+    "aten.isposinf": lambda x: x == math.inf,
     "aten.kthvalue": _kthvalue,
     "aten.log10": lambda x: x.log() / math.log(10),
     "aten.log1p": _log1p,

@@ -1,6 +1,6 @@
 """Reduces a graph to the operations that an exporter translates, with torch's implicit conversions spelt out.
 
-A graph already has every dtype and shape, so only an operation that needs decomposing is run, alone and on fake tensors.
+A graph already has every dtype and shape, so only an operation that is decomposed has to run, on fake tensors.
 """
 
 from __future__ import annotations

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from leapp_build.aten.interpreter import resolve_target
 from leapp_build.aten.private import onnx as private
 from leapp_build.aten.private.onnx_torchscript import ScriptGraph, has_symbolic
-from leapp_build.backends.onnx.editing import describe, source_in, source_name
+from leapp_build.backends.onnx.editing import Builder, data_type, describe, mark_sources, source_in, source_name
 from leapp_build.backends.onnx.program import CAST, CONSTANT, Program, Untranslatable
 from leapp_build.backends.onnx.promotion import named_arguments
 
@@ -46,6 +46,12 @@ def translate(program: Program, opset: int) -> ir.Model:
             output.shape = output.type = None  # The exporter's guesses are not always right.
     for value, described in zip(model.graph.inputs, program.inputs, strict=True):
         describe(value, described)
+    mark_sources(model.graph)
+    # The exporter's type analysis sometimes leaves a 0-d result in float32.
+    build, values = Builder(None), program.values()
+    for place, result in enumerate(program.results):
+        model.graph.outputs[place] = build.cast(model.graph.outputs[place], data_type(values[result.index].dtype))
+    model.graph.extend(build.nodes)
     return model
 
 
