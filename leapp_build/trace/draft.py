@@ -80,7 +80,8 @@ def _with_ports(draft: Draft, required: Mapping[str, str], model: Any) -> Draft:
     if model is None or others:
         return draft
     for shapes in itertools.islice(_combinations(list(_candidates(model)), len(names)), _MOST_TRIES):
-        with contextlib.suppress(Exception), torch.no_grad():
+        # oneDNN's LSTM takes an input of any size, and tracing leaves out the check in nn.LSTM.
+        with contextlib.suppress(Exception), torch.no_grad(), torch.backends.mkldnn.flags(enabled=False):
             # A model that keeps state would be left with that of a wrong shape.
             fresh = copy.deepcopy(model) if _has_buffers(model) else model
             result = (getattr(fresh, draft.call) if draft.call else fresh)(*map(torch.ones, shapes))

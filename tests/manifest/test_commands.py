@@ -128,9 +128,17 @@ def test_what_a_signature_cannot_tell_is_marked(drafted):
 
 
 def test_a_torchscript_file_is_drafted(drafted):
-    torch.jit.script(torch.nn.Sequential(torch.nn.Linear(6, 2))).save("policy v2.pt")
+    class Policy(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.head, self.memory = torch.nn.Linear(8, 2), torch.nn.LSTM(6, 8)
+
+        def forward(self, obs):
+            return self.head(self.memory(obs.unsqueeze(0))[0])
+
+    torch.jit.trace(Policy(), torch.ones(1, 6), check_trace=False).save("policy v2.pt")
     text, recipe = drafted("policy v2.pt")
-    assert (recipe.module, shapes(recipe.inputs)) == ("policy v2.pt", {"input": (1, 6)})
+    assert (recipe.module, shapes(recipe.inputs)) == ("policy v2.pt", {"obs": (1, 6)})
     assert "TODO" not in text
 
 
