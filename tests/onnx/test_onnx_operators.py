@@ -36,7 +36,8 @@ def writes(x, y):
     moved[y > 0] = y[y > 0]
     strided[1:, ::2] = y[0, :2]
     rows = y.argmax(1)
-    return masked, moved, strided, x[rows, -1 - rows], x.index_put((rows,), y, accumulate=True), x[x > 0].sum()
+    added = x.index_add(0, rows // 3, y)
+    return masked, moved, strided, added, x[rows, -1 - rows], x.index_put((rows,), y, accumulate=True), x[x > 0].sum()
 
 
 def algebra(x, y):
@@ -45,7 +46,7 @@ def algebra(x, y):
 
 
 def scans(x, y):
-    return x.cumprod(1), *x.cummax(0), x.median(), torch.searchsorted(y[0].sort().values, x)
+    return *x.chunk(3), x.roll(-5), x.cumprod(1), *x.cummax(0), x.median(), torch.searchsorted(y[0].sort().values, x)
 
 
 @pytest.mark.parametrize(

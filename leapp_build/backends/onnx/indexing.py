@@ -126,6 +126,14 @@ def _scatter_reduce(
     return x.scatter_add(dim, index, source).div(counts, rounding_mode=None if x.is_floating_point() else "floor")
 
 
+def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
+    return _write(x, _positions(x).index_select(dim, index), source * alpha, accumulate=True)
+
+
+def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
+    return x.roll(tuple(shifts), tuple(dims)) if dims else x.reshape(-1).roll(tuple(shifts), 0).reshape(x.shape)
+
+
 def _pad(x: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
     if mode == "constant":
         return aten.constant_pad_nd(x, pad, value or 0)  # type: ignore[no-any-return]
@@ -142,12 +150,15 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "aten._unsafe_index_put": _index_put,
     "aten.as_strided": _as_strided,
     "aten.as_strided_scatter": _through(_as_strided),
+    "aten.chunk": lambda x, chunks, dim=0: x.split((x.shape[dim] + chunks - 1) // chunks, dim),
     "aten.diagonal_scatter": _through(torch.diagonal),
     "aten.index": _index,
+    "aten.index_add": _index_add,
     "aten.index_put": _index_put,
     "aten.masked_select": lambda x, mask: _index((both := torch.broadcast_tensors(x, mask))[0], both[1:]),
     "aten.pad": _pad,
     "aten.put": lambda x, index, values, accumulate=False: _write(x, index.reshape(-1), values.reshape(-1), accumulate),
+    "aten.roll": _roll,
     "aten.scatter": _scatter,
     "aten.scatter_add": lambda x, dim, index, source: x.scatter_add(dim, index, _cropped(source, index)),
     "aten.scatter_reduce": _scatter_reduce,

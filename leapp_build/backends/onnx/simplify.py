@@ -142,7 +142,7 @@ class _Simplifier:
         if op.target in _ROUNDINGS:
             (whole,) = self.emit(Op(_ROUNDINGS[op.target], op.args, {}, (self.values[op.args[0].index],)))
             return [self.cast(whole, "int64")]
-        if _family(op.target) in _CASTS:
+        if _family(op.target) in _CASTS or self.squeezes_nothing(op):
             return [self.cast(op.args[0], op.outputs[0].dtype)]
         if op.target == "torch.sym_sum":
             terms = op.args[0] if isinstance(op.args[0], tuple) else op.args
@@ -167,6 +167,12 @@ class _Simplifier:
             lacking = f"`{op.target}`, which it needs" if within else "it"
             raise Untranslatable(self.source, f"the exporter has no translation for {lacking}")
         return self.replace(op, decomposition, (*within, op.target))
+
+    def squeezes_nothing(self, op: Op) -> bool:
+        """torch leaves an axis alone if its size is not 1, where ONNX fails."""
+        if _family(op.target) != "aten.squeeze":
+            return False
+        return len(self.values[op.args[0].index].shape or ()) == len(op.outputs[0].shape or ())
 
     def evaluate(self, op: Op) -> torch.Tensor | None:
         """The value of a small factory such as `linspace`, which exporters would work out in float32."""
