@@ -1,0 +1,92 @@
+"""Numbers the values that a node's outputs depend on, as a Graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from leapp_build.aten.tensors import dtype_name, to_array
+from leapp_build.ir import graph as ir
+from leapp_build.ir.port import Dim, Port
+from leapp_build.ir.tensors import Array
+from leapp_build.trace.recorder.hidden import Carried, own
+from leapp_build.trace.recorder.layout import Layout
+from leapp_build.trace.recorder.shapes import Axis
+from leapp_build.trace.recorder.values import Call, Constant, Form, Result, Value
+
+
+def dim_of(form: Form, axis: int, axes: Mapping[str, Axis]) -> Dim | None:
+    """The dynamic axis that this one always equals."""
+    sizes = form.sizes_of(axis)
+    for each in axes.values() if sizes and not form.by_data else ():
+        if all(size in (None, theirs) for size, theirs in zip(sizes or (), each.sizes, strict=True)):
+            return each.dim
+    return None
+
+
+def extract(
+    carried: Carried,
+    inputs: Sequence[tuple[Port, Value]],
+    outputs: Sequence[tuple[Port, Value]],
+    names: Mapping[Layout, str],
+    axes: Mapping[str, Axis],
+) -> tuple[ir.Graph, tuple[ir.Origin, ...], dict[str, Array]]:
+    order = carried.live()
+    refs: dict[Any, ir.Ref] = {value: ir.Ref(index) for index, (_, value) in enumerate(inputs)}
+    weights: dict[str, ir.Weight] = {}
+    data: dict[str, Array] = {}
+    unnamed = 0
+    for value in order:
+        if isinstance(value, Constant) and value not in refs:
+            owned = names.get(value.layout) if value.layout and value.needed is None else None
+            while (name := owned or f"constant_{unnamed}") in weights and not owned:
+                unnamed += 1
+            if name not in weights:
+                refs[name] = ir.Ref(len(inputs) + len(weights))
+                weights[name] = ir.Weight(name, dtype_name(value.form.dtype), value.form.shape, owned is not None)
+                data[name] = to_array(value.data)
+            refs[value] = refs[name]
+
+    def encode(argument: Any) -> Any:
+        if isinstance(argument, Value):
+            return refs[own(argument, carried.tick)]
+        if isinstance(argument, list | tuple):
+            return tuple(map(encode, argument))
+        return ir.TorchName(dtype_name(argument)) if isinstance(argument, torch.dtype) else argument
+
+    ops: list[ir.Op] = []
+    origins: list[ir.Origin] = []
+    firsts: dict[Call, int] = {}
+    count = computed = len(inputs) + len(weights)
+    for value in order:
+        if isinstance(value, Result) and value not in refs:
+            if (call := value.call) not in firsts:
+                kwargs = {name: encode(argument) for name, argument in call.kwargs.items()}
+                forms = tuple(_described(form, axes) for form in call.forms)
+                ops.append(ir.Op(call.target, encode(call.args), kwargs, forms, call.unpacks))
+                origins.append(value.origin)
+                firsts[call], count = count, count + len(forms)
+            refs[value] = ir.Ref(firsts[call] + value.index)
+    results: list[ir.Ref] = []
+    for _, value in outputs:
+        # Exporters name values, so each output needs one of its own.
+        if (ref := refs[value]).index < computed or ref in results:
+            ops.append(ir.Op("aten.clone.default", (ref,), {}, (_described(value.form, axes),)))
+            origins.append(value.origin)
+            ref, count = ir.Ref(count), count + 1
+        results.append(ref)
+    ends = [tuple(port for port, _ in side) for side in (inputs, outputs)]
+    return ir.Graph(ends[0], tuple(weights.values()), tuple(ops), ends[1], tuple(results)), tuple(origins), data
+
+
+def _described(form: Form, axes: Mapping[str, Axis]) -> ir.Value:
+    if form.number is not None:
+        return ir.Value(dtype_name(form.dtype), None)
+
+    def size(axis: int) -> int | str:
+        dim = dim_of(form, axis, axes)
+        return dim.name if dim else ir.VARYING if form.sizes_of(axis) else form.shape[axis]
+
+    return ir.Value(dtype_name(form.dtype), tuple(map(size, range(len(form.shape)))))

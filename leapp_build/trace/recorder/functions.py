@@ -1,0 +1,227 @@
+"""What the dispatcher does not see: sizes, Python numbers, lists of elements and raw pointers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from leapp_build.aten.private.dispatch import below_autograd, without_modes
+from leapp_build.trace.frames import stack
+from leapp_build.trace.recorder import indexing
+from leapp_build.trace.recorder.core import Recorder
+from leapp_build.trace.recorder.exits import Kind
+from leapp_build.trace.recorder.layout import Layout
+from leapp_build.trace.recorder.numbers import TracedNumber, TracedSize, number, plain_of
+from leapp_build.trace.recorder.stand_ins import StandIns
+from leapp_build.trace.recorder.values import leaves, map_leaves
+
+_POINTERS = ("data_ptr", "__dlpack__", "__cuda_array_interface__", "untyped_storage", "storage", "__reduce_ex__")
+_EXITS: dict[str, tuple[Kind, str]] = {
+    "__bool__": ("branch", ""),
+    "__contains__": ("branch", ""),
+    "__float__": ("escape", "`float()` or `math`"),
+    "__int__": ("escape", "`int()`"),
+    "__complex__": ("escape", "`complex()`"),
+    "__index__": ("escape", "its use as a Python integer"),
+    **{name: ("escape", f"raw memory (`{name}`)") for name in _POINTERS},
+    **{name: ("escape", f"`{name}`") for name in ("apply_", "map_")},
+}
+_TEXTS = ("__repr__", "__format__")
+_FACTS = {"dtype", "device", "dim", "ndim", "is_cuda", "requires_grad", "layout", "is_nested", "is_floating_point"}
+_SIZES = ("shape", "size", "numel", "nelement", "__len__")
+_CONSTRUCTORS = ("tensor", "as_tensor", "asarray", "new_tensor")
+
+
+class FunctionMode(TorchFunctionMode):
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+        self._entered: list[Any] = []
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        recorder, kwargs, name = self._recorder, kwargs or {}, getattr(function, "__name__", "")
+        if name in ("__get__", "__set__"):
+            owner = function.__self__
+            name = getattr(owner, "__name__", None) or owner.fget.__name__
+        if recorder.paused:
+            if any(type(leaf) is TracedNumber for leaf in leaves((args, kwargs))):
+                args, kwargs = map_leaves(TracedNumber, plain_of, (args, kwargs))
+            return function(*args, **kwargs)
+        if recorder.tape.open and (name.startswith("requires_grad") or kwargs.get("requires_grad")):
+            recorder.tape.open[-1].differentiates |= function.__name__ != "__get__" and False not in args[1:2]
+        if name in _FACTS:
+            return function(*args, **kwargs)
+        if name in _EXITS or name in _TEXTS:
+            with without_modes():
+                if name in _EXITS:
+                    recorder.leave(args[0], *_EXITS[name])
+            with recorder.pausing():
+                return function(*args, **kwargs)
+        if name in ("item", "tolist") and isinstance(args[0], torch.Tensor):
+            return self._numbers(name, args[0])
+        if name == "__deepcopy__" and recorder.is_traced(args[0]):
+            return args[0].detach().clone()
+        if name in _CONSTRUCTORS and (built := self._from_elements(function, name, args, kwargs)) is not None:
+            return built
+        if not recorder.tape.open:
+            return function(*args, **kwargs)
+        if name in _SIZES and isinstance(args[0], torch.Tensor):
+            return self._size(name, function(*args, **kwargs), *args, **kwargs)
+        return self._call(function, name, args, kwargs)
+
+    def _numbers(self, name: str, tensor: torch.Tensor) -> Any:
+        recorder = self._recorder
+        with without_modes():
+            plain = getattr(tensor, name)()
+            if not (recorder.tape.open and recorder.is_traced(tensor)) or tensor.is_complex():
+                recorder.leave(tensor, "escape", f"`.{name}()`")
+                return plain
+            if recorder.is_harmless_here():
+                return plain
+            tape, whole = recorder.tape, recorder.memory.read(tensor)
+            if whole.form.worlds is not None:
+                recorder.leave(whole, "size", f"`.{name}()`")
+            if tensor.numel() == 1 and not isinstance(plain, list):
+                return number(recorder, plain, tape.reshape(whole, []))
+            flat, places = tape.flatten(whole), iter(range(tensor.numel()))
+
+            def element(each: Any) -> Any:
+                return number(recorder, each, tape.op("select.int", flat, 0, next(places), like=flat, shape=()))
+
+            return map_leaves((int, float), element, plain)
+
+    def _size(self, name: str, plain: Any, tensor: torch.Tensor, dim: int | None = None) -> Any:
+        recorder = self._recorder
+        if not recorder.memory.varies(tensor):
+            return plain
+        with without_modes():
+            sizes = recorder.memory.sizes(tensor)
+            if all(isinstance(size, int) for size in sizes):
+                return plain
+            if name == "__len__":
+                if not isinstance(sizes[0], int):
+                    recorder.leave(sizes[0], "size", "`len`")
+                return plain
+            if name in ("numel", "nelement"):
+                return number(recorder, plain, recorder.tape.count(sizes))
+            if dim is not None:
+                return number(recorder, plain, sizes[dim])
+            return TracedSize(number(recorder, each, size) for each, size in zip(plain, sizes, strict=True))
+
+    def _from_elements(self, function: Any, name: str, args: Any, kwargs: Any) -> torch.Tensor | None:
+        """`torch.tensor([x[0], 1.0])`, as a stack."""
+        place = int(name == "new_tensor")
+        data = args[place] if len(args) > place else kwargs.get("data")
+        if isinstance(data, torch.Tensor) or not any(map(self._is_carrier, leaves(data))):
+            return None
+        self._forgive([*leaves(data)])
+        with self._recorder.pausing(), self:
+            expected = function(*args, **kwargs)
+
+        def stacked(item: Any) -> torch.Tensor:
+            if isinstance(item, list | tuple):
+                return torch.stack([stacked(each) for each in item])
+            item = item.tensor if type(item) is TracedNumber else item
+            if not isinstance(item, torch.Tensor):
+                return torch.tensor(item, dtype=expected.dtype, device=expected.device)
+            return item.detach().reshape(()).to(expected.device, expected.dtype)
+
+        with below_autograd():
+            return stacked(data).clone()
+
+    def _is_carrier(self, item: Any) -> bool:
+        if isinstance(item, torch.Tensor):
+            return bool(self._recorder.tape.open) or self._recorder.is_traced(item)
+        return type(item) is TracedNumber
+
+    def _forgive(self, given: list[Any]) -> None:
+        """torch's parser tries `__index__` on an argument just before it calls us. That froze nothing."""
+        asked = [each.asked_at for each in given if type(each) is TracedNumber and each.asked_at]
+        if asked and self._recorder.tape.open:
+            frame = next(stack())
+            if counts := [count for *place, count in asked if place == [id(frame), frame.f_lasti]]:
+                exits = self._recorder.tape.open[-1].exits
+                while exits and exits[-1].kind != "branch" and exits[-1].places[0][1:2] == (frame.f_lineno,):
+                    if len(exits) <= min(counts) and "Python integer" not in exits[-1].problem.message:
+                        break
+                    exits.pop()
+        for each in given:
+            if type(each) is TracedNumber:
+                each.asked_at = None
+
+    def _call(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
+        recorder = self._recorder
+        indexes = name in ("__getitem__", "__setitem__")
+        given = [args[0], *indexing.index_parts(args[1]), *args[2:]] if indexes else [*leaves((args, kwargs))]
+        tensors = [each for each in given if isinstance(each, torch.Tensor)]
+        numbers = [each for each in given if type(each) is TracedNumber]
+        varies = any(map(recorder.memory.varies, tensors))
+        if numbers:
+            self._forgive(numbers)
+        if indexes and (numbers or varies or any(map(self._is_traced_index, indexing.index_parts(args[1])))):
+            with self:
+                return (indexing.get_item if name == "__getitem__" else indexing.set_item)(*args)
+        in_python = isinstance(function, FunctionType) and function not in self._entered[-1:]
+        if in_python and (numbers or varies or any(each.dim() == 0 for each in tensors)):
+            self._entered.append(function)
+            try:
+                with self:
+                    return _without_override_checks(function)(*args, **kwargs)
+            finally:
+                self._entered.pop()
+        if recorder.tape.open[-1].differentiates:
+            return self._frozen(function, name, args, kwargs)
+        with below_autograd():
+            recorder.calling = f"an argument of `{name}`"
+            try:
+                scalars = not (indexes or isinstance(function, FunctionType)) and (
+                    numbers or any(each.numel() == 1 for each in tensors)
+                )
+                result = (self._with_stand_ins if scalars else self._frozen)(function, name, args, kwargs)
+            finally:
+                recorder.calling = ""
+        view, recorder.newest_view = recorder.newest_view, None
+        if view and isinstance(result, torch.Tensor) and result not in recorder.memory.views:
+            if view.layout == Layout.of(result):  # torch wrapped the view in a new object on its way out.
+                recorder.memory.views[result] = view
+        return result
+
+    def _is_traced_index(self, part: Any) -> bool:
+        return isinstance(part, torch.Tensor) and part.dim() == 0 and self._recorder.is_traced(part)
+
+    def _with_stand_ins(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
+        recorder, stand_ins = self._recorder, StandIns()
+        swapped = args, kwargs
+        if any(type(leaf) is TracedNumber for leaf in leaves(swapped)):
+            swapped = map_leaves(TracedNumber, lambda each: stand_ins.add(each.symbol), swapped)
+        recorder.stand_ins = stand_ins
+        try:
+            result = function(*swapped[0], **swapped[1])
+            if stand_ins.all_arrived():
+                return result
+        except (TypeError, RuntimeError, IndexError, ValueError):
+            if not stand_ins:
+                raise
+        finally:
+            recorder.stand_ins = None
+        return self._frozen(function, name, args, kwargs)
+
+    def _frozen(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
+        if any(type(leaf) is TracedNumber for leaf in leaves((args, kwargs))):
+            args, kwargs = map_leaves(TracedNumber, lambda each: each.leave(f"an argument of `{name}`"), (args, kwargs))
+        return function(*args, **kwargs)
+
+
+@functools.cache
+def _without_override_checks(function: FunctionType) -> Callable[..., Any]:
+    """A copy of one of torch's Python functions that runs its body under the mode, and does not call the mode again."""
+    checks = ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic")
+    scope = {**function.__globals__, **dict.fromkeys(checks, lambda *_: False)}
+    copy = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy

@@ -1,0 +1,208 @@
+"""The attributes, items and variables that hold tensors when a node first runs.
+
+They give weights their names, and show state that the code keeps by putting a new tensor in the old one's place.
+"""
+
+from __future__ import annotations
+
+import collections
+import dis
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+from leapp_build.aten.private.dispatch import script_attributes
+from leapp_build.trace.frames import is_user_file, stack
+from leapp_build.trace.recorder.harmless import is_in_loop
+from leapp_build.trace.recorder.layout import Layout, storage_of
+
+_DEEPEST, _WIDEST, _MOST_OBJECTS = 6, 512, 20_000
+Fetch = Callable[[], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    name: str
+    fetch: Fetch
+    held: Any
+    span: tuple[int, int] | None
+    """The addresses of what it held; None if that was no array."""
+    lasting: bool
+    """Whether it is sure to outlive the tick, as an attribute does and a local variable may not."""
+    owner: type | None = None
+
+    def now(self) -> Any:
+        try:
+            return self.fetch()
+        except (AttributeError, LookupError, TypeError):
+            return None
+
+    def is_read(self) -> bool:
+        """False for an attribute that its class only ever assigns, such as a record of the last output."""
+        return self.owner is None or self.name.rpartition(".")[2] in _attributes_read(self.owner)
+
+
+def span_of(value: Any) -> tuple[int, int] | None:
+    if isinstance(value, torch.Tensor):
+        return None if storage_of(value) is None else Layout.of(value)[:2]
+    if type(value) is not np.ndarray:
+        return None
+    start = value.ctypes.data
+    reach = [(size - 1) * stride for size, stride in zip(value.shape, value.strides, strict=True)]
+    return start + sum(min(each, 0) for each in reach), start + sum(max(each, 0) for each in reach) + value.itemsize
+
+
+class Holders:
+    def __init__(self) -> None:
+        self.slots: list[Slot] = []
+        self.starts: set[int] = set()
+        self.modules: list[torch.nn.Module] = []
+        self._seen: dict[int, Any] = {}
+        self._pending: collections.deque[tuple[str, Fetch, Any, bool, int, type | None]] = collections.deque()
+
+    def search_frames(self, at_start: bool) -> None:
+        for frame in stack():
+            if is_user_file(frame.f_code.co_filename) and id(frame) not in self._seen:
+                self._seen[id(frame)] = frame
+                self._add_frame(frame, looping=at_start and is_in_loop(frame))
+        self._search()
+
+    def search_module(self, module: torch.nn.Module) -> None:
+        self._pending.append(("", lambda: module, module, True, 0, None))
+        self._search()
+
+    def _add_frame(self, frame: FrameType, looping: bool) -> None:
+        def local(name: str) -> Any:
+            return frame.f_locals[name]
+
+        if frame.f_locals is not frame.f_globals:
+            for name, value in list(frame.f_locals.items()):
+                shared = name in frame.f_code.co_freevars
+                fetch = functools.partial(local, name) if shared or looping else functools.partial(_itself, value)
+                self._pending.append(("" if name == "self" else name, fetch, value, shared, 0, None))
+        if id(frame.f_globals) not in self._seen:
+            self._add_globals(frame.f_globals, 0)
+
+    def _add_globals(self, names: dict[str, Any], depth: int) -> None:
+        self._seen[id(names)] = names
+        for name, value in list(names.items()):
+            if not name.startswith("__"):
+                self._pending.append((name, functools.partial(names.get, name), value, True, depth, None))
+
+    def _search(self) -> None:
+        while self._pending:
+            name, fetch, value, lasting, depth, owner = self._pending.popleft()
+            kind = type(value)
+            if (span := span_of(value) if issubclass(kind, torch.Tensor | np.ndarray) else None) is not None:
+                self.slots.append(Slot(name, fetch, value, span, lasting))
+                self.starts.add(span[0])
+            elif value is None or kind in (int, float) or (kind is collections.deque and not value):
+                if lasting:
+                    self.slots.append(Slot(name, fetch, value, None, lasting, owner))
+            elif id(value) not in self._seen and depth < _DEEPEST and len(self._seen) < _MOST_OBJECTS:
+                self._seen[id(value)] = value
+                self._open(name, fetch, value, lasting, depth + 1)
+
+    def _open(self, name: str, fetch: Fetch, value: Any, lasting: bool, depth: int) -> None:
+        def add(get: Any, pairs: Iterable[tuple[Any, Any]], lasting: bool, owner: type | None = None) -> None:
+            for key, item in pairs:
+                inner = functools.partial(_inside, fetch, get, key)
+                self._pending.append((f"{name}.{key}" if name else str(key), inner, item, lasting, depth, owner))
+
+        kind = type(value)
+        if issubclass(kind, torch.nn.Module):
+            self.modules.append(value)
+            name, depth = name if isinstance(value, torch.nn.Module) and not _is_root(self, value) else "", 0
+            add(
+                getattr,
+                module_attributes(value).items(),
+                True,
+                None if isinstance(value, torch.jit.ScriptModule) else kind,
+            )
+            add(getattr, [*value.named_children(), *_asked_for(value)], True)
+        elif issubclass(kind, dict) and len(value) <= _WIDEST:
+            add(operator.getitem, [pair for pair in value.items() if type(pair[0]) in (str, int)], lasting)
+        elif issubclass(kind, list | tuple | collections.deque) and len(value) <= _WIDEST:
+            add(operator.getitem, enumerate(value), lasting)
+        elif kind is MethodType:
+            self._pending.append(("", functools.partial(_itself, value.__self__), value.__self__, True, depth, None))
+        elif kind is ModuleType:
+            if is_user_file(vars(value).get("__file__") or "<built-in>") and id(vars(value)) not in self._seen:
+                self._add_globals(vars(value), depth)
+        elif kind is FunctionType:
+            for variable, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+                slot = Slot(variable, functools.partial(_contents, cell), None, None, True)
+                self._pending.append((variable, slot.fetch, slot.now(), True, depth, None))
+        elif not issubclass(kind, type) and not kind.__module__.startswith(("leapp_build", "logging", "_pytest")):
+            if "__dict__" in dir(kind):
+                add(getattr, list(object.__getattribute__(value, "__dict__").items()), True, kind)
+                add(getattr, _asked_for(value), True)
+
+
+def module_attributes(module: torch.nn.Module) -> dict[str, Any]:
+    """Its own parameters, buffers and plain attributes."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return {
+            name: value
+            for name, value in script_attributes(module).items()
+            if not isinstance(value, torch.ScriptModule)
+        }
+    plain = {name: value for name, value in vars(module).items() if name not in _module_internals()}
+    unset = dict.fromkeys(vars(module).get("_buffers", ()))
+    return {
+        **plain,
+        **unset,
+        **dict(module.named_buffers(recurse=False)),
+        **dict(module.named_parameters(recurse=False)),
+    }
+
+
+def _is_root(holders: Holders, module: torch.nn.Module) -> bool:
+    key = -id(module)
+    holders._seen.update({-id(child): child for child in module.children()})
+    return key not in holders._seen
+
+
+@functools.cache
+def _module_internals() -> frozenset[str]:
+    return frozenset([*vars(torch.nn.Module()), "_flat_weights"])
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+def _inside(fetch: Fetch, get: Callable[[Any, Any], Any], key: Any) -> Any:
+    return get(fetch(), key)
+
+
+def _contents(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return None
+
+
+def _methods(kind: type) -> list[CodeType]:
+    classes = [each for each in kind.__mro__ if each is not torch.nn.Module]
+    return [item.__code__ for each in classes for item in vars(each).values() if type(item) is FunctionType]
+
+
+@functools.lru_cache(maxsize=256)
+def _attributes_read(kind: type) -> frozenset[str]:
+    codes = _methods(kind)
+    loads = {each.argval for code in codes for each in dis.get_instructions(code) if each.opname == "LOAD_ATTR"}
+    return frozenset(loads | {constant for code in codes for constant in code.co_consts if type(constant) is str})
+
+
+def _asked_for(value: Any) -> list[tuple[str, None]]:
+    """The attributes that it lacks and that its methods look for with `hasattr` or `getattr`."""
+    codes = [code for code in _methods(type(value)) if {"hasattr", "getattr"} & set(code.co_names)]
+    names = [name for code in codes if is_user_file(code.co_filename) for name in code.co_consts if type(name) is str]
+    return [(name, None) for name in names if name.isidentifier() and not hasattr(value, name)]

@@ -1,0 +1,50 @@
+"""What a front on the recorder, such as the one for NumPy, may ask of it."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+
+from leapp_build.aten.private.dispatch import without_modes
+from leapp_build.trace.recorder.core import Recorder
+from leapp_build.trace.recorder.numbers import TracedNumber
+
+__all__ = ["TracedNumber", "branched", "escaped", "is_traced", "paused", "recording", "refuse"]
+
+
+def recording() -> bool:
+    """Whether a session is tracing, inside a node or between two."""
+    return Recorder.current() is not None
+
+
+def paused() -> AbstractContextManager[None]:
+    """Nothing is recorded inside. What torch writes there changes the data, and leaves the recorded values alone."""
+    return Recorder.active.pausing() if Recorder.active else nullcontext()
+
+
+def is_traced(tensor: torch.Tensor) -> bool:
+    """Whether its memory holds values that depend on a node's inputs."""
+    with without_modes():
+        return Recorder.active is not None and Recorder.active.is_traced(tensor)
+
+
+def escaped(tensor: torch.Tensor, how: str) -> None:
+    """The value left for Python through `how`. The node is refused, unless the line only checks or prints it."""
+    if recorder := Recorder.current():
+        with without_modes():
+            recorder.leave(tensor, "escape", how)
+
+
+def branched(tensor: torch.Tensor) -> bool:
+    """The truth of a tensor that Python is about to branch on."""
+    with without_modes():
+        if recorder := Recorder.current():
+            recorder.leave(tensor, "branch", "")
+        return bool(tensor)
+
+
+def refuse(message: str, hint: str) -> None:
+    """Refuse the running node at the user's line."""
+    if Recorder.active:
+        Recorder.active.refuse(message, hint)

@@ -1,0 +1,233 @@
+"""Python numbers that stay in the graph: what `.item()` gives, and sizes that vary.
+
+They are not subclasses of `int` or `float`, which C code would read without our knowing.
+"""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from leapp_build.aten.private.dispatch import without_modes
+from leapp_build.trace.frames import is_user_file, stack
+from leapp_build.trace.recorder.canonical import value_of
+from leapp_build.trace.recorder.core import Recorder
+from leapp_build.trace.recorder.shapes import SMALLEST, WORLDS
+from leapp_build.trace.recorder.values import Form, Symbol, Value, map_leaves
+
+_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
+_ON_SIZES = ("add", "sub", "mul", "floordiv", "mod")
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+_TARGETS = {name: f"{name}.Tensor" for name in ("add", "sub", "mul", *_COMPARISONS)}
+_TARGETS |= {"truediv": "div.Tensor", "mod": "remainder.Tensor", "floordiv": "div.Tensor_mode"}
+_TARGETS |= {"pow": "pow.Tensor_Tensor", "and": "bitwise_and.Tensor", "or": "bitwise_or.Tensor"}
+_TARGETS |= {"xor": "bitwise_xor.Tensor"}
+
+
+class TracedNumber:
+    __array_priority__ = 100.0
+
+    def __init__(self, symbol: Symbol) -> None:
+        self.symbol = symbol
+        self.asked_at: tuple[int, int, int] | None = None
+        """Where `__index__` last ran, and how many exits the tick had before."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.symbol.plain)
+
+    @property
+    def tensor(self) -> torch.Tensor:
+        with without_modes():
+            tensor = torch.tensor(self.symbol.plain, dtype=_DTYPES[type(self.symbol.plain)])
+            if (recorder := Recorder.current()) and recorder.tape.open:
+                recorder.memory.write(tensor, recorder.tape.cast(value_of(recorder.tape, self.symbol), tensor.dtype))
+        return tensor
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = map_leaves(TracedNumber, lambda each: each.leave("a torch function"), (args, kwargs or {}))
+        return function(*args, **kwargs)
+
+    def leave(self, how: str, branch: bool = False) -> Any:
+        if (recorder := Recorder.current()) and recorder.tape.open:
+            with without_modes():
+                value = value_of(recorder.tape, self.symbol)
+                recorder.leave(value, "branch" if branch else "escape" if value.form.number is None else "size", how)
+        return self.symbol.plain
+
+    def __index__(self) -> int:
+        plain = operator.index(self.symbol.plain)
+        if (recorder := Recorder.current()) and recorder.tape.open:
+            frame = sys._getframe(1)
+            self.asked_at = id(frame), frame.f_lasti, len(recorder.tape.open[-1].exits)
+        self.leave("its use as a Python integer")
+        return plain
+
+    def __bool__(self) -> bool:
+        return bool(self != 0 if type(self.symbol.plain) is not bool else self.leave("", branch=True))
+
+    def __float__(self) -> float:
+        return float(self.leave("`float()` or `math`"))
+
+    def __int__(self) -> int:
+        return int(self.leave("`int()`"))
+
+    def __hash__(self) -> int:
+        return hash(self.leave("its use as a key"))
+
+    def __repr__(self) -> str:
+        return repr(self.symbol.plain)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.symbol.plain, spec)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return type(self.symbol.plain), (self.leave("pickling"),)
+
+    def __deepcopy__(self, memo: Any) -> TracedNumber:
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.symbol.plain, name):
+            raise AttributeError(name)
+        return getattr(self.leave(f"`.{name}`"), name)
+
+    def __neg__(self) -> Any:
+        return _binary("mul", self, -1)
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __abs__(self) -> Any:
+        return self._unary("abs", abs(self.symbol.plain))
+
+    def __floor__(self) -> Any:
+        return self._unary("floor", math.floor(self.symbol.plain))
+
+    def __ceil__(self) -> Any:
+        return self._unary("ceil", math.ceil(self.symbol.plain))
+
+    def __round__(self, digits: int | None = None) -> Any:
+        if digits is not None:
+            return round(self.leave("`round` with digits"), digits)
+        return self._unary("round", round(self.symbol.plain))
+
+    def _unary(self, name: str, plain: Any) -> Any:
+        if not ((recorder := Recorder.current()) and recorder.tape.open):
+            return plain
+        tape = recorder.tape
+        with without_modes():
+            value = tape.cast(value_of(tape, self.symbol), torch.float64 if name != "abs" else _DTYPES[type(plain)])
+            return number(
+                recorder, plain, tape.cast(tape.op(f"{name}.default", value, like=value), _DTYPES[type(plain)])
+            )
+
+
+class TracedSize(tuple[Any, ...]):
+    """A `torch.Size` with traced numbers in it."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return torch.Size
+
+    def __getitem__(self, index: Any) -> Any:
+        found = tuple.__getitem__(self, index)
+        return TracedSize(found) if isinstance(index, slice) else found
+
+    def __add__(self, other: Any) -> TracedSize:
+        return TracedSize((*self, *other))
+
+    def __radd__(self, other: Any) -> TracedSize:
+        return TracedSize((*other, *self))
+
+    def numel(self) -> Any:
+        return math.prod(self)
+
+
+def number(recorder: Recorder, plain: Any, value: Value | int) -> Any:
+    if isinstance(value, int) or type(plain) not in _DTYPES:
+        return plain
+    symbol = Symbol(plain, value)
+    recorder.tape.open[-1].keepers[symbol] = None
+    return TracedNumber(symbol)
+
+
+def plain_of(value: Any) -> Any:
+    return value.symbol.plain if type(value) is TracedNumber else value
+
+
+def _binary(name: str, left: Any, right: Any) -> Any:
+    compute: Callable[[Any, Any], Any] = getattr(operator, f"__{name}__")
+    other = right if type(left) is TracedNumber else left
+    if isinstance(other, list | tuple | str):
+        return compute(*map_leaves(TracedNumber, lambda each: each.leave("repeating a sequence"), (left, right)))
+    if type(other).__module__ == "numpy" and not isinstance(other, numbers.Real):
+        return _with_array(compute, left, right)
+    if type(other) is not TracedNumber and not isinstance(other, numbers.Real):
+        return NotImplemented
+    plain = compute(plain_of(left), plain_of(right))
+    if not ((recorder := Recorder.current()) and recorder.tape.open):
+        return plain
+    if type(plain).__module__ == "numpy":
+        plain = plain.item()
+    if type(plain) not in _DTYPES:
+        return compute(*map_leaves(TracedNumber, lambda each: each.leave("a complex number"), (left, right)))
+    tape = recorder.tape
+    with without_modes():
+        sides = [value_of(tape, each.symbol) if type(each) is TracedNumber else each for each in (left, right)]
+        if all(side.form.number is not None if isinstance(side, Value) else type(side) is int for side in sides):
+            if name in _ON_SIZES:
+                return number(recorder, plain, tape.arithmetic(name, plain, *sides))
+            if name in _COMPARISONS and _is_settled(compute, plain, sides):
+                return plain
+        floats = any(isinstance(each, float) or not isinstance(each, numbers.Integral) for each in (left, right))
+        dtype = (torch.float64 if floats else torch.int64) if name in _COMPARISONS else _DTYPES[type(plain)]
+        operands = [tape.full([], side, dtype) for side in sides]
+        options = {"rounding_mode": "floor"} if name == "floordiv" else {}
+        (value,) = tape.call(f"aten.{_TARGETS[name]}", operands, options, [Form(_DTYPES[type(plain)], ())])
+        return number(recorder, plain, value)
+
+
+def _with_array(compute: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    import numpy as np
+
+    names = {"__sub__": "subtract", "__mul__": "multiply", "__truediv__": "divide", "__floordiv__": "floor_divide"}
+    names |= {"__pow__": "power", "__lt__": "less", "__le__": "less_equal", "__gt__": "greater", "__eq__": "equal"}
+    names |= {"__ge__": "greater_equal", "__ne__": "not_equal", "__add__": "add", "__mod__": "remainder"}
+    key = f"__{compute.__name__.strip('_')}__"
+    return getattr(np, names.get(key, f"bitwise_{key.strip('_')}"))(left, right)
+
+
+def _is_settled(compare: Callable[[Any, Any], Any], plain: bool, sides: list[Any]) -> bool:
+    """Whether a comparison of sizes comes out the same at every size."""
+    forms = [side.form for side in sides if isinstance(side, Value)]
+    if any(form.by_data or form.worlds is None for form in forms):
+        return False
+    worlds = [side.form.worlds if isinstance(side, Value) else (side,) * WORLDS for side in sides]
+    differing = {
+        world for world, pair in enumerate(zip(*worlds, strict=True)) if None not in pair and compare(*pair) != plain
+    }
+    if is_user_file(next(stack()).f_code.co_filename):
+        # The worlds are small, so they say nothing about a larger limit.
+        beyond = any(
+            type(side) is int and side >= max(filter(None, forms[0].worlds or ()), default=0) for side in sides
+        )
+        return not differing and not beyond
+    return differing <= {SMALLEST}  # Libraries have short cuts for one element; validation runs that size too.
+
+
+def _define(name: str) -> None:
+    setattr(TracedNumber, f"__{name}__", lambda self, other: _binary(name, self, other))
+    if name not in _COMPARISONS:
+        setattr(TracedNumber, f"__r{name}__", lambda self, other: _binary(name, other, self))
+
+
+for _name in _TARGETS:
+    _define(_name)

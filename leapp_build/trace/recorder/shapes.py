@@ -1,0 +1,124 @@
+"""Which sizes vary.
+
+An operation on something that varies is also run on dummy data in a few other *worlds*, where the dynamic axes have
+other sizes and masks select other counts. An axis that comes out the same in all of them is fixed. This needs no
+shape rule for any operator.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from leapp_build.aten.interpreter import resolve_target
+from leapp_build.ir.port import Dim
+from leapp_build.trace.recorder.values import Form, Value, evaluate, leaves, map_leaves
+
+WORLDS = 3
+SMALLEST, _NEARBY, _LARGE = range(WORLDS)
+DATA_SIZES = (1, 2, 0)
+"""In each world, a size that was read out of a tensor."""
+
+
+class FrozenSize(Exception):
+    """The operation holds only at the traced sizes. Its arguments are the world that showed it, and how."""
+
+
+@dataclass(frozen=True)
+class Axis:
+    dim: Dim
+    sizes: tuple[int, ...]
+    """In each world."""
+
+    @staticmethod
+    def of(dim: Dim, traced: int, index: int) -> Axis:
+        """`index` tells the node's axes apart, also where they were traced at one size."""
+        most = dim.max or math.inf
+        nearby = traced + index + 1 if traced + index + 1 <= most else max(traced - index - 1, dim.min)
+        return Axis(dim, (dim.min, nearby, int(min(2 * traced + 2 * index + 3, most))))
+
+
+class Shapes:
+    def __init__(self) -> None:
+        self._known: dict[Any, Any] = {}
+
+    def infer(
+        self, target: str, args: tuple[Any, ...], kwargs: Mapping[str, Any], forms: list[Form], sized_by_data: bool
+    ) -> list[Form]:
+        given = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Value)]
+        by_data = sized_by_data or any(value.form.by_data for value in given)
+        worlds = []
+        for world in range(WORLDS):
+            found = self._run(target, args, kwargs, given, world, sized_by_data)
+            if isinstance(found, list) and len(found) != len(forms):
+                raise FrozenSize(world, f"it gives {len(found)} tensors in place of {len(forms)}")
+            if isinstance(found, list) and any(map(_rank_differs, found, forms)):
+                found = "the result has another number of axes"
+            # Dummy data may fail where real data cannot, and a large size may pass a limit that real use never meets.
+            if isinstance(found, str) and not by_data and world != _LARGE:
+                raise FrozenSize(world, found)
+            worlds.append(found if isinstance(found, list) else [None] * len(forms))
+        return [_varied(form, sizes, by_data) for form, sizes in zip(forms, zip(*worlds, strict=True), strict=True)]
+
+    def _run(
+        self, target: str, args: Any, kwargs: Any, given: list[Value], world: int, sized_by_data: bool
+    ) -> list[Any] | str | None:
+        """The results' shapes or numbers, or the error; None if an argument's are not known."""
+        if any(_in_world(value.form, world) is None for value in given):
+            return None
+        shown = map_leaves(Value, lambda value: (value.form.dtype, _in_world(value.form, world)), (args, kwargs))
+        key = (target, repr(shown), sized_by_data and world + 1)
+        if key not in self._known or sized_by_data:
+            for patterned in (sized_by_data, not sized_by_data):
+                self._known[key] = _try(target, args, kwargs, world, patterned)
+                if isinstance(self._known[key], list):
+                    break
+        found: list[Any] | str = self._known[key]
+        return found
+
+
+def _try(target: str, args: Any, kwargs: Any, world: int, patterned: bool) -> list[Any] | str:
+    def dummy(value: Value) -> Any:
+        form, sizes = value.form, _in_world(value.form, world)
+        if form.number is not None:
+            return sizes
+        if not patterned:
+            return torch.zeros(sizes, dtype=form.dtype)
+        if value.source is None and form.worlds is None and (data := evaluate(value)) is not None:
+            return data
+        steps = torch.arange(math.prod(sizes)).reshape(sizes)
+        return (steps == 0, steps >= 0, steps % 3)[world].to(form.dtype)
+
+    try:
+        args, kwargs = map_leaves(Value, dummy, (args, kwargs))
+        result = resolve_target(target)(*args, **kwargs)
+    except torch.linalg.LinAlgError:
+        return _try(target, map_leaves(torch.Tensor, _invertible, args), kwargs, world, patterned)
+    except (RuntimeError, IndexError, ValueError, ZeroDivisionError) as error:
+        return str(error).partition("\n")[0]
+    return [tuple(each.shape) if isinstance(each, torch.Tensor) else each for each in leaves(result)]
+
+
+def _invertible(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.eye(*tensor.shape[-2:], dtype=tensor.dtype).expand_as(tensor) if tensor.dim() > 1 else tensor
+
+
+def _in_world(form: Form, world: int) -> Any:
+    if form.worlds is not None:
+        return form.worlds[world]
+    return form.shape if form.number is None else form.number
+
+
+def _rank_differs(found: Any, form: Form) -> bool:
+    return isinstance(found, tuple) and len(found) != len(form.shape)
+
+
+def _varied(form: Form, worlds: tuple[Any, ...], by_data: bool) -> Form:
+    varied = form._replace(worlds=worlds, by_data=by_data)
+    if form.number is not None or any(varied.sizes_of(axis) for axis in range(len(form.shape))):
+        return varied
+    return form
