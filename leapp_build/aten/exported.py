@@ -58,7 +58,8 @@ class _Converter:
         """By the text of a symbolic size."""
         self.results: list[Any] = []
         self.state: dict[str, fx.Node] = {}
-        for spec, result in zip(program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True):
+        (returned,) = program.graph.find_nodes(op="output")
+        for spec, result in zip(program.graph_signature.output_specs, returned.args[0], strict=True):
             if spec.kind == OutputKind.USER_OUTPUT:
                 self.results += [] if result is None else [result]
             elif spec.kind == OutputKind.BUFFER_MUTATION and buffers_as_state:
