@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from leapp_build.errors import TraceError
 from leapp_build.ir.recipe import EntryRecipe
 from leapp_build.ir.trace import Trace
 from leapp_build.trace.loading import Restarter, call_with, resolve, user_code
@@ -21,8 +20,5 @@ def trace_entry(recipe: EntryRecipe) -> Trace:
         with user_code(subject, recipe.where), session:
             call_with(entry, recipe.args)
     trace = session.finish()
-    if not trace.pipeline.nodes:
-        hint = "call `annotate.input_tensors` and `annotate.output_tensors` in it, or declare its nodes in leapp.yaml"
-        raise TraceError(f"{subject} ran no annotated node", where=recipe.where, hint=hint)
     notes = (*trace.pipeline.notes, *unused_weights(loads, trace, recipe.where))
     return replace(trace, pipeline=replace(trace.pipeline, notes=notes))

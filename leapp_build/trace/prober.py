@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from leapp_build.aten.tensors import to_tensor
+from leapp_build.aten.tensors import to_array, to_tensor
 from leapp_build.ir.port import Dim, Semantics
 from leapp_build.ir.samples import Tick
 from leapp_build.ir.tensors import Array
@@ -33,6 +33,8 @@ class Prober:
         self.open: dict[str, tuple[dict[str, Array], dict[str, Array]]] = {}
         """The inputs and outputs so far of each node that is running."""
         self._closed: dict[str, dict[str, Array]] = {}
+        self._lent: dict[str, list[tuple[Array, Array | None]]] = {}
+        """By running node, the memory of each value that it was given, with what to put back."""
 
     def inputs(self, node: str, values: Values) -> dict[str, Any]:
         values = self._replaced(node, values)
@@ -55,6 +57,9 @@ class Prober:
             inputs, outputs = self.open.pop(node)
             outputs.update(self._copies(node, {**values, **static}))
             self._closed[node] = outputs
+            for memory, own in self._lent.pop(node, ()):
+                if own is not None:
+                    memory[...] = own
             if len(self.ticks[node]) < self._wanted[node]:
                 self.ticks[node].append(Tick(inputs, outputs))
         if self._session:
@@ -91,10 +96,27 @@ class Prober:
         for port, own in self._copies(node, values).items():
             fresh = self._choose(node, port, len(self.ticks[node]), own)
             inputs.setdefault(port, own if fresh is None else fresh)
-            if fresh is not None:
-                with paused():
+            with paused():
+                if fresh is not None:
                     given[port] = _like(values[port], np.array(fresh))
+                if self._session is None and self._lend(node, values[port], own, fresh):
+                    given[port] = _like(values[port], np.array(own if fresh is None else fresh))
         return given
+
+    def _lend(self, node: str, value: Any, own: Array, fresh: Array | None) -> bool:
+        """The recorder also follows code that goes on with its own tensor, so that holds the probe for the tick.
+
+        Returns whether an earlier port has the same memory, and this one therefore needs a copy.
+        """
+        memory = to_array(value) if isinstance(value, torch.Tensor) else np.asarray(value)
+        lent = self._lent.setdefault(node, [])
+        if any(np.shares_memory(memory, other) for other, _ in lent):
+            return True
+        fits = fresh is not None and fresh.shape == own.shape and memory.flags.writeable and 0 not in memory.strides
+        if fits:
+            memory[...] = fresh
+        lent.append((memory, own if fits else None))
+        return False
 
     def _copies(self, node: str, values: Values) -> dict[str, Array]:
         with paused():

@@ -180,9 +180,10 @@ class _Probing:
             session = Session("sizes", self._recipe.nodes, self._recipe.shared, warn_one_tick=False)
             self._run(Prober(choose, dict.fromkeys(self._subjects, 1), session), session)
             with suppress(LeappError):
-                again = session.finish().nodes.get(subject.node.name)
-                if again and (fault := frozen_size(subject.node, mismatch, subject.traced, again)):
-                    subject.tell(refusals=[fault])
+                trace, name = session.finish(), subject.node.name
+                if name in trace.nodes:
+                    fault = frozen_size(subject.node, mismatch, subject.traced, trace.nodes[name])
+                    subject.tell(refusals=[fault] if fault else trace.pipeline.node(name).refusals)
 
     def _feed(self, node: str, name: str, own: Array) -> Feed:
         """An input that the graph ignores is probed too: the Python must ignore it as well."""

@@ -100,6 +100,8 @@ class Runner:
             if listener is not None:
                 inputs = listener.inputs(node, inputs)
                 state = listener.state(node, state) if state else {}
+                if isinstance(self.code.owner, torch.nn.Module):
+                    listener.module(node, self.code.owner, None)
             for name in filter(self.attributes.__contains__, state):
                 self.attributes[name].set(state[name])
             outputs = pick_outputs(self.arguments.call(self.code.function, inputs | state), self.recipe)

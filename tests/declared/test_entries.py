@@ -95,7 +95,7 @@ def test_state_that_the_entry_resets_does_not_fail_the_closed_loop(project):
 
 
 def test_a_probe_on_which_the_entry_raises_is_dropped(project):
-    project.write(entry("assert x.abs().max() < 20; y = x * 2"))
+    project.write(entry("assert x.abs().max() < 20\n                y = x * 2"))
     traced = project.annotate().passes()
     assert len(traced.runs("probe")) == 1
     assert any("AssertionError at user.py" in note.message for note in traced.node.notes)
@@ -109,11 +109,19 @@ def test_an_entry_that_ignores_what_input_tensors_returns_is_not_failed_by_probe
                 annotate.input_tensors("n", {"x": x})
                 annotate.output_tensors("n", {"y": x * 2})
     """)
-    try:
-        traced = project.annotate()
-    except TraceError:
-        return
-    assert traced.node.refusals or traced.passes()
+    assert len(project.annotate().passes().runs("probe")) == 3
+
+
+def test_one_tensor_on_two_ports_gets_two_probes_and_is_put_back(project):
+    project.write("""
+        def run():
+            rest = torch.ones(4)
+            for _ in range(3):
+                a, b = annotate.input_tensors("n", {"a": rest, "b": rest})
+                annotate.output_tensors("n", {"y": a - b})
+                assert rest.tolist() == [1] * 4
+    """)
+    assert [tick.outputs["y"].all() for tick in project.annotate().passes().runs("probe")] == [True] * 3
 
 
 def test_dynamic_axes_are_probed_at_other_sizes(project):
@@ -131,7 +139,7 @@ def test_a_frozen_size_is_refused_at_its_line(project, body):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("def run(): pass", "no annotated node"),
+        ("def run(): pass", "no node finished a tick"),
         ("def run(): 1 / 0", "user.py:2: the entry `user:run` raised ZeroDivisionError"),
         ("def run(): raise SystemExit", r"called sys.exit\(\)"),
     ],
