@@ -1,0 +1,1 @@
+"""Speed and memory beside NVIDIA LEAPP, as ratios within one run. `make bench` runs them."""

@@ -1,0 +1,44 @@
+"""Prints the median seconds of a control tick. Usage: tick.py SPEC leapp|torch|numpy|bare [TICKS]"""
+
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+path, mode = Path(sys.argv[1]), sys.argv[2]
+models = yaml.safe_load(path.read_text())["models"]
+ones = {
+    name: {port["name"]: np.ones(port["shape"], port["dtype"]) for port in models[name]["inputs"]} for name in models
+}
+
+if mode == "bare":
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    files = {name: str(path.parent / model["parameters"]["model_path"]) for name, model in models.items()}
+    sessions = [(onnxruntime.InferenceSession(file, options), ones[name]) for name, file in files.items()]
+
+    def tick():
+        for session, feed in sessions:
+            session.run(None, feed)
+else:
+    manager = __import__("leapp" if mode == "leapp" else "leapp_build").InferenceManager(str(path))
+    convert = np.asarray if mode == "numpy" else __import__("torch").from_numpy
+    feed = {key: convert(ones[key.split("/")[0]][key.split("/")[1]]) for key in manager.inputs}
+
+    def tick():
+        manager.run_policy(feed)
+
+
+def timed():
+    began = time.perf_counter()
+    for _ in range(100):
+        tick()
+    return (time.perf_counter() - began) / 100
+
+
+print(statistics.median(timed() for _ in range(int(sys.argv[3]) // 100 if len(sys.argv) > 3 else 100)))
