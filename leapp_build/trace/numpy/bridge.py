@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from leapp_build.aten.private.dispatch import without_modes
 from leapp_build.trace.numpy import memory
 from leapp_build.trace.numpy.gate import gate, own_work, programs_work
 from leapp_build.trace.numpy.memory import Array
@@ -39,7 +40,7 @@ def as_tensor(value: Any) -> Tensor:
 def as_traced_array(tensor: Tensor) -> Array:
     with own_work():
         on_cpu = tensor.cpu()
-        with hooks.paused():
+        with without_modes():
             array = on_cpu.numpy(force=True)
         memory.remember(array, on_cpu)
     if gate.watch is not None:
@@ -89,7 +90,7 @@ def _plain(value: Any) -> Any:
     if type(value) is TracedScalar:
         return value.value
     if issubclass(type(value), hooks.TracedNumber):
-        with hooks.paused():
+        with without_modes():
             return value.tensor.item()
     return value
 

@@ -10,12 +10,14 @@ import functools
 import inspect
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from leapp_build.aten.private.dispatch import without_modes
 from leapp_build.errors import LeappError
 from leapp_build.trace.numpy import bridge, memory
 from leapp_build.trace.numpy.bridge import carriers, cast, operand, plain
@@ -39,7 +41,7 @@ class Unfollowed(Exception):
 def is_followed(*values: Any) -> bool:
     """Within a node even untraced arrays are followed: one that is written to later on turns out to be state."""
     with own_work():
-        if gate.watch is not None and hooks.recording() and calling_code() != "import":
+        if gate.watch is not None and memory.in_node() and calling_code() != "import":
             gate.watch.notice()
             return True
         traced = any(map(bridge.is_traced, carriers(values)))
@@ -49,7 +51,7 @@ def is_followed(*values: Any) -> bool:
 
 
 def natively(native: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    with own_work(), hooks.paused():
+    with own_work(), hooks.paused() if gate.watch else nullcontext():
         return native(*plain(args), **plain(kwargs))
 
 
@@ -87,8 +89,7 @@ def compute(
             raise
         except Exception as error:
             if otherwise is None:
-                bridge.escape(inputs, _reason(name, error))
-                return want
+                return _left(want, inputs, _reason(name, error))
     return otherwise()
 
 
@@ -125,7 +126,7 @@ def _adopted(got: Tensor, want: Any, inputs: list[Any]) -> Any:
     if not isinstance(want, np.ndarray) and not hooks.is_traced(got) and calling_code() != "user":
         raise Unfollowed("in a library")  # Its compiled code may need the real scalar.
     array = bridge.as_traced_array(_laid_out(got, expected, inputs))
-    array[...] = expected
+    memory.refine(array, expected)
     return array if isinstance(want, np.ndarray) else TracedScalar(array)
 
 
@@ -155,11 +156,12 @@ def store(name: str, target: Array, native: Callable[[], Any], update: Callable[
             _update(target, update, inputs)
             bridge.escape([each for each in inputs if id(each) not in gate.used], f"a setting of {name}")
             _check(np.asarray(target), want, [before, *inputs])
+            memory.refine(target, want)
         except LeappError:
             raise
         except Exception as error:
+            np.copyto(target, before)
             bridge.escape([target, inputs], _reason(name, error))
-        finally:
             np.copyto(target, want)
     if gate.watch is not None:
         gate.watch.values.written(target)
@@ -228,7 +230,7 @@ def _peek(carrier: Any) -> Array:
         return carrier
     if type(carrier) is TracedScalar:
         return carrier.array
-    with hooks.paused():
+    with without_modes():
         array: Array = (carrier if isinstance(carrier, Tensor) else carrier.tensor).numpy(force=True)
     return array
 
@@ -251,7 +253,17 @@ def _out_position(translation: Translation) -> int:
 def unfollowed(name: str, native: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """An operation with no translation."""
     result = natively(native, args, kwargs)
-    if is_followed(args, kwargs):
-        with own_work():
-            bridge.escape((args, kwargs), name)
+    if not is_followed(args, kwargs):
+        return result
+    with own_work():
+        return _left(result, list(carriers((args, kwargs))), name)
+
+
+def _left(result: Any, inputs: list[Any], how: str) -> Any:
+    """The inputs escape. A new array among the results is a constant, and no buffer that outlives the tick."""
+    bridge.escape(inputs, how)
+    for each in result if isinstance(result, tuple) else [result]:
+        is_new = type(each) is np.ndarray and each.flags.owndata and not any(each is given for given in inputs)
+        if is_new and each.flags.writeable and memory.is_numeric(each):
+            bridge.as_tensor(each).copy_(bridge.constant_like(each))
     return result

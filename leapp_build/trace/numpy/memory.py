@@ -12,8 +12,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from leapp_build.aten.private.dispatch import without_modes
 from leapp_build.trace.numpy.gate import gate, own_work
 from leapp_build.trace.recorder import hooks
+from leapp_build.trace.recorder.core import Recorder
 
 Array = NDArray[Any]
 
@@ -29,7 +31,7 @@ def shared(array: Array) -> tuple[Tensor, list[int]]:
     """A tensor on the array's memory, and the axes along which it runs the other way: torch has no negative steps."""
     if (tensor := varying(array)) is not None:
         return tensor, []
-    with own_work():
+    with own_work(), without_modes():
         backwards = [axis for axis, stride in enumerate(array.strides) if stride < 0]
         forwards = np.flip(array, tuple(backwards)) if backwards else array
         with warnings.catch_warnings():
@@ -38,7 +40,9 @@ def shared(array: Array) -> tuple[Tensor, list[int]]:
 
 
 def remember(array: Array, tensor: Tensor) -> None:
-    if any(type(size) is not int for size in tensor.shape):
+    with without_modes():
+        varies = Recorder.active is not None and Recorder.active.memory.varies(tensor)
+    if varies:
         key = id(array)
         _varying[key] = weakref.ref(array, lambda _: _varying.pop(key, None)), tensor
 
@@ -66,9 +70,20 @@ def _covering(array: Array) -> Tensor:
 
 
 def is_traced(array: Array) -> bool:
-    with hooks.paused():
-        tensor = _covering(array)
-    return hooks.is_traced(tensor)
+    return hooks.is_traced(_covering(array))
+
+
+def in_node() -> bool:
+    recorder = Recorder.current()
+    return recorder is not None and bool(recorder.tape.open)
+
+
+def refine(array: Array, exact: Array) -> None:
+    """Replace torch's rounding by NumPy's. A write that the recorder did not see would pass for a new constant."""
+    if array.tobytes() != exact.tobytes():
+        tensor, backwards = shared(array)
+        with hooks.paused():
+            tensor.copy_(torch.from_numpy(np.flip(exact, tuple(backwards)).copy()) if exact.ndim else shared(exact)[0])
 
 
 def escape(array: Array, how: str) -> None:

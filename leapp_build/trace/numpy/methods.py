@@ -149,7 +149,7 @@ _HANDLERS: dict[str, Handler] = {
     "__getitem__": indexing.get,
     "__index__": functools.partial(unfollowed, "its use as a Python integer"),
     "__iter__": _iterate,
-    "__len__": _sized(len),
+    "__len__": _sized(lambda tensor: operator.index(tensor.shape[0])),
     "__setitem__": indexing.put,
     "all": _reducing(np.logical_and, bool),
     "any": _reducing(np.logical_or, bool),

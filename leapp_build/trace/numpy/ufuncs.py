@@ -14,24 +14,24 @@ from torch import Tensor
 from leapp_build.trace.numpy import indexing, reductions
 from leapp_build.trace.numpy.bridge import cast, operand, plain
 from leapp_build.trace.numpy.elementwise import KERNELS
-from leapp_build.trace.numpy.follow import Unfollowed, assign, compute, is_followed, natively, store, unfollowed
+from leapp_build.trace.numpy.follow import assign, compute, is_followed, natively, store, unfollowed
 from leapp_build.trace.numpy.gate import Handler
 from leapp_build.trace.numpy.scalar import TracedScalar
 
+_OPTIONS = {"casting", "dtype", "order", "subok"}
+"""Those that show in the result, so that a translation need not read them."""
 
-def _kernel(ufunc: np.ufunc) -> Callable[..., Tensor]:
+
+def _is_known(ufunc: np.ufunc) -> bool:
     homes = (np, sys.modules.get("scipy.special"))
-    if ufunc.__name__ in KERNELS and any(getattr(home, ufunc.__name__, None) is ufunc for home in homes):
-        return KERNELS[ufunc.__name__]
-    raise Unfollowed("which is compiled code")
+    named = ufunc.__name__ in KERNELS or ufunc is np.divmod
+    return named and any(getattr(home, ufunc.__name__, None) is ufunc for home in homes)
 
 
-def _apply(want: Any, ufunc: np.ufunc, *inputs: Any, dtype: Any = None, casting: Any = None, **layout: Any) -> Any:
-    if layout.keys() - {"order", "subok"}:
-        raise NotImplementedError
+def _apply(want: Any, ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
     if ufunc is np.divmod:
         return _apply(want[0], np.floor_divide, *inputs), _apply(want[1], np.remainder, *inputs)
-    kernel, common = _kernel(ufunc), want.dtype
+    kernel, common = KERNELS[ufunc.__name__], want.dtype
     if common.kind == "b" and not ufunc.__name__.startswith("logical"):
         weak = (each if type(each) in (bool, int, float) else np.asarray(each) for each in plain(inputs))
         common = np.result_type(*weak)
@@ -55,7 +55,10 @@ def call(native: Callable[..., Any], ufunc: np.ufunc, /, *args: Any, **kwargs: A
     name, options = f"`{ufunc.__name__}`", dict(kwargs)
     outs, where = args[ufunc.nin :] or options.pop("out", None), options.pop("where", True)
     out, *other_outs = outs if isinstance(outs, tuple) else (outs,)
-    if any(each is not None for each in other_outs) or (where is not True and not isinstance(out, np.ndarray)):
+    if not _is_known(ufunc):
+        return unfollowed(f"compiled code ({name})", native, ufunc, *args, **kwargs)
+    leaves_garbage = where is not True and not isinstance(out, np.ndarray)
+    if leaves_garbage or options.keys() - _OPTIONS or any(each is not None for each in other_outs):
         return unfollowed(f"{name} with these arguments", native, ufunc, *args, **kwargs)
     if not isinstance(out, np.ndarray):
         result = compute(name, native, _apply, (ufunc, *args[: ufunc.nin]), options)
@@ -70,6 +73,8 @@ def _method(translation: Callable[..., Tensor]) -> Handler:
     def handler(native: Callable[..., Any], ufunc: np.ufunc, /, *args: Any, **kwargs: Any) -> Any:
         if any(map(_overrides, args)):
             return native(ufunc, *args, **kwargs)
+        if not _is_known(ufunc):
+            return unfollowed(f"compiled code (`{ufunc.__name__}`)", native, ufunc, *args, **kwargs)
         out = kwargs.pop("out", None)
         out = out[0] if isinstance(out, tuple) else out
         if isinstance(out, np.ndarray):

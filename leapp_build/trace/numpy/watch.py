@@ -13,7 +13,7 @@ import sys
 import sysconfig
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from types import FrameType
+from types import BuiltinFunctionType, FrameType
 from typing import Any, Literal, Protocol
 
 from leapp_build.trace.frames import is_our_file, is_user_file
@@ -139,7 +139,7 @@ def _within(value: Any) -> Iterator[Any]:
         kind = type(value)
         if not issubclass(kind, _CONTAINERS):
             yield value
-            if kind is type(len) and not isinstance(value.__self__, _CONTAINERS):
+            if kind is BuiltinFunctionType and not isinstance(value.__self__, _CONTAINERS):
                 yield value.__self__
             elif kind is functools.partial:
                 pending += [value.args, value.keywords]
