@@ -71,12 +71,10 @@ def run(args: argparse.Namespace) -> int:
 def _show_failure(error: Exception, verbose: bool) -> None:
     report = traceback.TracebackException.from_exception(error)
     if isinstance(error, LeappError) and not verbose:
-        # An error with no place of its own gets that of the script's call.
+        # A misused call has no place of its own, and gets the script's line.
         own = [each for each in report.stack if is_user_file(each.filename)]
-        call = location(own[-1].filename, own[-1].lineno or 0) if own else None
-        terminal.show(
-            replace(each, where=each.where or call) if each.level == "error" else each for each in error.diagnostics
-        )
+        call = location(own[-1].filename, own[-1].lineno or 0) if own and isinstance(error, UsageError) else None
+        terminal.show(replace(each, where=each.where or call) for each in error.diagnostics)
         return
     pending = [] if verbose else [report]
     for each in pending:

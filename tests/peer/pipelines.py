@@ -81,7 +81,7 @@ def habits():
     # One tick, because the peer's validation rejects further ticks of this module.
     x = annotate.input_tensors("double", {"x": torch.randn(2)})
     doubled = annotate.output_tensors("double", {"doubled": 2 * x}, export_with="jit")
-    copy = annotate.mirror_leapp_tags(doubled, torch.tensor(doubled.tolist()))
+    copy = annotate.mirror_leapp_tags(doubled, torch.zeros(2).copy_(doubled))
     x = annotate.input_tensors("count", {"x": copy})
     annotate.module("count", counter)
     annotate.output_tensors("count", {"y": counter(x)}, export_with="jit")
