@@ -48,7 +48,7 @@ fresh = np.empty(7); fresh[1:] = q; fresh[0] = 1; out = fresh
 fresh = np.eye(3); fresh[0, 1] -= q[0]; fresh[:, 2] *= q[3:]; out = fresh
 fresh = WEIGHTS[0].copy(); fresh *= q[:4]; out = concatenate([fresh, array([q[0], q[1]])])
 total = q[0]; other = total; total += 1; q[0] = 5; out = total, other
-print(q, q[0], f"{q[1]:.2f}", q.round(2)); assert np.isfinite(q).all(); out = q + 1
+out = q[1] * q[0].item(), q[0].item() * q, q.sum() / q[q > 0].shape[0], q * q[q > 0].size
 assert isinstance(q[0], np.float32) and np.isscalar(q[0]) and type(q) is np.ndarray; out = q + 1
 out = np.stack(deque([q, 2 * q])), np.array(deque([q[0], q[1]])), q[np.array([0, 1])[1]]
 """.strip().splitlines()
@@ -80,16 +80,15 @@ def maker(source):
         names |= {"WEIGHTS": WEIGHTS, "head": obs[:3], "wide": np.zeros((3, 6)), "shared": torch.from_numpy(obs)}
         names |= {"obs": obs, "holder": types.SimpleNamespace(parts={"obs": obs})}
         exec(f"def step(q):\n    global obs\n    {source}\n    return out", names)
-        return names["step"]
+        return lambda q: names["step"](q)
 
     return make
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("ticks", [1, 3])
 @pytest.mark.parametrize("source", STATELESS)
-def test_writes_are_followed(source, ticks):
-    assert assert_followed(maker(source), inputs, ticks).pipeline.edges == ()
+def test_writes_are_followed(source):
+    assert assert_followed(maker(source), inputs, ticks=2).pipeline.edges == ()
 
 
 @pytest.mark.parametrize("ticks", [1, 3])

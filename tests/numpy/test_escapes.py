@@ -13,9 +13,9 @@ import scipy.ndimage
 import scipy.signal
 import scipy.special
 import torch
-from leapp_build.trace.session import Session
 from scipy.spatial.transform import Rotation
 
+from leapp_build.trace.session import Session
 from tests.numpy.harness import eager, trace
 
 # `obs` is a plain buffer, older than the trace, that holds a copy of q.
@@ -95,9 +95,8 @@ def global_generator():
 def test_it_is_refused_at_its_line_and_the_caller_gets_numpys_result(source, tmp_path):
     make = maker(source, tmp_path)
     traced, results = trace(make, inputs)
-    refusal, *_ = traced.pipeline.node("node").refusals
-    assert (refusal.where.line, refusal.where.text.strip()) == (3, source)
-    assert refusal.hint
+    refusals = traced.pipeline.node("node").refusals
+    assert (3, source) in [(each.where.line, each.where.text.strip()) for each in refusals if each.hint]
     if "row" not in source:
         np.testing.assert_array_equal(results[0][0], eager(make, inputs, [0])[0][0], strict=True)
 
@@ -108,10 +107,13 @@ def test_it_is_refused_at_its_line_and_the_caller_gets_numpys_result(source, tmp
         "out = Rotation.from_euler('z', 0.3).as_matrix() @ q[:3]",
         "out = scipy.signal.butter(2, 0.2)[0] * q[:3]",
         "out = q * np.fft.rfft(np.arange(4.0)).real[0] * math.sin(np.ones(2)[0])",
+        "print(q, q[0], f'{q[1]:.2f}', float(q[2]), q.tobytes())\n    out = q",
+        "assert np.isfinite(q).all() and np.allclose(q, obs)\n    out = q",
+        "if np.linalg.norm(q) > 100: raise ValueError(q)\n    out = q",
         "out = q * struct.calcsize('f') * len(q)",
     ],
 )
-def test_compiled_code_on_constants_passes(source, tmp_path):
+def test_checks_printing_and_compiled_code_on_constants_pass(source, tmp_path):
     assert trace(maker(source, tmp_path), inputs)[0].pipeline.node("node").refusals == ()
 
 

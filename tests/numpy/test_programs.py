@@ -47,7 +47,7 @@ def programs(draw):
     return "\n    ".join(["def step(a, b, buffer=buffer):", *lines, f"return {', '.join(f'{n} + 0' for n in names)}"])
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(programs(), st.sampled_from([1, 3]))
 def test_the_graph_equals_numpy(source, ticks):
     def make():

@@ -12,11 +12,13 @@ from typing import Any
 
 from leapp_build.trace.frames import is_our_file
 from leapp_build.trace.numpy.watch import Watch
+from leapp_build.trace.recorder import numbers
 
 Handler = Callable[..., Any]
 """Takes NumPy's own function, and then the arguments of the call."""
 
-_FRONT = os.path.dirname(__file__)
+_FOR_THE_PROGRAM = (os.path.dirname(__file__), numbers.__file__)
+"""Our code that calls NumPy on the program's behalf."""
 
 
 class _Gate(threading.local):
@@ -60,4 +62,4 @@ def hooked(native: Callable[..., Any], handler: Handler) -> Callable[..., Any]:
 
 @functools.cache
 def _is_tracer(path: str) -> bool:
-    return is_our_file(path) and not path.startswith(_FRONT)
+    return is_our_file(path) and not path.startswith(_FOR_THE_PROGRAM)
