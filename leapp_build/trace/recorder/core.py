@@ -348,9 +348,9 @@ class Recorder:
 
     def _size_to_script(self, tensor: torch.Tensor, axis: int | None) -> None:
         """TorchScript mostly checks sizes. Where it freezes a dynamic axis, the runs at other sizes show it."""
-        if self.memory.varies(tensor) and (form := self.memory.read(tensor).form).by_data:
-            if any(form.sizes_of(each) for each in (range(tensor.dim()) if axis is None else [axis])):
-                self.leave(tensor, "size", "TorchScript")
+        form = self.memory.read(tensor).form if self.memory.varies(tensor) else Form.of(tensor)
+        if form.by_data and any(map(form.sizes_of, range(tensor.dim()) if axis is None else [axis])):
+            self.leave(tensor, "size", "TorchScript")
 
     def _leave_all(self, named: Named, kind: Kind, how: str) -> None:
         for tensor in _tensors(named):

@@ -11,7 +11,6 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from leapp_build.aten.private.dispatch import below_autograd, without_modes
-from leapp_build.trace.frames import stack
 from leapp_build.trace.recorder import indexing
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.exits import Kind
@@ -119,7 +118,6 @@ class FunctionMode(TorchFunctionMode):
         data = args[place] if len(args) > place else kwargs.get("data")
         if isinstance(data, torch.Tensor) or not any(map(self._is_carrier, leaves(data))):
             return None
-        self._forgive([*leaves(data)])
         with self._recorder.pausing(), self:
             expected = function(*args, **kwargs)
 
@@ -139,21 +137,6 @@ class FunctionMode(TorchFunctionMode):
             return bool(self._recorder.tape.open) or self._recorder.is_traced(item)
         return type(item) is TracedNumber
 
-    def _forgive(self, given: list[Any]) -> None:
-        """torch's parser tries `__index__` on an argument just before it calls us. That froze nothing."""
-        asked = [each.asked_at for each in given if type(each) is TracedNumber and each.asked_at]
-        if asked and self._recorder.tape.open:
-            frame = next(stack())
-            if counts := [count for *place, count in asked if place == [id(frame), frame.f_lasti]]:
-                exits = self._recorder.tape.open[-1].exits
-                while exits and exits[-1].kind != "branch" and exits[-1].places[0][1:2] == (frame.f_lineno,):
-                    if len(exits) <= min(counts) and "Python integer" not in exits[-1].problem.message:
-                        break
-                    exits.pop()
-        for each in given:
-            if type(each) is TracedNumber:
-                each.asked_at = None
-
     def _call(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
         recorder = self._recorder
         indexes = name in ("__getitem__", "__setitem__")
@@ -161,8 +144,8 @@ class FunctionMode(TorchFunctionMode):
         tensors = [each for each in given if isinstance(each, torch.Tensor)]
         numbers = [each for each in given if type(each) is TracedNumber]
         varies = any(map(recorder.memory.varies, tensors))
-        if numbers:
-            self._forgive(numbers)
+        for each in numbers:
+            each.reached_torch()
         if indexes and (numbers or varies or any(map(self._is_traced_index, indexing.index_parts(args[1])))):
             with self:
                 return (indexing.get_item if name == "__getitem__" else indexing.set_item)(*args)
@@ -186,9 +169,9 @@ class FunctionMode(TorchFunctionMode):
             finally:
                 recorder.calling = ""
         view, recorder.newest_view = recorder.newest_view, None
-        if view and isinstance(result, torch.Tensor) and result not in recorder.memory.views:
-            if view.layout == Layout.of(result):  # torch wrapped the view in a new object on its way out.
-                recorder.memory.views[result] = view
+        unknown = isinstance(result, torch.Tensor) and result not in recorder.memory.views
+        if view and unknown and view.layout == Layout.of(result):
+            recorder.memory.views[result] = view  # torch wrapped the view in a new object on its way out.
         return result
 
     def _is_traced_index(self, part: Any) -> bool:

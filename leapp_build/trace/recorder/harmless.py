@@ -76,7 +76,7 @@ def _parse(text: str) -> _Source:
         if isinstance(node, ast.stmt):
             last = node.end_lineno or node.lineno
             if body := getattr(node, "body", None):
-                last = max(body[0].lineno - 1, getattr(node, "test", None) and node.test.end_lineno or node.lineno)  # type: ignore[attr-defined]
+                last = max(body[0].lineno - 1, (getattr(node, "test", None) and node.test.end_lineno) or node.lineno)  # type: ignore[attr-defined]
             for line in range(node.lineno, last + 1):
                 source.statements.setdefault(line, []).append(node)
     return source

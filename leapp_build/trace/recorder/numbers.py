@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +17,7 @@ from leapp_build.aten.private.dispatch import without_modes
 from leapp_build.trace.frames import is_user_file, stack
 from leapp_build.trace.recorder.canonical import value_of
 from leapp_build.trace.recorder.core import Recorder
+from leapp_build.trace.recorder.exits import Exit
 from leapp_build.trace.recorder.shapes import SMALLEST, WORLDS
 from leapp_build.trace.recorder.values import Form, Symbol, Value, map_leaves
 
@@ -35,8 +35,8 @@ class TracedNumber:
 
     def __init__(self, symbol: Symbol) -> None:
         self.symbol = symbol
-        self.asked_at: tuple[int, int, int] | None = None
-        """Where `__index__` last ran, and how many exits the tick had before."""
+        self.asked: list[tuple[tuple[int, int], list[Exit], list[Exit]]] = []
+        """For each call of `__index__`: the instruction, its tick's exits, and those that the call added."""
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -65,10 +65,19 @@ class TracedNumber:
     def __index__(self) -> int:
         plain = operator.index(self.symbol.plain)
         if (recorder := Recorder.current()) and recorder.tape.open:
-            frame = sys._getframe(1)
-            self.asked_at = id(frame), frame.f_lasti, len(recorder.tape.open[-1].exits)
-        self.leave("its use as a Python integer")
+            exits = recorder.tape.open[-1].exits
+            before = len(exits)
+            self.leave("its use as a Python integer")
+            self.asked.append((_instruction(), exits, exits[before:]))
         return plain
+
+    def reached_torch(self) -> None:
+        """torch's parser tries `__index__` on an argument just before it hands the call over. That froze nothing."""
+        while self.asked and self.asked[-1][0] == _instruction():
+            _, exits, added = self.asked.pop()
+            for each in added:
+                del exits[next(index for index in reversed(range(len(exits))) if exits[index] is each)]
+        self.asked.clear()
 
     def __bool__(self) -> bool:
         return bool(self != 0 if type(self.symbol.plain) is not bool else self.leave("", branch=True))
@@ -155,8 +164,15 @@ def number(recorder: Recorder, plain: Any, value: Value | int) -> Any:
     if isinstance(value, int) or type(plain) not in _DTYPES:
         return plain
     symbol = Symbol(plain, value)
+    if type(plain) is int:
+        recorder.tape.on_variation()
     recorder.tape.open[-1].keepers[symbol] = None
     return TracedNumber(symbol)
+
+
+def _instruction() -> tuple[int, int]:
+    frame = next(stack())
+    return id(frame), frame.f_lasti
 
 
 def plain_of(value: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,6 +19,8 @@ from leapp_build.trace.recorder.functions import FunctionMode
 from leapp_build.trace.recorder.numbers import TracedNumber
 from leapp_build.trace.recorder.values import leaves, map_leaves
 
+_SIZED_FUNCTIONS = ("zeros", "ones", "empty", "rand", "randn")
+_SIZED_METHODS = ("view", "reshape", "expand", "repeat", "tile", "broadcast_to", "new_zeros", "new_ones", "new_empty")
 _ASK_IF_COMPILING = ("transformers.", "diffusers.")
 """These skip work by looking at a mask's values, unless they are told that they are being compiled."""
 
@@ -50,16 +53,41 @@ def running_node(recorder: Recorder) -> Iterator[None]:
             return sized.size(0)
         return original(sized)
 
-    def follow_len() -> None:
+    def follow_sizes() -> None:
+        if builtins.len is length:
+            return
+        stack.callback(setattr, builtins, "len", original)
         builtins.len = length
+        for name in _SIZED_FUNCTIONS:
+            stack.callback(setattr, torch, name, getattr(torch, name))
+            setattr(torch, name, _PackingSizes(getattr(torch, name), 0))
+        for name in _SIZED_METHODS:
+            stack.callback(delattr, torch.Tensor, name)
+            setattr(torch.Tensor, name, _PackingSizes(getattr(torch.Tensor, name), 1))
 
-    original, compiled = builtins.len, "torch._dynamo" in sys.modules
-    recorder.tape.on_variation = follow_len
-    try:
-        with torch.compiler.set_stance("force_eager") if compiled else contextlib.nullcontext():
-            yield
-    finally:
-        builtins.len = original
+    original = builtins.len
+    with contextlib.ExitStack() as stack:
+        stack.callback(setattr, recorder.tape, "on_variation", recorder.tape.on_variation)
+        recorder.tape.on_variation = follow_sizes
+        if "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        yield
+
+
+class _PackingSizes:
+    """Calls `view(n, 3)` as `view((n, 3))`: torch's parser would take a traced `n` for the whole list."""
+
+    def __init__(self, original: Callable[..., Any], first: int) -> None:
+        self._original, self._first, self.__name__ = original, first, original.__name__
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else functools.partial(self, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        sizes = args[self._first :]
+        if sizes and type(sizes[0]) is TracedNumber:
+            args = (*args[: self._first], sizes)
+        return self._original(*args, **kwargs)
 
 
 def _is_compiling(recorder: Recorder, original: Callable[[], bool]) -> Callable[[], bool]:
