@@ -60,7 +60,6 @@ out = TURN.apply(obs[:3].astype(float))[0]
 out = np.random.default_rng(0).normal(obs)
 out = np.random.default_rng(0).normal(size=6)
 out = np.random.RandomState(0).uniform()
-np.random.seed(0); out = np.random.randn(6)
 row = obs.reshape(2, 3)[q[:2].argmax()]; row[:] = 0; out = 1
 """.strip().splitlines()
 
@@ -84,11 +83,13 @@ def maker(source, folder):
     return make
 
 
-@pytest.fixture(autouse=True)
-def global_generator():
+def test_the_global_generator_is_refused(tmp_path):
     state = np.random.get_state()
-    yield
-    np.random.set_state(state)
+    try:
+        traced, _ = trace(maker("out = np.random.randn(6)", tmp_path), inputs)
+    finally:
+        np.random.set_state(state)
+    assert "random" in traced.pipeline.node("node").refusals[0].message
 
 
 @pytest.mark.parametrize("source", ESCAPES)

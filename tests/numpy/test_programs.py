@@ -1,7 +1,7 @@
 """Small generated programs with views and in-place writes: the graph must equal NumPy on fresh inputs."""
 
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.numpy.harness import assert_followed
@@ -47,7 +47,7 @@ def programs(draw):
     return "\n    ".join(["def step(a, b, buffer=buffer):", *lines, f"return {', '.join(f'{n} + 0' for n in names)}"])
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@settings(max_examples=60, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 @given(programs(), st.sampled_from([1, 3]))
 def test_the_graph_equals_numpy(source, ticks):
     def make():
