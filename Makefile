@@ -24,6 +24,7 @@ bench: .venv/.peer-installed .venv/.bench-installed
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python $(PIP_INSTALL) --editable .
+	$(BIN)/python -m compileall -q leapp_build
 	touch $@
 
 .venv/.dev-installed: .venv/.installed
@@ -43,5 +44,5 @@ bench: .venv/.peer-installed .venv/.bench-installed
 
 # Without npm, the editor test is skipped.
 .venv/.tools-installed: .venv/.installed
-	if command -v npm >/dev/null; then npm install --silent --no-audit --no-fund --prefix .venv yaml-language-server@1.19.2; fi
+	if command -v npm >/dev/null; then npm install --silent --no-audit --no-fund --prefix .venv yaml-language-server@1.25.0; fi
 	touch $@

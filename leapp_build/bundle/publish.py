@@ -44,7 +44,7 @@ def publish(folder: Path, files: Mapping[str, Source], earlier: Iterable[str], d
         for name, source in files.items():
             (staging / name).parent.mkdir(parents=True, exist_ok=True)
             if present.get(name) == source.sha256 and not (folder / name).is_symlink():
-                _link(folder / name, staging / name)
+                link_or_copy(folder / name, staging / name)
             else:
                 _copy(source, staging / name)
         if folder.exists():
@@ -89,7 +89,7 @@ def _our_files(folder: Path, earlier: Iterable[str]) -> set[str]:
     name = folder.name
     spec = _text(folder / f"{name}.yaml")
     listed = {found[2] for line in _text(folder / SUMS_FILE).splitlines() if (found := _SUMS_LINE.fullmatch(line))}
-    ours = set(earlier) if f"{name}.yaml" in listed or spec or (folder / SUMS_FILE).exists() else set()
+    ours = set(earlier)
     if f"{name}.yaml" in listed:
         ours |= listed | {SUMS_FILE}
     elif "leapp config version" in spec:
@@ -127,7 +127,8 @@ def _copy(source: Source, target: Path) -> None:
         raise BundleError(f"the stored copy of {target.name} is damaged", hint="build again, which makes it anew")
 
 
-def _link(source: Path, target: Path) -> None:
+def link_or_copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
     try:
         os.link(source, target)
     except OSError:
@@ -143,7 +144,7 @@ def _carry_over(folder: Path, staging: Path, replaced: set[str], inner: str = ""
         if entry.is_symlink():
             (staging / name).symlink_to(os.readlink(entry))
         elif not entry.is_dir():
-            _link(entry, staging / name)
+            link_or_copy(entry, staging / name)
         elif any(entry.iterdir()):
             _carry_over(folder, staging, replaced, f"{name}/")
         else:

@@ -1,9 +1,8 @@
 """Check leapp.yaml alone: no code is imported and no checkpoint is read.
 
-examples:
-  leapp check
-  leapp check robots/g1/leapp.yaml robots/h1/leapp.yaml
-  leapp check --set robot=h1
+leapp check
+leapp check robots/g1/leapp.yaml robots/h1/leapp.yaml
+leapp check --set robot=h1
 """
 
 from __future__ import annotations

@@ -2,7 +2,6 @@
 
 The project gets leapp.yaml, the schema for your editor and entries in .gitignore. No file is ever overwritten.
 
-examples:
   leapp init
   leapp init my-robot --github
   leapp init gait:Policy --weights logs/model_1500.pt

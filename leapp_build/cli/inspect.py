@@ -3,7 +3,6 @@
 A node is shown with its ports, weights, operations and the operators that its backend cannot lower. Nothing is
 exported. With --meta no checkpoint is read and no weight is allocated, so the model may be larger than memory.
 
-examples:
   leapp inspect walker/policy
   leapp inspect walker/policy --meta --json
   leapp inspect walker --mermaid

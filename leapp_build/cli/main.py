@@ -90,9 +90,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 
 def _described(docstring: str | None) -> dict[str, Any]:
-    """A command's help is its docstring, whose indented last lines are examples."""
-    description, _, examples = (docstring or "").replace("%", "%%").partition("\n\n  ")
-    epilog = examples and f"examples:\n  {examples}"
+    """A command's help is its docstring, whose last paragraph is examples."""
+    description, _, examples = (docstring or "").replace("%", "%%").strip().rpartition("\n\n")
+    epilog = "examples:\n" + "\n".join(f"  {line.strip()}" for line in examples.splitlines())
     return {"description": description, "epilog": epilog, "formatter_class": argparse.RawDescriptionHelpFormatter}
 
 

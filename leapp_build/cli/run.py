@@ -3,7 +3,6 @@
 Inside it, `import leapp` gives leapp-build, even where NVIDIA's package is installed. Everything after the script's
 name goes to the script, and its exit status becomes ours.
 
-examples:
   leapp run export.py --checkpoint model.pt
   leapp run --assume controller.py:42 export.py
 """

@@ -3,7 +3,6 @@
 Editors that use yaml-language-server find it through a first line of
 `# yaml-language-server: $schema=leapp.schema.json`.
 
-examples:
   leapp schema > leapp.schema.json
 """
 

@@ -54,6 +54,7 @@ def build(manifest: Manifest, targets: Sequence[str], options: Options, progress
     with project_context(manifest, options, progress, pool) as context:
         plans = [PipelinePlan(context, manifest.pipelines[name], nodes) for name, nodes in wanted.items()]
         reporter = reporting.Reporter(context, manifest.templates)
+        context.idle_work.append(reporting.warm_up)
         outcome = carry_out(context, plans, details=reporter.is_due)
         reports, problems = reporter.write(outcome)
     outcome = replace(outcome, diagnostics=outcome.diagnostics + problems, seconds=time.monotonic() - context.began)
@@ -105,7 +106,7 @@ def project_context(
 ) -> contextlib.AbstractContextManager[Context]:
     cache = options.cache or os.environ.get("LEAPP_CACHE") or manifest.cache
     if cache and "://" not in cache:
-        cache = os.path.join(os.getcwd() if cache != manifest.cache else manifest.root, os.path.expanduser(cache))
+        cache = os.path.abspath(os.path.expanduser(cache))
     options = replace(options, cache=cache, cache_read_only=options.cache_read_only or manifest.cache_read_only)
     project = project_of(manifest)
     return open_context(project, project.root / STATE_FOLDER, manifest.output, options, progress, pool)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import shutil
 from collections.abc import Sequence
-from urllib.parse import unquote
 
 from leapp_build.bundle.publish import unpublish
 from leapp_build.engine.plan import select
@@ -23,15 +22,13 @@ def clean(manifest: Manifest, targets: Sequence[str], progress: Progress, *, sto
     names = set(select(manifest, targets))
     with exclusive(state, progress):
         store = Store(state)
+        history = History(store.folder).tasks.values()
         published = {
-            unquote(task.removeprefix("bundle ")): values["result"]["files"]
-            for task, values in History(store.folder).tasks.items()
-            if task.startswith("bundle ")
+            (manifest.root / last["place"]).resolve(): last["result"]["files"] for last in history if last.get("place")
         }
-        removed = sum(
-            unpublish(manifest.output / name, published.get(name, ()))
-            for name in names.union(() if targets else published)
-        )
+        folders = {(manifest.output / name).resolve() for name in names}
+        gone = [] if targets else [folder for folder in published if folder.parent == manifest.output.resolve()]
+        removed = sum(unpublish(folder, published.get(folder, ())) for folder in folders.union(gone))
         if not targets:
             removed += remove_reports(manifest.output, store)
             shutil.rmtree(state / "logs", ignore_errors=True)

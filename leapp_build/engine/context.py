@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import platform
 import sys
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING
 from leapp_build.engine.inputs import installed
 from leapp_build.engine.inputs.world import World
 from leapp_build.engine.store.local import Result, Store
-from leapp_build.engine.workers.job import Executor
+from leapp_build.engine.workers.job import Executor, Job
 from leapp_build.ir.outcome import Progress
 
 if TYPE_CHECKING:
@@ -49,6 +50,8 @@ class Context:
     stopping: threading.Event
     shared: SharedCache | None = None
     began: float = field(default_factory=time.monotonic)
+    idle_work: list[Callable[[], None]] = field(default_factory=list)
+    """Started once a job is, as this process then has nothing to do but wait."""
     _making: dict[str, threading.Lock] = field(default_factory=dict)
 
     @functools.cached_property
@@ -59,6 +62,11 @@ class Context:
 
     def versions(self, *packages: str) -> dict[str, str]:
         return {f"the version of {name}": self.world.ask(f"package:{name}") for name in packages}
+
+    def execute(self, job: Job, log: Path) -> Result:
+        with contextlib.suppress(IndexError):
+            threading.Thread(target=self.idle_work.pop(), daemon=True).start()
+        return self.executor.run(job, log)
 
     def find(self, key: str) -> Result | None:
         if self.options.force:

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import json
-import os
+import logging
 import pkgutil
 import shutil
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
 from leapp_build.backends.base import ExportJob
 from leapp_build.backends.registry import find_backend
-from leapp_build.bundle.publish import write_sums
+from leapp_build.bundle.publish import SUMS_FILE, link_or_copy, write_sums
 from leapp_build.engine.store.digests import hash_file
 from leapp_build.engine.workers.job import Workspace
-from leapp_build.errors import BundleError, Diagnostic, ValidationError
+from leapp_build.errors import Diagnostic, ValidationError
 from leapp_build.ir.files import PIPELINE_FILE, Model, Part, TraceFiles
 from leapp_build.ir.graph import Graph, load_origins
 from leapp_build.ir.pipeline import Edge, Node, Pipeline
@@ -34,7 +36,12 @@ LINKED_FOLDER = "linked"
 def trace_entry(workspace: Workspace, recipe: EntryRecipe) -> Any:
     from leapp_build.trace import entry
 
-    entry.trace_entry(recipe).save(workspace.out)
+    # A script sees the API's warnings in its log, which nobody reads in a worker.
+    warnings = BufferingHandler(sys.maxsize)
+    logging.getLogger("leapp_build").addHandler(warnings)
+    trace = entry.trace_entry(recipe)
+    notes = (*trace.pipeline.notes, *filter(None, (vars(record).get("diagnostic") for record in warnings.buffer)))
+    replace(trace, pipeline=replace(trace.pipeline, notes=notes)).save(workspace.out)
     return _saved_pipeline(workspace)
 
 
@@ -89,7 +96,7 @@ def validate(
     backends = {node: find_backend(each.backend) for node, each in settings.items()}
     job = _export_job(parts[name].trace, parts[name].node, settings[name])
     own = validate_node(parts[name], backends[name], job, settings[name].tolerances, workspace.threads)
-    if own.failures or not any(edge.feedback and edge.source.node != edge.target.node for edge in loop):
+    if own.failures or not any(edge.feedback and edge.source != edge.target for edge in loop):
         return to_data(own)
     tolerances = {node: each.tolerances for node, each in settings.items()}
     joint = validate_loop([(parts[node], backends[node]) for node in parts], loop, tolerances, workspace.threads)
@@ -109,9 +116,8 @@ def bundle(
 
     out, nodes = workspace.out, list(zip(pipeline.nodes, members, strict=True))
     parts = {node.name: _part(workspace, index, node, model) for index, (node, (model, _)) in enumerate(nodes)}
-    for part in parts.values():
-        for file in () if part.model.external else part.model.files:
-            _place(part.folder / file, out / file)
+    reserved = {SUMS_FILE, LINKED_FOLDER, f"{pipeline.name}.yaml", f"{pipeline.name}.png"}
+    parts = {name: part if part.model.external else _place(part, out, reserved) for name, part in parts.items()}
     notes = list(assemble(pipeline, parts, out, target=target, picture=picture, run=run, linked=link))
     if link:
         settings = {node.name: each for node, (_, each) in nodes}
@@ -143,17 +149,13 @@ def _link(
     return [*notes, *verdict.notes, *(replace(failure, level="warning") for failure in verdict.failures)]
 
 
-def _place(source: Path, target: Path) -> None:
-    if target.exists() and hash_file(target) != hash_file(source):
-        raise BundleError(
-            f"two nodes have different files named {target.name}", hint="rename one of the prebuilt files"
-        )
-    if not target.exists():
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            os.link(source, target)
-        except OSError:
-            shutil.copyfile(source, target)
+def _place(part: Part, bundle: Path, reserved: set[str]) -> Part:
+    """Files whose names are taken, as two prebuilt `policy.onnx` are, go in a folder named after their node."""
+    taken = any(file in reserved or (bundle / file).exists() for file in part.model.files)
+    files = tuple(f"{part.node.name}/{file}" if taken else file for file in part.model.files)
+    for source, target in zip(part.model.files, files, strict=True):
+        link_or_copy(part.folder / source, bundle / target)
+    return replace(part, model=replace(part.model, files=files), folder=bundle)
 
 
 def _saved_pipeline(workspace: Workspace) -> Any:

@@ -160,13 +160,13 @@ def _reachable(starts: Iterable[str], arrows: Iterable[tuple[str, str]]) -> set[
 
 
 def _loops(edges: Sequence[Edge]) -> dict[str, set[str]]:
-    """The nodes of each cycle that a feedback edge closes, by the first node of it that feeds back."""
+    """The nodes of each cycle that a feedback edge other than state closes, by the first node of it that feeds back."""
     arrows = [(edge.source.node, edge.target.node) for edge in edges]
     loops: dict[str, set[str]] = {}
     for edge in edges:
         source = edge.source.node
-        if edge.feedback and source != edge.target.node and not any(source in loop for loop in loops.values()):
+        if edge.feedback and edge.source != edge.target and not any(source in loop for loop in loops.values()):
             loop = _reachable([source], arrows) & _reachable([source], [(head, tail) for tail, head in arrows])
-            if len(loop) > 1:
+            if edge.target.node in loop:
                 loops[source] = loop
     return loops

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,14 +14,21 @@ from leapp_build.engine.store.local import Store
 from leapp_build.engine.store.sealed import digest_of, read_sealed, seal, write_whole
 from leapp_build.errors import Diagnostic, LeappError
 from leapp_build.ir.outcome import BuildOutcome, TaskOutcome
+from leapp_build.reports import render
 from leapp_build.reports.render import BUILT_IN as BUILT_IN
 from leapp_build.reports.render import append_step_summary, write_reports
+
+
+def warm_up() -> None:
+    """For while the build waits on its workers."""
+    importlib.import_module("leapp_build.bundle.picture")
+    render.warm_up()
 
 
 class Reporter:
     def __init__(self, context: Context, templates: Path | None) -> None:
         self._context, self._templates = context, templates
-        self._folder = context.output
+        self._folder = context.output.resolve()
 
     def _subject(self, tasks: Sequence[TaskOutcome]) -> str:
         """What reports depend on when every task is fresh."""
@@ -34,7 +42,10 @@ class Reporter:
             return False
         last = read_sealed(_ledger(self._context.store))
         unchanged = last and last["subject"] == self._subject(tasks) and all(task.status == "fresh" for task in tasks)
-        intact = unchanged and all(self._digest(name) == digest for name, digest in last["files"].items())
+        written, digests = _written(self._context.store), self._context.store.digests
+        intact = unchanged and all(
+            path.parent == self._folder and digests.of(path) == written[path] for path in written
+        )
         return not intact or "GITHUB_STEP_SUMMARY" in os.environ
 
     def write(self, outcome: BuildOutcome) -> tuple[list[Path], tuple[Diagnostic, ...]]:
@@ -52,18 +63,15 @@ class Reporter:
             append_step_summary(self._folder)
         except LeappError as error:
             return [], error.diagnostics
-        names = [path.relative_to(self._folder).as_posix() for path in written]
-        ledger = {"subject": self._subject(outcome.tasks), "files": {name: self._digest(name) for name in names}}
-        write_whole(_ledger(self._context.store), seal(ledger))
+        files = {os.path.relpath(path, self._context.world.project.root): hash_file(path) for path in written}
+        write_whole(_ledger(self._context.store), seal({"subject": self._subject(outcome.tasks), "files": files}))
         return written, ()
-
-    def _digest(self, name: str) -> str:
-        return self._context.store.digests.of(self._folder / name)
 
 
 def remove_reports(folder: Path, store: Store) -> int:
-    names = {*BUILT_IN, *(read_sealed(_ledger(store)) or {}).get("files", ())}
-    ours = [folder / name for name in names if (folder / name).is_file() and _is_ours(folder / name, store)]
+    folder = folder.resolve()
+    paths = {*(folder / name for name in BUILT_IN), *(path for path in _written(store) if path.parent == folder)}
+    ours = [path for path in paths if path.is_file() and _is_ours(path, store)]
     for path in ours:
         path.unlink()
     return len(ours)
@@ -73,12 +81,14 @@ def _ledger(store: Store) -> Path:
     return store.folder / "reports"
 
 
+def _written(store: Store) -> dict[Path, str]:
+    """The digest of each report that was last written."""
+    files = (read_sealed(_ledger(store)) or {}).get("files", {})
+    return {Path(os.path.normpath(store.state.parent / name)): digest for name, digest in files.items()}
+
+
 def _is_ours(path: Path, store: Store) -> bool:
-    """Where the output folder is the project's own, the user may have a report.md too."""
-    if not store.state.is_relative_to(path.parent.resolve()) or path.name in (read_sealed(_ledger(store)) or {}).get(
-        "files", ()
-    ):
-        return True
+    """The output folder may hold a report.md of the user's, as the project's own folder can."""
     with contextlib.suppress(OSError):
-        return b"leapp" in path.read_bytes().lower()
+        return path in _written(store) or b"leapp" in path.read_bytes().lower()
     return True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -34,9 +35,29 @@ def watch(
                 if done := build(pool):
                     manifest, built = done
                     project = project_of(manifest)
-                    inputs = {str(manifest_file), *built.inputs, *(() if built.outcome.ok else inputs)}
+                    inputs = {
+                        str(manifest_file),
+                        *built.inputs,
+                        *_glob_folders(project, manifest),
+                        *(() if built.outcome.ok else inputs),
+                    }
                     _keep_warm(pool, manifest)
                 _wait_for_change(project, inputs, began, idle)
+
+
+def _glob_folders(project: Project, manifest: Manifest) -> Iterator[str]:
+    """Where a new file may join a matrix or `deps`."""
+    configs = manifest.pipelines.values()
+    levels = [each for config in configs for each in (config.defaults, config.settings)]
+    levels += [node.settings for config in configs for node in config.nodes.values()]
+    for pattern in {*manifest.globs, *(each for level in levels for each in level.deps)}:
+        yield project.locate(pattern)
+        while any(mark in pattern for mark in "*?["):
+            pattern = os.path.dirname(pattern)
+            yield from map(
+                project.locate,
+                glob.glob(os.path.expanduser(pattern), root_dir=project.root, recursive=True) or [pattern],
+            )
 
 
 def _keep_warm(pool: Pool, manifest: Manifest) -> None:

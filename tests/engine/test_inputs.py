@@ -15,10 +15,10 @@ from tests.support import Project
 
 GAINS = {
     "lazy": "from lazy_gain import GAIN as gain",
-    "outside": "import sys, pathlib\nsys.path.append(str(pathlib.Path(__file__).parent / '../lib'))\nfrom far import gain",
+    "outside": "import os, sys\nsys.path.append(os.path.dirname(__file__) + '/../lib')\nfrom far import gain",
     "editable": "from editable_gain import gain",
     "package": "from installed_gain import gain",
-    "shadowed": "import colorsys\ngain = getattr(colorsys, 'gain', 2)",
+    "shadowed": "import sched\ngain = getattr(sched, 'gain', 2)",
     "optional": "try:\n    from maybe import gain\nexcept ImportError:\n    gain = 2",
     "text": "gain = float(open('gain.txt').read())",
     "safetensors": "from safetensors.torch import load_file\ngain = load_file('gain.safetensors')['gain']",
@@ -27,7 +27,10 @@ GAINS = {
     "side_file": "import onnxruntime\ngain = float(onnxruntime.InferenceSession('gain.onnx').run(None, {})[0][0])",
     "symlink": "import pathlib\ngain = float(pathlib.Path('links/latest').resolve().read_text())",
     "listing": "import glob\ngain = float(open(max(glob.glob('logs/*.txt'))).read())",
-    "newest": "import pathlib\ngain = float(max(pathlib.Path('runs').iterdir(), key=lambda p: p.stat().st_mtime).read_text())",
+    "newest": """\
+        import pathlib
+        gain = float(max(pathlib.Path('runs').iterdir(), key=lambda path: path.stat().st_mtime).read_text())
+        """,
     "absent": "import os\ngain = 3 if os.path.exists('override') else 2",
     "variable": "import os\ngain = len(os.environ.get('ROBOT_GAIN', 'ab')[:3])",
     "deps": "import subprocess\ngain = float(subprocess.check_output(['cat', 'hidden/gain.txt']))",
@@ -100,7 +103,7 @@ EDITS = {
     "outside": (keeping_size_and_time("../lib/far.py", "gain = 2"), "far.py"),
     "editable": (keeping_size_and_time("../source/editable_gain.py", "gain = 2"), "editable_gain.py"),
     "package": (install, "installed_gain"),
-    "shadowed": (only_for_three(lambda project: project.write("colorsys.py", "gain = 3")), "colorsys.py"),
+    "shadowed": (only_for_three(lambda project: project.write("sched.py", "gain = 3")), "sched.py"),
     "optional": (only_for_three(lambda project: project.write("maybe/__init__.py", "gain = 3")), "maybe"),
     "text": (keeping_size_and_time("gain.txt", "2" + " " * 100_000), "gain.txt"),
     "safetensors": (

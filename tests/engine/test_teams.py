@@ -16,6 +16,7 @@ from tests.support import Build, free_port, save_checkpoint, wait_until
 
 # The second keeps Ray on the loopback address.
 RAY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+RAY |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "dummy-token-of-the-test-cluster"}
 
 
 def test_locked_passes_for_new_weights_and_names_swapped_joints(built):
@@ -62,12 +63,13 @@ def ray_address(tmp_path_factory):
     (log.parent / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
     env = os.environ | RAY | {"PYTHONUNBUFFERED": "1", "HOME": str(log.parent)}
     with log.open("w") as file, subprocess.Popen(command, env=env, stdout=file, stderr=file) as head:
+        leader = psutil.Process(head.pid)
         try:
             wait_until(lambda: "Ray runtime started" in log.read_text() or head.poll() is not None)
             assert head.poll() is None, log.read_text()
-            yield f"127.0.0.1:{port}", psutil.Process(head.pid)
+            yield f"127.0.0.1:{port}", leader
         finally:
-            for process in [*psutil.Process(head.pid).children(recursive=True), head]:
+            for process in [*leader.children(recursive=True), leader] if head.poll() is None else []:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
 

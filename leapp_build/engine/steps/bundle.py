@@ -12,7 +12,7 @@ from leapp_build.engine.context import Context
 from leapp_build.engine.steps.export import ExportStep
 from leapp_build.engine.steps.step import Step
 from leapp_build.engine.steps.validate import part_mounts
-from leapp_build.engine.store.local import Result
+from leapp_build.engine.store.local import Files, Result
 from leapp_build.engine.store.sealed import digest_of
 from leapp_build.engine.workers import warm_up
 from leapp_build.engine.workers.job import Job
@@ -37,6 +37,7 @@ class BundleStep(Step):
         super().__init__(context, TaskId("bundle", config.name), after)
         self._link, self._exports, self._whole = config.link, exports, whole
         self.folder = context.output / config.name
+        self.place = os.path.relpath(self.folder, context.world.project.root)
 
     @property
     def backends(self) -> dict[str, str]:
@@ -102,11 +103,11 @@ class BundleStep(Step):
                 return f"{self.folder.name}/{name} is missing or was changed"
         return ""
 
-    def deliver(self, result: Result, earlier: Result | None) -> None:
+    def deliver(self, result: Result, earlier: Files) -> None:
         store = self.context.store
         files = {name: publish.Source(store.path(digest), digest) for name, digest in result.files.items()}
         try:
-            publish.publish(self.folder, files, earlier.files if earlier else (), store.digests.of)
+            publish.publish(self.folder, files, earlier, store.digests.of)
         except BundleError:
             store.doubt(result.files)
             raise

@@ -12,7 +12,7 @@ from typing import Any
 
 from leapp_build.engine.context import Context
 from leapp_build.engine.inputs.world import describe_change
-from leapp_build.engine.store.local import Result
+from leapp_build.engine.store.local import Files, Result
 from leapp_build.engine.store.sealed import digest_of
 from leapp_build.engine.workers.job import InputChangedError, Job, StoppedError
 from leapp_build.errors import Diagnostic, LeappError
@@ -26,6 +26,8 @@ class Step(ABC):
     result: Result
     key: str
     """With `result`: set once the step has succeeded."""
+    place = ""
+    """Where its files go outside the store, from the project's folder."""
 
     def __init__(self, context: Context, task: TaskId, after: Sequence[Step] = ()) -> None:
         self.context, self.task, self.after = context, task, after
@@ -55,8 +57,8 @@ class Step(ABC):
         """What is amiss with the result's files outside the store."""
         return ""
 
-    def deliver(self, result: Result, earlier: Result | None) -> None:  # noqa: B027
-        """Put the result's files in their place outside the store."""
+    def deliver(self, result: Result, earlier: Files) -> None:  # noqa: B027
+        """Put the result's files in their `place`, where the last success put `earlier`."""
 
     def status_when_made(self) -> Status:
         return "ran"
@@ -72,6 +74,7 @@ class Step(ABC):
     def is_current(self, last: Mapping[str, Any]) -> bool:
         """doit's question, with the values of the last success."""
         self._earlier = Result(**last["result"]) if last else None
+        self._delivered = last["result"]["files"] if last and last.get("place") == self.place else {}
         if blocker := next((step for step in self.after if not step.succeeded), None):
             self._finish("skipped", f"depends on {blocker.task}" + _because(blocker))  # Only in a dry run.
             return True
@@ -99,7 +102,7 @@ class Step(ABC):
                 return self._foretell()
             result, made = self.context.obtain(self.key, self._make_from_steady_inputs)
             diagnostics = self.review(result)
-            self.deliver(result, self._earlier)
+            self.deliver(result, self._delivered)
         except StoppedError:
             return False
         except (LeappError, OSError) as error:
@@ -109,10 +112,10 @@ class Step(ABC):
             self._finish("failed", self.reason, self.error.diagnostics)
             return False
         self._succeed(result, self.status_when_made() if made else "restored", diagnostics)
-        return {"inputs": self._inputs, "result": vars(result)}
+        return {"inputs": self._inputs, "result": vars(result), "place": self.place}
 
     def execute(self, job: Job) -> Result:
-        return self.context.executor.run(job, self.log)
+        return self.context.execute(job, self.log)
 
     @property
     def log(self) -> Path:

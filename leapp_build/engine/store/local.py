@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from leapp_build.bundle.publish import link_or_copy
 from leapp_build.engine.store.digests import FileDigests, hash_file
 from leapp_build.engine.store.sealed import digest_of, read_sealed, seal, write_whole
 
@@ -129,11 +130,7 @@ class Store:
         """Lay objects out under their names, for reading."""
         folder.mkdir(parents=True, exist_ok=True)
         for name, digest in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            try:
-                os.link(self.path(digest), folder / name)
-            except OSError:
-                shutil.copyfile(self.path(digest), folder / name)
+            link_or_copy(self.path(digest), folder / name)
 
     def scratch_path(self) -> Path:
         (self.state / "tmp").mkdir(parents=True, exist_ok=True)

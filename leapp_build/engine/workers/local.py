@@ -62,7 +62,7 @@ class LocalExecutor:
             return Result(self._store.take_folder(workspace.out), reply.data, observed)
 
     def _memory(self, job: Job) -> int:
-        stored = {self._store.path(digest) for files in job.mounts.values() for digest in files.values()}
+        stored = {str(self._store.path(digest)) for files in job.mounts.values() for digest in files.values()}
         sizes = map(signature, [*stored, *map(self._world.project.locate, job.large_inputs)])
         return _BASE_MEMORY + _COPIES_OF_WEIGHTS * sum(found[0] for found in sizes if found)
 
