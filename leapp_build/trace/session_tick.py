@@ -277,10 +277,10 @@ class RunningTick:
             self._holders.search_module(module)
 
     def _find_holder(self, constant: Constant) -> None:
-        if constant.layout and constant.layout.start not in self._holders.starts:
-            if constant.place is not None and constant.place.untyped_storage().resizable():
-                with own_work():
-                    self._holders.search_frames(at_start=False)
+        unknown = constant.layout and constant.layout.start not in self._holders.starts
+        if unknown and constant.place is not None and constant.place.untyped_storage().resizable():
+            with own_work():
+                self._holders.search_frames(at_start=False)
 
 
 def _fixed(form: Form) -> tuple[Any, ...]:

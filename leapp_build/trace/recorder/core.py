@@ -20,7 +20,7 @@ from leapp_build.trace.recorder.memory import Memory, View
 from leapp_build.trace.recorder.operators import Operator, describe, functional, unrepeatable
 from leapp_build.trace.recorder.stand_ins import StandIns
 from leapp_build.trace.recorder.tape import Tape
-from leapp_build.trace.recorder.values import Form, Phase, Symbol, Value, leaves, map_leaves
+from leapp_build.trace.recorder.values import Constant, Form, Phase, Symbol, Value, ancestry, leaves, map_leaves
 
 aten = torch.ops.aten
 Named = dict[str, Any]
@@ -186,6 +186,9 @@ class Recorder:
         tensors = _tensors(indices)
         if any(self.is_traced(each) or self.memory.varies(each) for each in tensors):
             return False
+        computed = [value for each in tensors for value in self.memory.held(each, self.tape.horizon)]
+        if any(isinstance(value, Constant) and value.place is not None for value in ancestry(computed)):
+            return False  # That memory may turn out to be state.
         for each in tensors:
             self.leave(each, "escape", "its use as an index")
         return True

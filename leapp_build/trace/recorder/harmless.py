@@ -94,7 +94,7 @@ def _condition(source: _Source, line: int) -> str:
 @functools.lru_cache(maxsize=1024)
 def _fate_of_line(source: _Source, line: int) -> Fate:
     statements = source.statements.get(line)
-    return _worst(_fate(source, each, frozenset()) for each in statements) if statements else "used"
+    return _worst(_fate(source, each, set()) for each in statements) if statements else "used"
 
 
 def _worst(fates: Iterable[Fate]) -> Fate:
@@ -102,7 +102,7 @@ def _worst(fates: Iterable[Fate]) -> Fate:
     return "used" if "used" in found else "returned" if "returned" in found else "harmless"
 
 
-def _fate(source: _Source, statement: ast.AST, followed: frozenset[str]) -> Fate:
+def _fate(source: _Source, statement: ast.AST, followed: set[str]) -> Fate:
     """What becomes of a value that the statement evaluates."""
     if isinstance(statement, ast.Assert | ast.Raise):
         return "harmless"
@@ -126,22 +126,25 @@ def _fate(source: _Source, statement: ast.AST, followed: frozenset[str]) -> Fate
     return "used"
 
 
-def _fate_of_names(source: _Source, statement: ast.stmt, targets: list[ast.expr], followed: frozenset[str]) -> Fate:
+def _fate_of_names(source: _Source, statement: ast.stmt, targets: list[ast.expr], followed: set[str]) -> Fate:
     parts = [node for target in targets for node in ast.walk(target) if isinstance(node, ast.expr)]
     if not all(isinstance(node, ast.Name | ast.Tuple | ast.List | ast.Starred) for node in parts):
         return "used"
     if isinstance(statement, ast.AugAssign):
         return "used"  # It may write into a tensor that has other names.
     names = {node.id for node in parts if isinstance(node, ast.Name)} - followed
+    followed |= names
     fates: list[Fate] = []
-    for node in ast.walk([*source.enclosing(statement)][-1]):
+    for node in ast.walk([*source.enclosing(statement)][-1]) if names else ():
         if isinstance(node, ast.Global | ast.Nonlocal) and names.intersection(node.names):
             return "used"
         if isinstance(node, ast.Name) and node.id in names and isinstance(node.ctx, ast.Load):
             user = next(each for each in source.enclosing(node) if isinstance(each, ast.stmt))
             same_scope = [*source.enclosing(user)][-1] is [*source.enclosing(statement)][-1]
-            fate = _fate(source, user, followed | names)
-            fates.append(fate if same_scope or fate == "harmless" else "used")
+            fate = _fate(source, user, followed)
+            if fate == "used" or (fate == "returned" and not same_scope):
+                return "used"
+            fates.append(fate)
     return _worst(fates)
 
 

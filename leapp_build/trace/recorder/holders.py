@@ -6,12 +6,14 @@ They give weights their names, and show state that the code keeps by putting a n
 from __future__ import annotations
 
 import collections
+import contextlib
 import dis
 import functools
 import operator
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ from leapp_build.trace.recorder.harmless import is_in_loop
 from leapp_build.trace.recorder.layout import Layout, storage_of
 
 _DEEPEST, _WIDEST, _MOST_OBJECTS = 6, 512, 20_000
+_NOT_SEARCHED = ("leapp_build", "logging", "torch.", "numpy", "typing")
 Fetch = Callable[[], Any]
 
 
@@ -105,6 +108,8 @@ class Holders:
             elif value is None or kind in (int, float) or (kind is collections.deque and not value):
                 if lasting:
                     self.slots.append(Slot(name, fetch, value, None, lasting, owner))
+            elif owner is not None and _is_foreign(owner) and _is_foreign(kind):
+                continue  # One step into a library's objects is enough; further on lies the whole process.
             elif id(value) not in self._seen and depth < _DEEPEST and len(self._seen) < _MOST_OBJECTS:
                 self._seen[id(value)] = value
                 self._open(name, fetch, value, lasting, depth + 1)
@@ -135,14 +140,16 @@ class Holders:
         elif kind is ModuleType:
             if is_user_file(vars(value).get("__file__") or "<built-in>") and id(vars(value)) not in self._seen:
                 self._add_globals(vars(value), depth)
-        elif kind is FunctionType:
+        elif kind is FunctionType and is_user_file(value.__code__.co_filename):
             for variable, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
                 slot = Slot(variable, functools.partial(_contents, cell), None, None, True)
                 self._pending.append((variable, slot.fetch, slot.now(), True, depth, None))
-        elif not issubclass(kind, type) and not kind.__module__.startswith(("leapp_build", "logging", "_pytest")):
-            if "__dict__" in dir(kind):
+        elif kind.__dictoffset__ and not (
+            issubclass(kind, type | FunctionType) or kind.__module__.startswith(_NOT_SEARCHED)
+        ):
+            with contextlib.suppress(AttributeError):
                 add(getattr, list(object.__getattribute__(value, "__dict__").items()), True, kind)
-                add(getattr, _asked_for(value), True)
+            add(getattr, _asked_for(value), True)
 
 
 def module_attributes(module: torch.nn.Module) -> dict[str, Any]:
@@ -161,6 +168,16 @@ def module_attributes(module: torch.nn.Module) -> dict[str, Any]:
         **dict(module.named_buffers(recurse=False)),
         **dict(module.named_parameters(recurse=False)),
     }
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_foreign(kind: type) -> bool:
+    """Whether it is a library's class, and neither a module nor a container."""
+    if issubclass(kind, torch.nn.Module | dict | list | tuple | collections.deque | SimpleNamespace):
+        return False
+    return not is_user_file(getattr(sys.modules.get(kind.__module__), "__file__", None) or "<string>") or (
+        kind.__module__ == "builtins"
+    )
 
 
 def _is_root(holders: Holders, module: torch.nn.Module) -> bool:
@@ -203,6 +220,11 @@ def _attributes_read(kind: type) -> frozenset[str]:
 
 def _asked_for(value: Any) -> list[tuple[str, None]]:
     """The attributes that it lacks and that its methods look for with `hasattr` or `getattr`."""
-    codes = [code for code in _methods(type(value)) if {"hasattr", "getattr"} & set(code.co_names)]
-    names = [name for code in codes if is_user_file(code.co_filename) for name in code.co_consts if type(name) is str]
-    return [(name, None) for name in names if name.isidentifier() and not hasattr(value, name)]
+    return [(name, None) for name in _names_looked_up(type(value)) if not hasattr(value, name)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_looked_up(kind: type) -> list[str]:
+    codes = [code for code in _methods(kind) if {"hasattr", "getattr"} & set(code.co_names)]
+    names = [name for code in codes if is_user_file(code.co_filename) for name in code.co_consts]
+    return [name for name in names if type(name) is str and name.isidentifier()]

@@ -103,9 +103,9 @@ class Memory:
                 return Constant(Form.of(tensor), self.tape.origin(), was.source, was, data=tensor.clone())
         if published := _published(block, layout, horizon):
             return published
-        if view is not None and view.tick.phase <= horizon and view.step is not None:
-            if view.indexed or block.varies or _is_one_value(block, Layout.of(view.root), horizon):
-                return self._replay(view, block, horizon)
+        view = view if view and view.tick.phase <= horizon and view.step else None
+        if view and (view.indexed or block.varies or _is_one_value(block, Layout.of(view.root), horizon)):
+            return self._replay(view, block, horizon)
         return self._gather(block, tensor, layout, horizon)
 
     def prepare(self, tensor: torch.Tensor) -> Value | None:
