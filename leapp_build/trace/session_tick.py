@@ -169,7 +169,7 @@ class RunningTick:
         if tick.first:
             record.first.search()
         elif self._has_the_same_ports(record.first) and self._recorded:
-            record.first.compare(self._results, tick, previous and previous.tick)
+            record.first.compare(self._results, tick, previous.tick if previous else None)
         for each in tick.exits:
             if tick.first or each.if_state is None:
                 record.add_exit(each)
@@ -224,7 +224,7 @@ class RunningTick:
 
     def _connect(self, name: str, was: Value | None, state: bool) -> None:
         record, data, previous = self.record, self._given[name], self._previous
-        output = was and producer(was)
+        output = producer(was) if was else None
         if output and (is_passed_through(output, record.name, name) or not _equal(data, output.data)):
             output = was = None
         if state:

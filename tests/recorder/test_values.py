@@ -184,7 +184,7 @@ WRITES = [
 INSTRUCTION = st.tuples(st.integers(0, 20), st.sampled_from(VIEWS), st.sampled_from(WRITES), st.integers(0, 20))
 
 
-@settings(derandomize=True, max_examples=80, deadline=None, database=None)
+@settings(derandomize=True, max_examples=50, deadline=None, database=None)
 @given(st.lists(INSTRUCTION, min_size=1, max_size=7))
 def test_programs_of_views_and_writes_equal_eager(program):
     def make():

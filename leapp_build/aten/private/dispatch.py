@@ -21,7 +21,7 @@ class DispatchMode(TorchDispatchMode):
     """Hands each ATen call to `handler(op, args, kwargs)`."""
 
     def __init__(self, handler: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.handler = handler
 
     @classmethod

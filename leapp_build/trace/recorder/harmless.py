@@ -102,7 +102,7 @@ def _worst(fates: Iterable[Fate]) -> Fate:
     return "used" if "used" in found else "returned" if "returned" in found else "harmless"
 
 
-def _fate(source: _Source, statement: ast.AST, followed: set[str]) -> Fate:
+def _fate(source: _Source, statement: ast.stmt, followed: set[str]) -> Fate:
     """What becomes of a value that the statement evaluates."""
     if isinstance(statement, ast.Assert | ast.Raise):
         return "harmless"
@@ -118,7 +118,7 @@ def _fate(source: _Source, statement: ast.AST, followed: set[str]) -> Fate:
         arms = [_fate(source, each, followed) for each in (*statement.body, *statement.orelse)]
         return "harmless" if _worst(arms) == "harmless" else "used"
     if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
-        targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+        targets: list[ast.expr] = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
         return _fate_of_names(source, statement, targets, followed)
     if isinstance(statement, ast.For):
         inner = _worst(_fate(source, each, followed) for each in statement.body)

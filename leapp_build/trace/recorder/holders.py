@@ -101,7 +101,7 @@ class Holders:
     def _search(self) -> None:
         while self._pending:
             name, fetch, value, lasting, depth, owner = self._pending.popleft()
-            kind = type(value)
+            kind: Any = type(value)
             if (span := span_of(value) if issubclass(kind, torch.Tensor | np.ndarray) else None) is not None:
                 self.slots.append(Slot(name, fetch, value, span, lasting))
                 self.starts.add(span[0])
@@ -220,7 +220,8 @@ def _attributes_read(kind: type) -> frozenset[str]:
 
 def _asked_for(value: Any) -> list[tuple[str, None]]:
     """The attributes that it lacks and that its methods look for with `hasattr` or `getattr`."""
-    return [(name, None) for name in _names_looked_up(type(value)) if not hasattr(value, name)]
+    kind: type = type(value)
+    return [(name, None) for name in _names_looked_up(kind) if not hasattr(value, name)]
 
 
 @functools.lru_cache(maxsize=1024)

@@ -240,7 +240,7 @@ class Memory:
         key, tick = (layout, None if needed is None else needed.tobytes()), self.tape.tick_of()
         if (known := block.constants.get(key)) and known[1] is tick and horizon < Phase.SETTLED:
             return known[0]
-        was = None
+        was: Value | None = None
         if horizon == Phase.OPEN:
             was = _published(block, layout, Phase.SETTLED) if needed is None else None
             if was is None and any(layer.shows(Phase.SETTLED) for layer, _, _ in _owners(block, layout, needed)):
@@ -249,7 +249,7 @@ class Memory:
         constant = Constant(
             Form.of(tensor),
             self.tape.origin(),
-            was and was.source,
+            was.source if was else None,
             was,
             place,
             layout,

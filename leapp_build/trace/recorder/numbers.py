@@ -80,7 +80,7 @@ class TracedNumber:
         self.asked.clear()
 
     def __bool__(self) -> bool:
-        return bool(self != 0 if type(self.symbol.plain) is not bool else self.leave("", branch=True))
+        return bool(_binary("ne", self, 0) if type(self.symbol.plain) is not bool else self.leave("", branch=True))
 
     def __float__(self) -> float:
         return float(self.leave("`float()` or `math`"))

@@ -13,6 +13,7 @@ import torch
 import torch.utils.dlpack
 
 from leapp_build.aten.private.dispatch import SCRIPT_CALLABLES, DispatchMode, below_autograd, without_function_modes
+from leapp_build.trace.numpy.gate import own_work
 from leapp_build.trace.recorder import hooks
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.functions import FunctionMode
@@ -27,6 +28,10 @@ _ASK_IF_COMPILING = ("transformers.", "diffusers.")
 
 @contextlib.contextmanager
 def recording(recorder: Recorder) -> Iterator[None]:
+    def dispatch(*call: Any) -> Any:
+        with own_work():  # The recorder's own use of NumPy is not the program's.
+            return recorder.dispatch(*call)
+
     with contextlib.ExitStack() as stack:
 
         def replace(owner: Any, name: str, wrap: Callable[[Recorder, Any], Any]) -> None:
@@ -41,7 +46,7 @@ def recording(recorder: Recorder) -> Iterator[None]:
         for kind in SCRIPT_CALLABLES:
             replace(kind, "__call__", _script_call)
         stack.enter_context(FunctionMode(recorder))
-        stack.enter_context(DispatchMode(recorder.dispatch))
+        stack.enter_context(DispatchMode(dispatch))
         yield
 
 
@@ -124,7 +129,7 @@ def _script_call(recorder: Recorder, original: Callable[..., Any]) -> Callable[.
         guard = contextlib.nullcontext() if recorder.tape.open[-1].differentiates else below_autograd()
         try:
             # The optimiser would fuse operations into kernels that never reach the dispatcher.
-            with torch.jit.optimized_execution(False), without_function_modes(), guard:
+            with torch.jit.optimized_execution(False), without_function_modes(), guard:  # type: ignore[attr-defined]
                 return original(script, *args, **kwargs)
         finally:
             recorder.script_checks_only = False

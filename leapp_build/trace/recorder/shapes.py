@@ -96,7 +96,7 @@ def _try(target: str, args: Any, kwargs: Any, world: int, patterned: bool) -> li
     try:
         args, kwargs = map_leaves(Value, dummy, (args, kwargs))
         result = resolve_target(target)(*args, **kwargs)
-    except torch.linalg.LinAlgError:
+    except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
         return _try(target, map_leaves(torch.Tensor, _invertible, args), kwargs, world, patterned)
     except (RuntimeError, IndexError, ValueError, ZeroDivisionError) as error:
         return str(error).partition("\n")[0]
