@@ -16,6 +16,7 @@ from leapp_build.engine.store.local import Result, Store
 from leapp_build.engine.store.shared import SharedCache
 from leapp_build.engine.workers.cluster_node import Assignment, WorkerLostError, run_assignment, toolchain
 from leapp_build.engine.workers.job import Executor, Job, Warmth
+from leapp_build.engine.workers.local import append_log
 from leapp_build.errors import Diagnostic, LeappError, UsageError
 from leapp_build.ir.outcome import Progress
 
@@ -31,7 +32,7 @@ class RayExecutor:
         self._cache, self._store, self._world, self._local, self._progress = cache, store, world, local, progress
         self._lock = threading.Lock()
         self._remote: Any = None
-        self._snapshot: dict[str, str] | None = None
+        self._snapshot: dict[str, str] = {}
         self._variables: dict[str, str] = {}
         self._warned = False
 
@@ -48,28 +49,23 @@ class RayExecutor:
         pass
 
     def run(self, job: Job, log: Path) -> Result:
-        self._ship([*job.declared, *(f"file:{path}" for path in job.large_inputs)] if job.observed else None)
-        for _ in range(_ATTEMPTS):
-            needed = {digest for files in job.mounts.values() for digest in files.values()}
-            if not self._cache.upload(needed | set((self._snapshot or {}).values() if job.observed else ())):
+        assignment = self._assign(job, [*job.declared, *(f"file:{path}" for path in job.large_inputs)])
+        while True:
+            if not self._cache.upload(assignment.objects):
                 return self._run_here(job, log, "the shared cache cannot take its inputs")
-            result, problems, printed = self._submit(job)
-            log.parent.mkdir(parents=True, exist_ok=True)
-            with log.open("ab") as file:
-                file.write(printed)
-            differing = [
-                question for question, answer in result.observed.items() if self._world.ask(question) != answer
-            ]
+            result, problems, printed = self._submit(assignment)
+            append_log(log, printed)
+            differing = [asked for asked, answer in result.observed.items() if self._world.ask(asked) != answer]
             if not differing:
-                if problems:
-                    raise LeappError(*problems)
-                fetched = self._cache.fetch(result.files.values())
-                return result if fetched else self._run_here(job, log, "its outputs did not arrive in the shared cache")
-            if not self._ship(differing):
                 break
-        question = differing[0]
-        change = describe_change(question, self._world.ask(question), result.observed[question])
-        return self._run_here(job, log, f"on the cluster, {change}")
+            tried, assignment = assignment, self._assign(job, differing)
+            if assignment == tried:
+                change = describe_change(differing[0], self._world.ask(differing[0]), result.observed[differing[0]])
+                return self._run_here(job, log, f"on the cluster, {change}")
+        if problems:
+            raise LeappError(*problems)
+        fetched = self._cache.fetch(result.files.values())
+        return result if fetched else self._run_here(job, log, "its outputs did not arrive in the shared cache")
 
     def _run_here(self, job: Job, log: Path, why: str) -> Result:
         if not self._warned:
@@ -77,17 +73,15 @@ class RayExecutor:
             self._progress.message(Diagnostic(f"a task runs on this machine instead: {why}", level="warning"))
         return self._local.run(job, log)
 
-    def _ship(self, questions: list[str] | None) -> bool:
-        """Have the cluster's copy of the project answer these as we do. Returns whether that added anything."""
-        if questions is None:
-            return False
+    def _assign(self, job: Job, questions: list[str]) -> Assignment:
+        """With a copy of the project that answers these questions, and all earlier ones, as ours does."""
         project = self._world.project
+        assignment = Assignment(job, self._cache.url, replace(project, root=Path()), {}, {}, toolchain())
+        if not job.observed:
+            return assignment
         with self._lock:
-            before = len(self._snapshot or ()) + len(self._variables)
             paths = (
-                []
-                if self._snapshot is not None
-                else [file for top in project.import_folders() for file in self._small_files(top)]
+                [] if self._snapshot else [file for top in project.import_folders() for file in self._small_files(top)]
             )
             for question in questions:
                 name = question.removeprefix("env:")
@@ -95,15 +89,10 @@ class RayExecutor:
                     self._variables[name] = os.environ[name]
                 elif path := path_of(question):
                     place = Path(project.locate(path))
-                    paths += (
-                        [*place.iterdir()]
-                        if place.is_dir()
-                        else [place, place.with_suffix(".py"), place / "__init__.py"]
-                    )
-            self._snapshot = dict(self._snapshot or {})
+                    paths += place.iterdir() if place.is_dir() else [place, Path(f"{place}.py")]
             for file in filter(Path.is_file, paths):
                 self._snapshot[os.path.relpath(file, project.root)] = self._store.copy_in(file)
-            return len(self._snapshot) + len(self._variables) > before
+            return replace(assignment, snapshot=dict(self._snapshot), variables=dict(self._variables))
 
     def _small_files(self, top: str) -> Iterator[Path]:
         """Large files and hidden ones travel only once a job has asked for them."""
@@ -116,10 +105,7 @@ class RayExecutor:
             ]
             yield from (path for path in paths if path.is_file() and path.stat().st_size <= _LARGEST_UNASKED)
 
-    def _submit(self, job: Job) -> tuple[Result, tuple[Diagnostic, ...], bytes]:
-        project = replace(self._world.project, root=Path())
-        snapshot = (self._snapshot or {}) if job.observed else {}
-        assignment = Assignment(job, self._cache.url, project, snapshot, dict(self._variables), toolchain())
+    def _submit(self, assignment: Assignment) -> tuple[Result, tuple[Diagnostic, ...], bytes]:
         remote = self._connect()
         import ray
 

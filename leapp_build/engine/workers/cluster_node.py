@@ -35,6 +35,10 @@ class Assignment:
     variables: Mapping[str, str]
     toolchain: Mapping[str, str]
 
+    @property
+    def objects(self) -> set[str]:
+        return {digest for files in (self.snapshot, *self.job.mounts.values()) for digest in files.values()}
+
 
 class WorkerLostError(Exception):
     """The job's process was killed from outside, so another try may succeed."""
@@ -55,8 +59,7 @@ def run_assignment(assignment: Assignment) -> tuple[Result, tuple[Diagnostic, ..
             raise LeappError(problem, hint="install the same versions on every node, so that all give the same bytes")
     store, pool = _node()
     cache = SharedCache(assignment.cache, store)
-    mounted = [digest for files in assignment.job.mounts.values() for digest in files.values()]
-    if not cache.fetch([*mounted, *assignment.snapshot.values()]):
+    if not cache.fetch(assignment.objects):
         raise LeappError("a Ray worker cannot read the shared cache", hint="use a cache that every node can reach")
     with tempfile.TemporaryDirectory(dir=store.state.parent) as temporary:
         depth = max((Path(name).parts.count("..") for name in assignment.snapshot), default=0)
@@ -74,7 +77,7 @@ def run_assignment(assignment: Assignment) -> tuple[Result, tuple[Diagnostic, ..
             if failure.killed:
                 raise WorkerLostError from None
             result, problems = Result(observed=failure.observed), failure.diagnostics
-        return result, problems, log.read_bytes() if log.exists() else b""
+        return result, problems, log.read_bytes()
 
 
 @functools.cache

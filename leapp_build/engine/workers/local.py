@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import pickle
 import signal
 import threading
@@ -49,8 +48,9 @@ class LocalExecutor:
             for name, files in job.mounts.items():
                 self._store.mount(files, workspace.mount(name))
             (folder / JOB_FILE).write_bytes(pickle.dumps((job, workspace)))
+            (folder / LOG_FILE).touch()
             code = self._pool.run(job.warmth, folder)
-            _append(folder / LOG_FILE, log)
+            append_log(log, (folder / LOG_FILE).read_bytes())
             reply = _reply(folder, code)
             observed = self._settle(reply.observations)
             if reply.problems:
@@ -97,8 +97,7 @@ def _reply(folder: Path, code: int) -> Reply:
     return Reply(problems=(Diagnostic(problem, hint=hint),))
 
 
-def _append(source: Path, log: Path) -> None:
-    if os.path.exists(source):
-        log.parent.mkdir(parents=True, exist_ok=True)
-        with log.open("ab") as file:
-            file.write(source.read_bytes())
+def append_log(log: Path, printed: bytes) -> None:
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("ab") as file:
+        file.write(printed)
