@@ -58,7 +58,8 @@ else:
             if name in names:
                 globals()[name] = getattr(__import__(f"{__name__}.{home}", fromlist=[name]), name)
                 return globals()[name]
-        if not name.startswith("_") and (found := _alias().attribute(name)) is not None:
+        # `from leapp_build import resources` asks here first, and should not pay for the alias.
+        if name[0] != "_" and name != "resources" and (found := _alias().attribute(name)) is not None:
             return found
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -8,6 +8,7 @@ leapp verify build/NAME/NAME.yaml
 from __future__ import annotations
 
 import argparse
+import atexit
 import gc
 import importlib
 import json
@@ -28,11 +29,12 @@ _INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Collecting among freshly imported modules, and again at exit, would be a fifth of an unchanged build.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     args = argparse.Namespace(verbose=False)
     try:
-        gc.disable()  # Imports make no garbage, and collecting during them is a tenth of an unchanged build.
         args = _parse(list(sys.argv[1:] if argv is None else argv))
-        gc.enable()
         return int(args.run(args))
     except KeyboardInterrupt:
         terminal.status("Interrupted", "", "red")

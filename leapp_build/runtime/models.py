@@ -6,6 +6,7 @@ Such a function never writes to its arguments, and its results share memory with
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -145,7 +146,8 @@ def _suits_buffers(session: Any, node: Node, outputs: Sequence[Any]) -> bool:
 
 def _through_buffers(session: Any, node: Node, input_names: list[str], output_names: list[str]) -> Function:
     """Copying small values through buffers that are bound once costs much less than wrapping them on each call."""
-    binding, run = session.io_binding(), session.run_with_iobinding
+    binding = session.io_binding()
+    run = _runner(session, binding)
     arguments, results = list(map(zeros, node.inputs)), list(map(zeros, node.outputs))
     for bind, names, buffers in (
         (binding.bind_input, input_names, arguments),
@@ -157,10 +159,19 @@ def _through_buffers(session: Any, node: Node, input_names: list[str], output_na
     def call(arrays: Sequence[Array]) -> Sequence[Array]:
         for index, buffer in enumerate(arguments):
             buffer[...] = arrays[index]
-        run(binding)
+        run()
         return list(map(np.ndarray.copy, results))
 
     return call
+
+
+def _runner(session: Any, binding: Any) -> Callable[[], None]:
+    """The Python wrapper, and the options that it makes anew for each run, cost a third of a small model's time."""
+    from onnxruntime import RunOptions
+
+    if hasattr(session, "_sess") and hasattr(binding, "_iobinding"):
+        return functools.partial(session._sess.run_with_iobinding, binding._iobinding, RunOptions())
+    return functools.partial(session.run_with_iobinding, binding)
 
 
 def _through_ort_values(session: Any, input_names: list[str], output_names: list[str]) -> Function:
