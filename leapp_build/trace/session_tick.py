@@ -277,8 +277,7 @@ class RunningTick:
             self._holders.search_module(module)
 
     def _find_holder(self, constant: Constant) -> None:
-        unknown = constant.layout and constant.layout.start not in self._holders.starts
-        if unknown and constant.place is not None and constant.place.untyped_storage().resizable():
+        if constant.layout and constant.layout.start not in self._holders.starts:
             with own_work():
                 self._holders.search_frames(at_start=False)
 

@@ -130,9 +130,8 @@ class Carried:
             layer.value is not None and (layer.written or own(layer.value, self.tick) is not layer.value)
             for layer in layers
         ):
-            if slots or place.untyped_storage().resizable():  # Else NumPy made it during this tick.
-                certain = bool(lasting) and place.untyped_storage() not in self._recorder.cleared
-                self.hidden[constant] = Hidden(read(place), name, certain)
+            certain = bool(lasting) and place.untyped_storage() not in self._recorder.cleared
+            self.hidden[constant] = Hidden(read(place), name, certain)
         elif constant not in self.hidden and lasting and not _holds(constant, place):
             self.doubts.append(
                 Diagnostic(f"`{name}` is read here and then changed outside the graph", where, _TWO_TICKS)
