@@ -6,6 +6,7 @@ LEAPP_STEPS sets the length of the sequence.
 import os
 import shutil
 import subprocess
+from collections import Counter
 
 import psutil
 from hypothesis import HealthCheck, Phase, seed, settings
@@ -38,8 +39,13 @@ def test_every_history_ends_in_a_clean_builds_bytes(original, tmp_path):
             project.edit(*each)
         save_checkpoint(project.root / "policy.safetensors", int("checkpoint" in applied))
 
-    def build_and_compare(step):
-        taken.append(step)
+    def take(*step):
+        """Hypothesis favours its simplest step, which would use up the sequence if it could repeat."""
+        wanted = len(taken) < STEPS and step not in taken[-6:] and [step[0]] * 2 != [each[0] for each in taken[-2:]]
+        taken.extend([step] * wanted)
+        return wanted
+
+    def build_and_compare():
         project.build()
         state = frozenset(applied - {"tolerance", "comment"})
         if state not in clean:
@@ -51,9 +57,9 @@ def test_every_history_ends_in_a_clean_builds_bytes(original, tmp_path):
     class History(RuleBasedStateMachine):
         @rule(edit=st.sampled_from(sorted(EDITS)))
         def edit_or_revert(self, edit):
-            if len(taken) < STEPS:
+            if take("edit", edit):
                 toggle(edit)
-                build_and_compare(edit)
+                build_and_compare()
 
         @rule(
             top=st.sampled_from(["build", ".leapp"]),
@@ -61,16 +67,16 @@ def test_every_history_ends_in_a_clean_builds_bytes(original, tmp_path):
             keep=st.sampled_from([None, 0, 0.5, 1]),
         )
         def damage(self, top, pick, keep):
-            if len(taken) < STEPS:
+            if take("damage", top, keep):
                 files = sorted(path for path in (project.root / top).rglob("*") if path.is_file())
                 for path in files[pick % 7 :: 7]:
                     content = path.read_bytes()
                     path.unlink() if keep is None else path.write_bytes(content[: int(len(content) * keep)][::-1])
-                build_and_compare(f"damage {top}")
+                build_and_compare()
 
         @rule(edit=st.sampled_from(sorted(EDITS)), after=st.integers(1, 40), revert=st.booleans())
         def kill(self, edit, after, revert):
-            if len(taken) < STEPS:
+            if take("kill", edit):
                 toggle(edit)
                 with project.start("build") as process:
                     try:
@@ -82,11 +88,13 @@ def test_every_history_ends_in_a_clean_builds_bytes(original, tmp_path):
                 assert project.is_whole(), taken
                 if revert:
                     toggle(edit)
-                build_and_compare(f"kill {edit}")
+                build_and_compare()
 
-    limits = {"max_examples": STEPS, "stateful_step_count": STEPS, "deadline": None, "database": None}
+    limits = {"max_examples": 10 * STEPS, "stateful_step_count": 10, "deadline": None, "database": None}
     quiet = {"phases": [Phase.generate], "suppress_health_check": list(HealthCheck)}
     run_state_machine_as_test(seed(1)(History), settings=settings(**limits, **quiet))
-    print(f"{len(taken)} steps through {len(clean)} distinct bundles: {taken}")
+    kinds = Counter(step[0] for step in taken)
+    print(f"{len(taken)} steps through {len(clean)} distinct bundles: {kinds}")
+    assert kinds.keys() == {"edit", "damage", "kill"}
     assert len(taken) == STEPS
     shutil.rmtree(tmp_path)
