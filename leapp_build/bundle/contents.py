@@ -58,6 +58,8 @@ def _read_onnx(path: Path, contents: Contents) -> None:
 def _read_jit(path: Path, contents: Contents) -> None:
     import torch
 
+    from leapp_build.runtime.torch_models import load_script
+
     def read_block(block: Any) -> None:
         contents.number(value.unique() for value in block.inputs())
         for node in block.nodes():
@@ -72,7 +74,7 @@ def _read_jit(path: Path, contents: Contents) -> None:
                 read_block(inner)
         contents.add("", "", (value.unique() for value in block.outputs()), ())
 
-    module = torch.jit.load(str(path), map_location="cpu")
+    module = load_script(path)
     tensors = dict(module.state_dict())
     graph = module.inlined_graph
     read_block(graph)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -35,7 +37,7 @@ def load_torch_model(runtime: str, path: Path, threads: int, device: str) -> Fun
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError, ImportError) as error:
         raise UsageError(f"torch cannot use the device `{device}`: {error}") from error
-    module = torch.jit.load(str(path), map_location=device) if runtime == "jit" else _load_program(path, device)
+    module = load_script(path, device) if runtime == "jit" else _load_program(path, device)
     target = None if device == "cpu" else device
 
     def call(arrays: Sequence[Array]) -> Sequence[Array]:
@@ -53,6 +55,17 @@ def load_torch_model(runtime: str, path: Path, threads: int, device: str) -> Fun
                 torch.set_num_threads(callers_threads)
 
     return call
+
+
+def load_script(path: Path | str, device: str = "cpu") -> Any:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"`torch\.jit\.load` is deprecated")  # The caller did not choose that call.
+        try:
+            return torch.jit.load(str(path), map_location=device)
+        except AttributeError as error:
+            if "PYTORCH_JIT" not in os.environ:
+                raise
+            raise UsageError(f"torch cannot load {path} while `PYTORCH_JIT` is off", hint="unset it") from error
 
 
 def _load_program(path: Path, device: str) -> Any:

@@ -16,6 +16,7 @@ import torch
 
 from leapp_build.errors import UsageError
 from leapp_build.ir.draft import Draft
+from leapp_build.runtime.torch_models import load_script
 from leapp_build.trace.loading import resolve, user_code
 
 _INFERENCE_METHOD = "act_inference"
@@ -57,7 +58,7 @@ def draft_node(model: str) -> Draft:
 
 def _load_script(path: str) -> Any:
     try:
-        return torch.jit.load(path, map_location="cpu").eval()
+        return load_script(path).eval()
     except (RuntimeError, ValueError) as error:
         hint = f"for a checkpoint, name its class: `leapp init module:Class --weights {path}`"
         raise UsageError(f"{path} is not a TorchScript file", hint=hint) from error

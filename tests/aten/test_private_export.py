@@ -36,6 +36,13 @@ def test_torchscript_can_be_switched_on_for_a_while(monkeypatch):
     assert isinstance(torch.jit.script(torch.nn.ReLU()), torch.nn.ReLU)
 
 
+def test_the_switch_follows_the_environment_when_asked(monkeypatch):
+    monkeypatch.setattr(torch.jit._state._enabled, "enabled", True)
+    monkeypatch.setenv("PYTORCH_JIT", "0")
+    private.reread_torchscript_switch()
+    assert isinstance(torch.jit.script(torch.nn.ReLU()), torch.nn.ReLU)
+
+
 def test_replace_script_tensors(tmp_path):
     torch.jit.script(torch.nn.Sequential(torch.nn.Linear(1, 1, bias=False))).save(tmp_path / "a.pt")
     private.replace_script_tensors(tmp_path / "a.pt", {"0.weight": torch.full((2, 1), 3.0)}, tmp_path / "b.pt")

@@ -42,6 +42,11 @@ def torchscript_enabled() -> Iterator[None]:
         switch.enabled = before
 
 
+def reread_torchscript_switch() -> None:
+    """torch reads `PYTORCH_JIT` only as it is imported."""
+    torch.jit._state._enabled.enabled = torch.jit._state.EnabledProxy().enabled
+
+
 def torchscript_imported() -> bool:
     """False if torch was imported under `PYTORCH_JIT=0`, which leaves out the classes that compiling needs."""
     return hasattr(torch.jit._script.RecursiveScriptModule, "_construct")

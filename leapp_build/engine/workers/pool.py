@@ -59,6 +59,10 @@ class Pool:
         torch = sys.modules.get("torch")
         if not self._forks or torch is None or torch.cuda.is_initialized() or threading.active_count() > 1:
             return
+        from leapp_build.aten.private.export import torchscript_imported
+
+        if not torchscript_imported():
+            return
         ours, theirs = zygote.channel()
         if (pid := os.fork()) == 0:
             _leave_parent_behind(theirs, torch)

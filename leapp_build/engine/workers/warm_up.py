@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 from collections.abc import Iterable
 
 from leapp_build.backends.base import Backend
@@ -10,8 +11,8 @@ from leapp_build.engine.workers.job import Warmth
 
 TRACING: Warmth = ("torch", "trace")
 
+_JIT_SWITCH = "PYTORCH_JIT"
 _MODULES = {
-    "torch": ["torch"],
     "trace": [
         *(f"leapp_build.trace.{name}" for name in ("declared", "entry", "probes")),
         *(f"leapp_build.{name}" for name in ("api.alias", "engine.inputs.hooks")),
@@ -42,9 +43,22 @@ def warm_up(name: str) -> None:
     for module in _MODULES.get(kind, ()):
         importlib.import_module(module)
     if kind == "torch":
-        # More would start OpenMP's pool, which does not survive a fork, and make results depend on the machine.
-        importlib.import_module("torch").set_num_threads(1)
+        _import_torch()
+    elif kind == "files":
+        os.environ.pop(_JIT_SWITCH, None)  # A prebuilt TorchScript file makes its job import torch.
     elif kind == "lower":
         find_backend(backend).warm_up()
     elif kind == "bind":
         find_backend(backend).warm_up_binding()
+
+
+def _import_torch() -> None:
+    """Imported under `PYTORCH_JIT=0`, torch could load no TorchScript file. The user's code still finds it off."""
+    asked = os.environ.pop(_JIT_SWITCH, None)
+    # More would start OpenMP's pool, which does not survive a fork, and make results depend on the machine.
+    importlib.import_module("torch").set_num_threads(1)
+    if asked is not None:
+        from leapp_build.aten.private.export import reread_torchscript_switch
+
+        os.environ[_JIT_SWITCH] = asked
+        reread_torchscript_switch()
