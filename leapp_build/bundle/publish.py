@@ -8,13 +8,15 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from leapp_build.errors import BundleError
 
 SUMS_FILE = "SHA256SUMS"
+_OUR_MARK = "exporter: leapp-build"
+_OWN_ENDINGS = ("_initial_values.safetensors", "_reference_ticks.safetensors")
 _SUMS_LINE = re.compile(r"([0-9a-f]{64}) [ *](.+)")
 
 
@@ -31,13 +33,27 @@ def write_sums(folder: Path, digest: Callable[[Path], str]) -> None:
     (folder / SUMS_FILE).write_text("".join(lines), encoding="utf-8", newline="\n")
 
 
-def publish(folder: Path, files: Mapping[str, Source], earlier: Iterable[str], digest: Callable[[Path], str]) -> None:
-    """`earlier` names the files that we are known to have put there. Other files carry over into the new folder."""
+def publish(
+    folder: Path,
+    files: Mapping[str, Source],
+    earlier: Mapping[str, str],
+    digest: Callable[[Path], str],
+    is_input: Callable[[Path], bool],
+) -> None:
+    """`earlier` has the digests of the files that we are known to have put there. Other files carry over.
+
+    So do inputs: a prebuilt model may lie where the bundle wants it, and be the user's only copy.
+    """
     folder = folder.resolve()
     _recover(folder)
-    ours = _our_files(folder, earlier)
+    ours = _our_files(folder, earlier, digest)
     present = {name: digest(folder / name) for name in files if os.path.lexists(folder / name)}
-    _refuse_to_overwrite(folder, {name for name in present if present[name] != files[name].sha256} - ours)
+    in_the_way = {name for name in present if present[name] != files[name].sha256} - ours
+    if in_the_way:
+        in_the_way -= _named_by_spec(folder, "leapp config version")  # NVIDIA's LEAPP overwrites its own, too.
+    if not ours and (folder / f"{folder.name}_reference_ticks.safetensors").exists():
+        in_the_way = set()  # Our bundle, with all three witnesses damaged.
+    _refuse_to_overwrite(folder, in_the_way)
     staging = _beside(folder, "staging")
     try:
         staging.mkdir(parents=True)
@@ -48,7 +64,8 @@ def publish(folder: Path, files: Mapping[str, Source], earlier: Iterable[str], d
             else:
                 _copy(source, staging / name)
         if folder.exists():
-            _carry_over(folder, staging, ours | files.keys())
+            gone = {name for name in ours - files.keys() if not is_input(folder / name)}
+            _carry_over(folder, staging, gone | files.keys())
             _swap(staging, folder)
         else:
             staging.rename(folder)
@@ -56,10 +73,13 @@ def publish(folder: Path, files: Mapping[str, Source], earlier: Iterable[str], d
         _recover(folder)
 
 
-def unpublish(folder: Path, earlier: Iterable[str]) -> int:
+def unpublish(
+    folder: Path, earlier: Mapping[str, str], digest: Callable[[Path], str], is_input: Callable[[Path], bool]
+) -> int:
     """Delete our files, and the folders that this empties. Returns how many files went."""
     _recover(folder.resolve())
-    paths = [folder / name for name in _our_files(folder, earlier) if (folder / name).is_file()]
+    ours = (folder / name for name in _our_files(folder, earlier, digest))
+    paths = [path for path in ours if path.is_file() and not is_input(path)]
     for path in sorted(paths, key=lambda path: path.name == SUMS_FILE):
         path.unlink()
     for parent in sorted({parent for path in paths for parent in path.parents}, reverse=True):
@@ -84,22 +104,33 @@ def _recover(folder: Path) -> None:
         shutil.rmtree(_beside(folder, suffix), ignore_errors=True)
 
 
-def _our_files(folder: Path, earlier: Iterable[str]) -> set[str]:
+def _our_files(folder: Path, earlier: Mapping[str, str], digest: Callable[[Path], str]) -> set[str]:
     """By any of three witnesses, since each may be damaged: the store, SHA256SUMS and the spec."""
-    name = folder.name
-    spec = _text(folder / f"{name}.yaml")
-    listed = {found[2] for line in _text(folder / SUMS_FILE).splitlines() if (found := _SUMS_LINE.fullmatch(line))}
-    ours = set(earlier)
-    if f"{name}.yaml" in listed:
+    spec, sums = f"{folder.name}.yaml", _text(folder / SUMS_FILE).splitlines()
+    if spec in earlier and digest(folder / spec) == earlier[spec]:
+        return {*earlier, *_linked_files(folder)}  # The user may have summed the folder anew, with their own files.
+    listed = {found[2] for line in sums if (found := _SUMS_LINE.fullmatch(line))}
+    ours = {*earlier, *_named_by_spec(folder, _OUR_MARK)}
+    if spec in listed and (ours or listed & {folder.name + ending for ending in _OWN_ENDINGS}):
         ours |= listed | {SUMS_FILE}
-    elif "leapp config version" in spec:
-        models = {found.strip("'\"") for found in re.findall(r"^\s+model_path: (.+)$", spec, re.MULTILINE)}
-        extras = ("_initial_values.safetensors", "_reference_ticks.safetensors", ".png", ".yaml")
-        exported = {
-            model for model in models if re.search(rf"^  ['\"]?{re.escape(Path(model).stem)}['\"]?:", spec, re.M)
-        }
-        ours |= {SUMS_FILE, *exported, *(f"{model}.data" for model in exported), *(name + extra for extra in extras)}
     return {each for each in ours if not Path(each).anchor and ".." not in Path(each).parts}
+
+
+def _named_by_spec(folder: Path, mark: str, inner: str = "") -> set[str]:
+    """The files of the bundle whose spec has this mark. Prebuilt models, not named after a node, are left out."""
+    name = folder.name
+    spec = _text(folder / inner / f"{name}.yaml")
+    if mark not in spec:
+        return set()
+    models = {found.strip("'\"") for found in re.findall(r"^\s+model_path: (.+)$", spec, re.MULTILINE)}
+    exported = {model for model in models if re.search(rf"^  ['\"]?{re.escape(Path(model).stem)}['\"]?:", spec, re.M)}
+    own = (name + ending for ending in (*_OWN_ENDINGS, ".png", ".yaml"))
+    files = {inner + file for file in (SUMS_FILE, *exported, *(f"{model}.data" for model in exported), *own)}
+    return files if inner else files | _linked_files(folder)
+
+
+def _linked_files(folder: Path) -> set[str]:
+    return _named_by_spec(folder, _OUR_MARK, "linked/")
 
 
 def _text(path: Path) -> str:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from leapp_build.bundle.publish import unpublish
+from leapp_build.engine.inputs.world import Project
 from leapp_build.engine.plan import select
 from leapp_build.engine.reporting import remove_reports
 from leapp_build.engine.store.history import History
@@ -14,6 +15,7 @@ from leapp_build.engine.store.local import STATE_FOLDER, Store
 from leapp_build.engine.store.lock import exclusive
 from leapp_build.ir.outcome import Progress
 from leapp_build.manifest.model import Manifest
+from leapp_build.manifest.settings import settings_for
 
 
 def clean(manifest: Manifest, targets: Sequence[str], progress: Progress, *, store_too: bool) -> int:
@@ -22,13 +24,17 @@ def clean(manifest: Manifest, targets: Sequence[str], progress: Progress, *, sto
     names = set(select(manifest, targets))
     with exclusive(state, progress):
         store = Store(state)
-        history = History(store.folder).tasks.values()
-        published = {
-            (manifest.root / last["place"]).resolve(): last["result"]["files"] for last in history if last.get("place")
-        }
+        history = History(store.folder)
+        lasts = (last for last in history.tasks.values() if last.get("place"))
+        published = {(manifest.root / last["place"]).resolve(): last["result"]["files"] for last in lasts}
+        prebuilt = (f"file:{path}" for path in _prebuilt_models(manifest))
+        inputs = Project(state.parent).files_read([*history.questions(), *prebuilt])
         folders = {(manifest.output / name).resolve() for name in names}
         gone = [] if targets else [folder for folder in published if folder.parent == manifest.output.resolve()]
-        removed = sum(unpublish(folder, published.get(folder, ())) for folder in folders.union(gone))
+        removed = sum(
+            unpublish(folder, published.get(folder, {}), store.digests.of, inputs.__contains__)
+            for folder in folders.union(gone)
+        )
         if not targets:
             removed += remove_reports(manifest.output, store)
             shutil.rmtree(state / "logs", ignore_errors=True)
@@ -37,3 +43,10 @@ def clean(manifest: Manifest, targets: Sequence[str], progress: Progress, *, sto
     with contextlib.suppress(OSError):
         manifest.output.rmdir()
     return removed
+
+
+def _prebuilt_models(manifest: Manifest) -> Iterator[str]:
+    for config in manifest.pipelines.values():
+        for node in config.nodes:
+            if path := settings_for(config, node).params.get("model_path"):
+                yield path

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from leapp_build.ir.outcome import BuildOutcome, TaskOutcome
 from leapp_build.reports import render
 from leapp_build.reports.render import BUILT_IN as BUILT_IN
 from leapp_build.reports.render import append_step_summary, write_reports
+
+_OUR_HEADING = re.compile(rb'(^## |<title>)leapp build (passed|failed)|<testsuites name="leapp build"', re.MULTILINE)
 
 
 def warm_up() -> None:
@@ -52,7 +55,9 @@ class Reporter:
         """The reports that were written, and what went wrong with the others."""
         if not self.is_due(outcome.tasks):
             return [], ()
-        if foreign := [name for name in BUILT_IN if not _is_ours(self._folder / name, self._context.store)]:
+        # What a template of the project's makes need not have our heading.
+        plain = [name for name in BUILT_IN if not (self._templates and any(self._templates.glob(f"{name}.*")))]
+        if foreign := [name for name in plain if not _is_ours(self._folder / name, self._context.store)]:
             problem = f"no reports were written, as they would overwrite {self._folder / foreign[0]}"
             return [], (Diagnostic(problem, hint="move that file, or change `output`", level="warning"),)
         from leapp_build.bundle.picture import draw_svg
@@ -90,5 +95,5 @@ def _written(store: Store) -> dict[Path, str]:
 def _is_ours(path: Path, store: Store) -> bool:
     """The output folder may hold a report.md of the user's, as the project's own folder can."""
     with contextlib.suppress(OSError):
-        return path in _written(store) or b"leapp" in path.read_bytes().lower()
+        return path in _written(store) or _OUR_HEADING.search(path.read_bytes()) is not None
     return True

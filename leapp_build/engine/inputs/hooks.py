@@ -2,63 +2,32 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
+import glob
 import os
 import pathlib
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import CodeType, FrameType
-from typing import Any, Literal
+from types import CodeType
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
-from leapp_build.engine.inputs import installed, native
+from leapp_build.engine.inputs import installed, listings, native
+from leapp_build.engine.inputs.callers import find_caller
 from leapp_build.engine.inputs.observer import Observer
 from leapp_build.engine.inputs.world import SHELL_VARIABLES
 
-# These parts of the standard library look at files for ends of their own, such as showing a traceback.
-_HOUSEKEEPING = re.compile(r"\b(linecache|inspect|traceback|warnings|metadata|sysconfig|platform|tempfile|site)\b")
-_TOOLCHAIN = re.compile(r"-packages[/\\](torch|torchgen|numpy|sympy|onnx\w*|importlib_metadata)[/\\]")
+_SYSTEM_FILES = ("/etc/", "/usr/share/", "/usr/lib/")
 _ABOUT_MACHINE = re.compile(
     r"(PATH|HOME|USER|USERNAME|LOGNAME|SHELL|TERM|LANG|TZ|CI|PWD|COLUMNS|LINES|TE?MP|TMPDIR|HOSTNAME|VIRTUAL_ENV)$"
     r"|(LC|XDG|LD|SSL|AWS|GITHUB|CONDA|PYTEST|OMP|MKL|LEAPP)_|PYTHON|.*(COLOR|TOKEN|SECRET|PASSWORD|PROXY|TIMEOUT)",
     re.IGNORECASE,
 )
+_GETTERS = {"getsize": "st_size", "getmtime": "st_mtime", "getctime": "st_ctime"}
 _IMPORTED = re.compile(rb"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
-
-
-@dataclass(frozen=True)
-class Caller:
-    who: Literal["user", "library", "toolchain"]
-    through: tuple[FrameType, ...]
-    """The standard library's frames between the caller and the hook, innermost first."""
-
-    @property
-    def function(self) -> str:
-        return self.through[-1].f_code.co_name if self.through else ""
-
-    @property
-    def is_housekeeping(self) -> bool:
-        return any(_HOUSEKEEPING.search(frame.f_code.co_filename) for frame in self.through)
-
-
-def _caller() -> Caller:
-    frame: FrameType | None = sys._getframe()
-    through = []
-    while frame is not None:
-        file = frame.f_code.co_filename
-        if installed.is_standard(file):
-            through.append(frame)
-        elif file != __file__:
-            toolchain = file.startswith(installed.OURS) or _TOOLCHAIN.search(file)
-            return Caller(
-                "toolchain" if toolchain else "library" if installed.site_folder(file) else "user", (*through,)
-            )
-        frame = frame.f_back
-    return Caller("toolchain", tuple(through))
 
 
 class Hooks:
@@ -75,12 +44,12 @@ class Hooks:
         for name, note in [
             ("stat", self._stat),
             ("lstat", self._stat),
-            ("access", self._stat),
+            ("access", self._access),
             ("readlink", self._link),
         ]:
             _replace_in_os(name, self._noting(getattr(os, name), note))
-        _replace_in_os("listdir", _sorted_listdir(os.listdir))
-        _replace_in_os("scandir", _sorted_scandir(os.scandir))
+        _replace_in_os("listdir", listings.sorted_listdir(os.listdir))
+        _replace_in_os("scandir", listings.sorted_scandir(os.scandir))
         environment: Any = type(os.environ)
         environment.__getitem__ = self._noting(environment.__getitem__, self._variable)
         environment.__iter__ = self._noting(environment.__iter__, self._all_variables)
@@ -118,8 +87,8 @@ class Hooks:
         path = os.fsdecode(path)
         whole = bool(flags & (os.O_TRUNC | os.O_EXCL))
         if not whole and not flags & os.O_WRONLY:
-            caller = _caller()
-            system_file = path.startswith(("/etc/", "/usr/share/", "/usr/lib/")) and caller.who != "user"
+            caller = find_caller()
+            system_file = path.startswith(_SYSTEM_FILES) and caller.who == "library"
             if not (system_file or caller.is_housekeeping or "__pycache__" in path):
                 self._observer.read(path)
         if flags & (os.O_WRONLY | os.O_RDWR):
@@ -130,12 +99,18 @@ class Hooks:
             self._observer.read(os.fsdecode(path))
 
     def _list(self, path: Any) -> None:
-        caller = _caller()
-        if not (caller.is_housekeeping or any("importlib" in frame.f_code.co_filename for frame in caller.through)):
+        caller = find_caller()
+        if not (caller.is_housekeeping or caller.is_importing):
             self._observer.list_folder(os.fsdecode(path or "."))
 
     def _make_folder(self, path: Any, *_: Any) -> None:
-        self._observer.make_folder(os.fsdecode(path))
+        self._observer.make_folder(os.fsdecode(path), temporary=find_caller().is_housekeeping)
+
+    def _connect(self, database: Any) -> None:
+        path = os.fsdecode(database)
+        path = unquote(urlsplit(path).path) if path.startswith("file:") else path
+        if path not in ("", ":memory:"):
+            self._access_natively(path, "update")
 
     def _remove(self, path: Any, folder: int = -1) -> None:
         if folder in (-1, None):
@@ -149,49 +124,69 @@ class Hooks:
     def _set_variable(self, name: Any, *_: Any) -> None:
         self._variables_set.add(os.fsdecode(name))
 
-    def _stat(self, path: Any, *_: Any, dir_fd: int | None = None, **__: Any) -> None:
-        path, caller = os.fsdecode(path), _caller()
-        if dir_fd is not None or caller.is_housekeeping:
+    def _access(self, path: Any, *_: Any, dir_fd: int | None = None, **__: Any) -> None:
+        if dir_fd is None and not (caller := find_caller()).is_housekeeping:
+            self._observer.look("kind", os.fsdecode(path), by_user=caller.who == "user")
+
+    def _stat(self, path: Any, *, dir_fd: int | None = None, **_: Any) -> None:
+        path, caller = os.fsdecode(path), find_caller()
+        if dir_fd is not None or caller.is_housekeeping or caller.function in ("makedirs", "mkdir"):
             return
         by_user = caller.who == "user"
         self._observer.look("kind", path, by_user=by_user)
-        whole_status = by_user and caller.function in ("", "stat", "lstat")
-        if whole_status or caller.function == "getsize":
+        fields = {_GETTERS.get(caller.function)}
+        if caller.who != "toolchain" and caller.function in ("", "stat", "lstat"):
+            # A function that names no field hands the status on, to be used in any way.
+            named = {name.removesuffix("_ns") for name in caller.code.co_names} & {*_GETTERS.values()}
+            fields = {*(named or (("st_size", "st_mtime") if by_user else ()))}
+        if "st_size" in fields:
             self._observer.look("size", path, by_user=by_user)
-        if whole_status or caller.function in ("getmtime", "getctime"):
-            self._observer.look_at_time(path, "st_ctime_ns" if caller.function == "getctime" else "st_mtime_ns")
+        for clock in fields & {"st_mtime", "st_ctime"}:
+            self._observer.look_at_time(path, f"{clock}_ns")
 
     def _link(self, path: Any, **_: Any) -> None:
-        if not _caller().is_housekeeping:
+        if not find_caller().is_housekeeping:
             self._observer.look("link", os.fsdecode(path), by_user=True)
 
     def _variable(self, _: Any, key: Any) -> None:
-        name, caller = os.fsdecode(key), _caller()
-        in_bulk = caller.function in ("copy", "__iter__", "__or__")
-        if caller.who == "user":
-            counts = not (self._saw_all_variables and name in SHELL_VARIABLES)
-            counts = counts and (
-                caller.function in ("", "get", "getenv", "__contains__") or not _ABOUT_MACHINE.match(name)
-            )
-        else:
-            counts = caller.who == "library" and not in_bulk and not _ABOUT_MACHINE.match(name)
-        if counts and name not in self._variables_set and not caller.is_housekeeping:
+        name, caller = os.fsdecode(key), find_caller()
+        if name in self._variables_set or caller.who == "toolchain" or caller.is_housekeeping:
+            return
+        about_machine = name in SHELL_VARIABLES or _ABOUT_MACHINE.match(name)
+        if caller.who == "library":
+            if not about_machine and caller.function not in ("copy", "__iter__", "__or__"):
+                self._observer.ask(f"env:{name}")
+            return
+        # `dict(os.environ)` asks for each variable just as code that wants it does.
+        by_name = caller.function in ("get", "getenv", "__contains__", "setdefault", "pop", "expandvars")
+        if by_name or not about_machine or not (caller.function or self._saw_all_variables):
             self._observer.ask(f"env:{name}")
+        else:
+            self._observer.ask_if_named(name)
 
     def _all_variables(self, _: Any) -> None:
-        if _caller().who == "user":
+        if find_caller().who == "user":
             self._saw_all_variables = True
             self._observer.ask("variables:")
 
-    def _native(self, path: Any, writes: bool) -> None:
-        note = functools.partial(self._observer.write, whole=True) if writes else self._observer.read
-        self._tell(lambda: note(os.fsdecode(path)))
+    def _native(self, path: Any, access: native.Access) -> None:
+        self._tell(self._access_natively, path, access)
+
+    def _access_natively(self, path: Any, access: native.Access) -> None:
+        if access != "write":
+            self._observer.read(os.fsdecode(path))
+        if access != "read":
+            self._observer.write(os.fsdecode(path), whole=access == "write")
 
     def _search(self, name: str, path: Sequence[str] | None, *, by_user: bool = False) -> None:
-        given = installed.search_path()
-        folders = list(path) if path else [folder for folder in sys.path if folder not in given]
-        beyond = path is None and (by_user or _caller().who != "toolchain")
-        self._observer.search(name.rpartition(".")[2], folders, beyond=beyond)
+        if path:
+            self._observer.search(name.rpartition(".")[2], path)
+            return
+        before, after = installed.added_to_path()
+        if not self._observer.search(name, before):
+            if by_user or find_caller().imports_for_user:
+                self._observer.search_installed(name)
+            self._observer.search(name, after)
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
         self._tell(self._search, name, path)
@@ -218,6 +213,7 @@ class Hooks:
         def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
             if installed.is_installed(loader.path):
                 return cached(loader, name)
+            self._tell(self._observer.read, loader.path)
             source = loader.get_data(loader.path)
             # Importing a module that is loaded already reaches no finder.
             for package, listed in _IMPORTED.findall(source):
@@ -233,7 +229,7 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "open": Hooks._open,
     "import": Hooks._import,
     "ctypes.dlopen": Hooks._read,
-    "sqlite3.connect": Hooks._read,
+    "sqlite3.connect": Hooks._connect,
     "os.listdir": Hooks._list,
     "os.scandir": Hooks._list,
     "os.mkdir": Hooks._make_folder,
@@ -246,57 +242,12 @@ _EVENTS: dict[str, Callable[..., None]] = {
 
 def _replace_in_os(name: str, new: Callable[..., Any]) -> None:
     original = getattr(os, name)
+    new.__module__ = "os"  # Where pickle finds it, as for `Pool.map(os.stat, ...)`.
     setattr(os, name, new)
     for capable in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids):
         if original in capable:
             capable.add(new)
-    accessor = getattr(pathlib, "_NormalAccessor", None)  # Python 3.10 holds on to the originals.
-    if getattr(accessor, name, None) is original:
-        setattr(accessor, name, staticmethod(new))
-
-
-def _sorted_listdir(listdir: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
-    """Listings come in the file system's order, which differs between two copies of a project."""
-    return lambda path=None: sorted(listdir(path))
-
-
-class _Entries(contextlib.AbstractContextManager):  # type: ignore[type-arg]
-    def __init__(self, entries: list[Any]) -> None:
-        self._entries = iter(entries)
-
-    def __iter__(self) -> Iterator[Any]:
-        return self
-
-    def __next__(self) -> Any:
-        return next(self._entries)
-
-    def __exit__(self, *_: object) -> None:
-        pass
-
-    close = __exit__
-
-
-class _Entry:
-    """A directory entry whose `stat` can be seen."""
-
-    def __init__(self, entry: os.DirEntry[str]) -> None:
-        self._entry = entry
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._entry, name)
-
-    def __fspath__(self) -> str:
-        return self._entry.path
-
-    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
-        return os.stat(self._entry.path, follow_symlinks=follow_symlinks)
-
-
-def _sorted_scandir(scandir: Callable[..., Any]) -> Callable[..., _Entries]:
-    def scan(path: Any = None) -> _Entries:
-        with scandir(path) as found:
-            entries = sorted(found, key=lambda entry: entry.name)
-        direct = _caller() == Caller("user", ()) and not isinstance(path, int)
-        return _Entries([_Entry(entry) for entry in entries] if direct else entries)
-
-    return scan
+    # Python 3.10 and 3.13 hold on to the originals.
+    for holder in (getattr(pathlib, "_NormalAccessor", None), getattr(glob, "_StringGlobber", None)):
+        if getattr(holder, name, None) is original:
+            setattr(holder, name, staticmethod(new))

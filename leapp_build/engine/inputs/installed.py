@@ -37,7 +37,21 @@ def is_installed(path: str) -> bool:
 def search_path() -> tuple[str, ...]:
     """Where workers import from, after the project: our own path without the folder that we were started in."""
     entries = sys.path if getattr(sys.flags, "safe_path", False) or sys.flags.isolated else sys.path[1:]
-    return tuple(dict.fromkeys([*map(os.path.abspath, entries), *site.getsitepackages()]))
+    # An editable install of a namespace package adds an entry that is no path.
+    entries = [entry if entry.endswith(".__path_hook__") else os.path.abspath(entry) for entry in entries]
+    return tuple(dict.fromkeys([*entries, *site.getsitepackages()]))
+
+
+def added_to_path() -> tuple[list[str], list[str]]:
+    """The folders that the project and its code put before the search path, and those that they put further back."""
+    given, added, start = set(search_path()), [], 0
+    for index, entry in reversed(list(enumerate(sys.path))):
+        if entry in given:
+            given.remove(entry)  # A project that is installed as editable is in both.
+            start = index
+        else:
+            added.insert(0, entry)
+    return added[:start], added[start:]
 
 
 def normalized(distribution: str) -> str:

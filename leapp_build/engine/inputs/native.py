@@ -7,9 +7,10 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
-Note = Callable[[Any, bool], None]
+Access = Literal["read", "write", "update"]
+Note = Callable[[Any, Access], None]
 
 _READERS = {
     "torch": ["from_file"],
@@ -28,6 +29,7 @@ _WRITERS = {
     "safetensors": ["serialize_file"],
     "cv2": ["imwrite"],
 }
+_MODES: dict[Any, Access] = {"w": "write", "w-": "write", "x": "write", "a": "update", "r+": "update"}
 MODULES = _READERS.keys() | _WRITERS.keys()
 
 
@@ -38,7 +40,7 @@ def wrap(module: str, note: Note) -> None:
             owner = getattr(sys.modules[module], owner_name, None) if owner_name else sys.modules[module]
             if (original := getattr(owner, name, None)) is None:
                 continue
-            noted = _noting(original, note, writes=table is _WRITERS)
+            noted = _noting(original, note, "write" if table is _WRITERS else "read", has_mode=module == "h5py")
             if owner_name:
                 static = isinstance(inspect.getattr_static(owner, name), staticmethod)
                 setattr(owner, name, staticmethod(noted) if static else noted)
@@ -46,11 +48,11 @@ def wrap(module: str, note: Note) -> None:
                 _rebind(module, name, original, noted)
 
 
-def _noting(original: Any, note: Note, *, writes: bool) -> Any:
+def _noting(original: Any, note: Note, access: Access, *, has_mode: bool) -> Any:
     def noted(*arguments: Any, **keywords: Any) -> Any:
-        paths = (each for each in (*arguments, *keywords.values()) if isinstance(each, (str, os.PathLike)))
-        if (path := next(paths, None)) is not None:
-            note(path, writes)
+        if texts := [each for each in (*arguments, *keywords.values()) if isinstance(each, (str, os.PathLike))]:
+            modes = (_MODES[text] for text in texts[1:] if has_mode and text in _MODES)
+            note(texts[0], next(modes, access))
         return original(*arguments, **keywords)
 
     if isinstance(original, type):  # It stays a class, for annotations such as `safe_open | None`.

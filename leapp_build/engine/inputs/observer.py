@@ -9,16 +9,18 @@ import re
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from pathlib import Path
 
 from leapp_build import resources
 from leapp_build.engine.inputs import installed
-from leapp_build.engine.inputs.world import Observations, Project, World, listing_digest, order_digest
+from leapp_build.engine.inputs.world import Observations, Project, World, listing_digest, order_digest, path_of
 from leapp_build.engine.store.digests import ABSENT, hash_file, signature
 
-_SYSTEM = ("/proc/", "/sys/", "/dev/")
+_SYSTEM = re.compile(r"/(proc|sys|dev(?!/shm/))/")
+_OUR_DATA = (f"{resources.TEMPLATES}{os.sep}", f"{resources.SCHEMAS}{os.sep}")
 _SIDE_FILE = re.compile(rb"\n\x08location\x12(?:([\x00-\x7f])|([\x80-\xff])([\x00-\x7f]))", re.DOTALL)
 _LARGEST_TEXT = 1 << 20
 
@@ -30,21 +32,30 @@ class Observer:
         self._seen = Observations()
         self._began = time.time_ns()
         self._scratch: set[str] = set()
-        self._new_folders: tuple[str, ...] = ()
+        self._temporary: tuple[str, ...] = ()
+        self._missed: tuple[str, ...] = ()
         self._missed_then_made: dict[str, str] = {}
         self._listings: dict[str, list[str] | None] = {}
         self._times: dict[str, dict[str, int]] = {}
-        self._twins: dict[str, str] = {}
+        self._made_folders: set[str] = set()
+        self._new_folders: set[str] = set()
+        self._looks_outside: dict[str, str] = {}
+        self._variables_if_named: dict[str, str] = {}
+        self.world.ask("variables:")  # Before the job sets any.
         landmarks = [project.root, Path.home(), Path(tempfile.gettempdir()), Path(sys.prefix)]
         self._always_there = {str(folder) for landmark in landmarks for folder in (landmark, *landmark.parents)}
 
     def ask(self, question: str) -> str:
         return self._seen.answers.setdefault(question, self.world.ask(question))
 
+    def ask_if_named(self, variable: str) -> None:
+        """For one that was read along with all others, and that is likely to differ between machines."""
+        self._variables_if_named[variable] = self.world.ask(f"env:{variable}")
+
     def spell(self, given: str) -> str | None:
         """The subject for a path as the job gave it, or None if it is no input."""
         path = _absolute(given)
-        ours = path.startswith((*_SYSTEM, *self._new_folders, str(resources.TEMPLATES), str(resources.SCHEMAS)))
+        ours = _SYSTEM.match(path) or (path + os.sep).startswith((*self._temporary, *_OUR_DATA))
         if ours or path in self._scratch or installed.is_installed(path) or "/.leapp/" in path or "\0" in path:
             return None
         from_root = not os.path.isabs(given) and Path.cwd().is_relative_to(self.project.home)
@@ -56,8 +67,6 @@ class Observer:
             return
         if subject not in self._seen.unhashed:
             self._seen.unhashed[subject] = signature(path)
-            if os.path.isabs(subject) or subject.startswith("~"):
-                self._twins[subject] = path
             if path.endswith(".onnx"):
                 for name in _side_files(path):
                     self.read(os.path.join(os.path.dirname(given), name))
@@ -71,46 +80,56 @@ class Observer:
             was = self._seen.unhashed.pop(subject)
             if was is None or was[-1] < self._began:  # Else a subprocess of the job made it.
                 self._seen.answers[file] = hash_file(path) if was and was == signature(path) else ABSENT
-        if ABSENT in (self._seen.answers.get(file), self._seen.answers.get(kind)):
+        if ABSENT in (self._seen.answers.get(file), self._seen.answers.get(kind)) or path.startswith(self._missed):
             self._missed_then_made[subject] = path
         self._seen.own_doing |= {file, kind, f"size:{subject}"}
         if whole or not os.path.exists(path):
             self._scratch.add(path)
 
-    def make_folder(self, given: str) -> None:
+    def make_folder(self, given: str, *, temporary: bool) -> None:
+        """What the job looks for in a folder that it makes still counts, as the user may put it there later."""
         path = _absolute(given)
-        self._seen.answers.pop(f"kind:{self.spell(given)}", None)
-        if not os.path.exists(path):
-            self._new_folders += (path + os.sep,)
-            self._scratch.add(path)
+        if self._seen.answers.pop(f"kind:{self.spell(given)}", None) == ABSENT:
+            self._missed += (path + os.sep,)
+        self._looks_outside.pop(f"kind:{self.spell(given)}", None)
         self._always_there.add(path)
+        self._made_folders.add(path)
+        if not os.path.exists(path):
+            self._temporary += (path + os.sep,) * temporary
+            self._new_folders.add(path)
 
     def look(self, kind: str, given: str, *, by_user: bool) -> None:
-        """A `kind`, `size` or `link` question. A library's looks outside the project are about the machine."""
+        """A `kind`, `size` or `link` question."""
         subject, path = self.spell(given), _absolute(given)
-        about_machine = not by_user and kind != "link" and not Path(path).is_relative_to(self.project.home)
-        if subject is not None and not about_machine and (kind == "link" or path not in self._always_there):
-            self.ask(f"{kind}:{subject}")
+        if subject is None or (kind != "link" and path in self._always_there):
+            return
+        question = f"{kind}:{subject}"
+        if not by_user and _is_absolute(subject):
+            self._looks_outside[question] = self.world.ask(question)
+        elif not (self.project.is_output(path) and os.path.isdir(path)):
+            self.ask(question)
 
     def look_at_time(self, given: str, clock: str) -> None:
         if (subject := self.spell(given)) is not None and os.path.exists(given):
             self._times.setdefault(clock, {}).setdefault(subject, getattr(os.stat(given), clock))
 
     def list_folder(self, given: str) -> None:
-        subject = self.spell(given)
-        if subject is not None and subject not in self._listings and not self.project.is_output(_absolute(given)):
+        subject, path = self.spell(given), _absolute(given)
+        if path in self.project.output_paths:
+            self._made_folders.add(path)
+        elif self.project.is_output(path) or ".git" in path.split(os.sep):
+            return
+        if subject is not None and subject not in self._listings:
             self._listings[subject] = self.world.names(subject)
 
-    def search(self, name: str, folders: list[str], *, beyond: bool) -> None:
-        """An import looked for `name` in `folders`, and then, if `beyond`, among what is installed."""
-        for folder in folders:
-            subject = self.spell(os.path.join(folder, name))
-            if subject is not None and self.ask(f"module:{subject}") not in (ABSENT, "folder"):
-                return
-        if beyond and name not in sys.stdlib_module_names and name not in ("leapp", "leapp_build"):
-            self._search_installed(name)
+    def search(self, name: str, folders: Iterable[str]) -> bool:
+        """An import looked for `name` in `folders`. Returns whether that ended its search."""
+        subjects = (self.spell(os.path.join(folder, name)) for folder in folders if "__path_hook__" not in folder)
+        return any(self.ask(f"module:{subject}") not in (ABSENT, "folder") for subject in subjects if subject)
 
-    def _search_installed(self, name: str) -> None:
+    def search_installed(self, name: str) -> None:
+        if name in sys.stdlib_module_names or name in ("leapp", "leapp_build"):
+            return
         if self.ask(f"import:{name}") != "installed" or (spec := _spec(name)) is None:
             return
         place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
@@ -132,29 +151,78 @@ class Observer:
             answers.pop(f"file:{subject}", None)
             answers.pop(f"kind:{subject}", None)
             self.ask(f"spare:{hash_file(path) if os.path.isfile(path) else ABSENT}:{subject}")
+        # A library's looks outside the project are about the machine, except beside a file that was read.
+        read_in = {os.path.dirname(subject) for subject in self._seen.unhashed}
+        for question, answer in self._looks_outside.items():
+            if os.path.dirname(str(path_of(question))) in read_in and question not in self._seen.own_doing:
+                answers.setdefault(question, answer)
+        written = self._written_out(texts)
+        for name, answer in self._variables_if_named.items():
+            if re.search(rf"""["'{{$]{re.escape(name)}\b""", written):
+                answers.setdefault(f"env:{name}", answer)
+        respelled = self._guard_against_moves(written)
         for subject, names in self._listings.items():
             folder = self.project.locate(subject)
-            scratch = sorted(os.path.basename(path) for path in self._scratch if os.path.dirname(path) == folder)
-            answers[f"list:{json.dumps([subject, *scratch])}"] = listing_digest(names, scratch)
-        for clock, times in self._times.items():
+            ours = (path for path in self._scratch | self._new_folders if os.path.dirname(path) == folder)
+            scratch = sorted([*map(os.path.basename, ours), *["."] * (folder in self._made_folders)])
+            answers[f"list:{json.dumps([respelled.get(subject, subject), *scratch])}"] = listing_digest(names, scratch)
+        for clock, found in self._times.items():
+            times = {respelled.get(subject, subject): time for subject, time in found.items()}
             if len(times) > 1:
                 answers[f"order:{json.dumps([clock, *sorted(times)])}"] = order_digest(times)
-        self._guard_against_moves(texts)
         return self._seen
 
-    def _guard_against_moves(self, texts: list[str]) -> None:
-        """An absolute path may have been written out or derived from `__file__`, and a move tells the two apart."""
+    def _written_out(self, texts: list[str]) -> str:
+        """All the text from which the job can have taken a path or a name."""
+        answers = self._seen.answers
         small = [subject for subject, was in self._seen.unhashed.items() if was and was[0] < _LARGEST_TEXT]
-        contents = {subject: _content(self.project.locate(subject)) for subject in small}
-        texts = texts + [os.environ.get(name[4:], "") for name in self._seen.answers if name.startswith("env:")]
-        inside = os.fsencode(f"{self.project.home}{os.sep}")
-        if any(inside in content for content in [*contents.values(), *map(os.fsencode, texts)]):
+        values = [os.environ.get(question[4:], "") for question in answers if question.startswith("env:")]
+        places = [self.project.locate(answers[each]) for each in answers if each.startswith("import:")]
+        outside = [place for place in places if not Path(place).is_relative_to(self.project.home)]
+        return "\n".join([*texts, *values, *outside, *(_content(self.project.locate(subject)) for subject in small)])
+
+    def _guard_against_moves(self, written: str) -> dict[str, str]:
+        """An absolute path may have been written out or derived from `__file__`, and a move tells the two apart.
+
+        Near the project, the likelier reading becomes the subject and the other its twin. Returns the new spellings.
+        """
+        seen, project, respelled = self._seen, self.project, {}
+        inside = f"{project.home}{os.sep}"
+        if inside in written or inside.replace(f"{Path.home()}{os.sep}", "~/", 1) in written:
             self.ask("place:")
-        for subject in contents.keys() & self._twins.keys():
-            path = self._twins[subject]
-            shared = Path(os.path.commonpath([path, self.project.root]))
-            if shared.parent != shared and shared != Path.home() and os.path.isfile(path):
-                self.ask(f"spare:{hash_file(path)}:{self.project.spell(path, relative=True)}")
+        used = {*seen.unhashed, *self._listings}
+        looked_at = {subject for question in seen.answers if (subject := _plain_subject(question))}
+        for subject in sorted(filter(_is_absolute, used | looked_at)):
+            path = project.locate(subject)
+            if (shared := project.shared_folder(path)) is None or installed.is_installed(path):
+                continue
+            twins = [subject, project.spell(path, relative=True)]
+            from_home = subject.startswith("~") and re.search(r"~|\bhome\(|HOME", written)
+            if not (shared in written or from_home):
+                respelled[subject] = twins[1]
+                twins.reverse()
+            if subject in used or f"kind:{subject}" in seen.answers:
+                seen.answers[f"twin:{json.dumps(twins)}"] = str(True)
+
+        def moved(question: str) -> str:
+            subject = _plain_subject(question)
+            return question.removesuffix(subject) + respelled.get(subject, subject)
+
+        for question in list(seen.answers):
+            seen.answers[moved(question)] = seen.answers.pop(question)
+        seen.own_doing = set(map(moved, seen.own_doing))
+        seen.unhashed = {respelled.get(subject, subject): was for subject, was in seen.unhashed.items()}
+        return respelled
+
+
+def _plain_subject(question: str) -> str:
+    """The path that a question ends with, if it does."""
+    path = path_of(question) or ""
+    return path if question.endswith(f":{path}") else ""
+
+
+def _is_absolute(subject: str) -> bool:
+    return os.path.isabs(subject) or subject.startswith("~")
 
 
 def _absolute(given: str) -> str:
@@ -163,11 +231,11 @@ def _absolute(given: str) -> str:
     return os.path.abspath(os.path.join(os.path.realpath(folder), name) if ".." in folder else given)
 
 
-def _content(path: str) -> bytes:
+def _content(path: str) -> str:
     try:
-        return Path(path).read_bytes()
+        return Path(path).read_text(encoding="utf-8", errors="ignore")
     except OSError:
-        return b""
+        return ""
 
 
 def _spec(name: str) -> ModuleSpec | None:

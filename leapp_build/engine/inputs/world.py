@@ -6,6 +6,7 @@ as long as every answer does. Subjects inside the project are relative, so answe
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import glob
 import json
@@ -16,10 +17,12 @@ from dataclasses import dataclass, field
 from importlib.machinery import PathFinder, all_suffixes
 from pathlib import Path
 
+from leapp_build.bundle.publish import SUMS_FILE
 from leapp_build.engine.inputs import installed
 from leapp_build.engine.store.digests import ABSENT, FileDigests
 from leapp_build.engine.store.local import STATE_FOLDER
 from leapp_build.engine.store.sealed import digest_of
+from leapp_build.reports.render import BUILT_IN
 
 SHELL_VARIABLES = frozenset({"_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES", "PYTHONHASHSEED"})
 
@@ -29,30 +32,54 @@ class Project:
     root: Path
     python_path: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
-    """What builds write, relative to the root. Listings leave these out."""
+    """Where builds write, relative to the root. Listings leave out what they write there."""
 
     def locate(self, spelled: str) -> str:
         return os.path.normpath(os.path.join(self.root, os.path.expanduser(spelled)))
+
+    def files_read(self, questions: Iterable[str]) -> set[Path]:
+        subjects = (question.removeprefix("file:") for question in questions if question.startswith("file:"))
+        return {Path(self.locate(subject)).resolve() for subject in subjects}
 
     def import_folders(self) -> list[str]:
         return [str(self.root), *map(self.locate, self.python_path)]
 
     def is_output(self, path: str) -> bool:
         parts = path.split(os.sep)
-        return STATE_FOLDER in parts or "__pycache__" in parts or (path + os.sep).startswith(self._output_prefixes)
+        if STATE_FOLDER in parts or "__pycache__" in parts:
+            return True
+        for output in self.output_paths:
+            if (path + os.sep).startswith(output + os.sep):
+                # Checkpoints may lie beside the bundles.
+                top = path[len(output) + 1 :].partition(os.sep)[0]
+                in_bundle = any(os.path.exists(os.path.join(output, inner, SUMS_FILE)) for inner in (top, ""))
+                return in_bundle or top in ("", *BUILT_IN) or top.startswith(".")
+        return False
 
     @functools.cached_property
-    def _output_prefixes(self) -> tuple[str, ...]:
-        return tuple(self.locate(output) + os.sep for output in self.outputs)
+    def output_paths(self) -> tuple[str, ...]:
+        return tuple(map(self.locate, self.outputs))
+
+    def shared_folder(self, path: str) -> str | None:
+        """What holds both the project and `path`, unless that is only the disk or the user's home."""
+        with contextlib.suppress(ValueError):
+            shared = Path(os.path.commonpath([path, self.root]))
+            return None if shared in (shared.parent, Path.home()) else str(shared)
+        return None
 
     @functools.cached_property
     def home(self) -> Path:
         """The folder that moves with the project: its repository, or else its own."""
         return next((folder for folder in [self.root, *self.root.parents] if (folder / ".git").exists()), self.root)
 
+    @functools.cached_property
+    def _travelling(self) -> tuple[str, ...]:
+        beside = (self.locate(each) for each in self.python_path if not os.path.isabs(os.path.expanduser(each)))
+        return tuple(os.path.join(folder, "") for folder in (self.home, *beside))
+
     def spell(self, path: str, *, relative: bool = False) -> str:
         """How a subject names the absolute `path`."""
-        if relative or Path(path).is_relative_to(self.home):
+        if relative or (path + os.sep).startswith(self._travelling):
             spelled = Path(os.path.relpath(path, self.root)).as_posix()
             return f"./{spelled}" if spelled.startswith("~") else spelled
         user = os.path.expanduser("~")
@@ -110,6 +137,13 @@ class World:
         """A file that may be missing, but must have the given content where it is there."""
         digest, _, path = subject.partition(":")
         return str(self._file(path) in (ABSENT, digest))
+
+    def _twin(self, subject: str) -> str:
+        """Two readings of one path, which a move tells apart. The second may be missing, but must not differ."""
+        path, other = json.loads(subject)
+        if self.project.locate(path) == self.project.locate(other) or self._kind(other) == ABSENT:
+            return str(True)
+        return str((self._file(path), self.names(path)) == (self._file(other), self.names(other)))
 
     def _kind(self, path: str) -> str:
         path = self.project.locate(path)
@@ -177,7 +211,9 @@ class World:
 
 
 def listing_digest(names: list[str] | None, scratch: Iterable[str]) -> str:
+    """`.` is among the scratch names of a folder that is made on demand, so that missing is the same as empty."""
     left_out = set(scratch)
+    names = [] if names is None and "." in left_out else names
     return ABSENT if names is None else digest_of([name for name in names if name.rstrip("/") not in left_out])
 
 
@@ -189,8 +225,10 @@ def order_digest(times: dict[str, int]) -> str:
 def path_of(question: str) -> str | None:
     """The file or folder that a question is about."""
     kind, _, subject = question.partition(":")
-    if kind in ("list", "order"):
-        return str(json.loads(subject)[0]) if kind == "list" else os.path.dirname(json.loads(subject)[1]) or "."
+    if kind in ("list", "twin"):
+        return str(json.loads(subject)[0])
+    if kind == "order":
+        return os.path.dirname(json.loads(subject)[1]) or "."
     if kind == "spare":
         return subject.partition(":")[2]
     return subject if kind in ("file", "kind", "size", "link", "module") else None
@@ -203,6 +241,7 @@ def describe_change(question: str, old: str, new: str) -> str:
     return {
         "list": f"the files in {path}/ changed",
         "order": f"the order by age of the files in {path}/ changed",
+        "twin": f"{path} differs from its copy where the project was built before",
         "link": f"the link {path} leads elsewhere",
         "module": f"{path}{old if new == ABSENT and '.' in old else new if '.' in new else ''} {verb}",
         "import": f"`import {subject}` leads elsewhere",

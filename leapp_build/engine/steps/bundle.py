@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
@@ -12,6 +13,7 @@ from leapp_build.engine.context import Context
 from leapp_build.engine.steps.export import ExportStep
 from leapp_build.engine.steps.step import Step
 from leapp_build.engine.steps.validate import part_mounts
+from leapp_build.engine.store.history import History
 from leapp_build.engine.store.local import Files, Result
 from leapp_build.engine.store.sealed import digest_of
 from leapp_build.engine.workers import warm_up
@@ -103,11 +105,17 @@ class BundleStep(Step):
                 return f"{self.folder.name}/{name} is missing or was changed"
         return ""
 
+    @functools.cached_property
+    def _files_read(self) -> set[Path]:
+        """By this build or the last."""
+        now = (question for step in self.after for question in step.result.observed)
+        return self.context.world.project.files_read([*now, *History(self.context.store.folder).questions()])
+
     def deliver(self, result: Result, earlier: Files) -> None:
         store = self.context.store
         files = {name: publish.Source(store.path(digest), digest) for name, digest in result.files.items()}
         try:
-            publish.publish(self.folder, files, earlier, store.digests.of)
+            publish.publish(self.folder, files, earlier, store.digests.of, lambda path: path in self._files_read)
         except BundleError:
             store.doubt(result.files)
             raise

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import os
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -112,12 +112,14 @@ class _UserCodeTrace(TraceStep):
         keys = {
             f"`{key}` in leapp.yaml": digest_of(value)[:16] for key, value in values.items() if value not in (None, ())
         }
-        return keys | self.context.versions("torch", "numpy") | self._declared_reads()
+        self._when_keyed = self._declared_reads()
+        return keys | self.context.versions("torch", "numpy") | self._when_keyed
 
     def _declared_reads(self) -> dict[str, str]:
         world = self.context.world
         files = {file for each in self._settings for pattern in each.deps for file in world.matches(pattern)}
-        spelled = sorted(world.project.spell(file, relative=_is_near(file, world.project.root)) for file in files)
+        project = world.project
+        spelled = sorted(project.spell(file, relative=bool(project.shared_folder(file))) for file in files)
         variables = sorted({name for each in self._settings for name in each.env})
         self._declared = [*(f"file:{file}" for file in spelled), *(f"env:{name}" for name in variables)]
         return {
@@ -133,7 +135,8 @@ class _UserCodeTrace(TraceStep):
         )
         result = self.execute(job)
         self.context.world.forget(self._declared)
-        if changed := [name for name, now in self._declared_reads().items() if self._inputs.get(name) != now]:
+        after = self._declared_reads()
+        if changed := [name for name in self._when_keyed | after if self._when_keyed.get(name) != after.get(name)]:
             raise TraceError(f"{changed[0]} changed during the build", hint="build again")
         return result
 
@@ -171,9 +174,27 @@ class EntryTrace(_UserCodeTrace):
                 and path_of(question) not in self.context.world.rewritten
             ):
                 raise InputChangedError(describe_change(question, traced.observed[question], answer))
-        made = {path_of(question) for question in traced.observed if question.startswith("spare:")}
-        later = {question: answer for question, answer in probed.observed.items() if path_of(question) not in made}
-        return Result({**traced.files, **probed.files}, probed.data, {**later, **traced.observed})
+        return Result({**traced.files, **probed.files}, probed.data, self._joined(traced.observed, probed.observed))
+
+    def _joined(self, traced: Mapping[str, str], probed: Mapping[str, str]) -> dict[str, str]:
+        """What the two runs observed, without the marks that the scratch files of each left on the other."""
+        world = self.context.world
+        made = {path_of(question): question for question in traced if question.startswith("spare:")}
+        joined = {question: answer for question, answer in probed.items() if path_of(question) not in made} | {**traced}
+        world.forget([*made.values(), *(f"file:{path}" for path in made)])
+        for path, question in made.items():
+            if world.ask(question) != traced[question] and path in world.rewritten and f"file:{path}" not in probed:
+                del joined[question]  # Each run writes it and neither reads it, as with a log.
+        lists: dict[str | None, list[str]] = {}
+        for question in joined:
+            if question.startswith("list:"):
+                lists.setdefault(path_of(question), []).append(question)
+        for folder, questions in lists.items():
+            scratch = {name for question in questions for name in json.loads(question.removeprefix("list:"))[1:]}
+            both = f"list:{json.dumps([folder, *sorted(scratch)])}"
+            if len(questions) > 1 and world.ask(both) == (answer := traced[next(filter(traced.get, questions))]):
+                joined = {each: joined[each] for each in joined if each not in questions} | {both: answer}
+        return joined
 
 
 class DeclaredTrace(_UserCodeTrace):
@@ -216,7 +237,3 @@ class DeclaredTrace(_UserCodeTrace):
 
 def _plain(port: Port) -> Port:
     return replace(port, semantics={})
-
-
-def _is_near(path: str, root: Path) -> bool:
-    return os.path.commonpath([path, root]) not in (root.anchor, str(Path.home()))

@@ -62,6 +62,9 @@ class FileDigests:
         if found := signature(path):
             self._remember(path, found, digest)
 
+    def forget(self, path: Path) -> None:
+        self._learned |= self._known.pop(str(path), None) is not None
+
     def _remember(self, path: str | Path, found: list[int], digest: str) -> None:
         if found[0] >= _WORTH_REMEMBERING:
             self._known[str(path)] = (found, digest)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,10 @@ class History:
         self.tasks: dict[str, dict[str, Any]] = read_sealed(self.name) or {}
         self.read_only = False
         self._changed = False
+
+    def questions(self) -> Iterator[str]:
+        """All that the tasks observed."""
+        return (question for last in self.tasks.values() for question in last["result"]["observed"])
 
     def get(self, task: str, field: str) -> Any:
         return self.tasks.get(task) if field == _VALUES else None

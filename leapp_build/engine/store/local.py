@@ -11,14 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from leapp_build.bundle.publish import link_or_copy
-from leapp_build.engine.store.digests import FileDigests, hash_file
-from leapp_build.engine.store.sealed import digest_of, read_sealed, seal, write_whole
+from leapp_build.engine.store.digests import FileDigests, hash_file, signature
+from leapp_build.engine.store.sealed import STATE_FOLDER as STATE_FOLDER
+from leapp_build.engine.store.sealed import digest_of, make_way, read_sealed, seal, write_whole
 
-STATE_FOLDER = ".leapp"
 FORMAT = "v1"
 """Another version's store lies in another folder, so it is ignored and never misread."""
-
-_ALWAYS_HASHED = 256 * 1024
 
 Files = Mapping[str, str]
 """Digests by relative path."""
@@ -69,6 +67,9 @@ class Store:
         self.state = state
         self.folder = state / FORMAT
         self.digests = FileDigests(self.folder / "digests")
+        self._verified: dict[str, list[int]] = {}
+        """By this process. Each has its signature without the change time, which mounting it moves."""
+        self._mounted: dict[Path, Files] = {}
 
     def find(self, key: str, ask: Callable[[str], str]) -> Result | None:
         found = candidates(key, ask, self._names, lambda name: read_sealed(self.folder / name))
@@ -86,36 +87,30 @@ class Store:
 
     def has(self, digest: str) -> bool:
         path = f"{self.folder}/{object_path(digest)}"
-        try:
-            status = os.stat(path)
-            large = status.st_size > _ALWAYS_HASHED
-            if large and status.st_mtime == _stamp(status.st_size):
-                return True
-            if hash_file(path) != digest:
-                return False
-        except OSError:
-            return False
-        if large:
-            _vouch(path)
-        return True
+        found = signature(path)
+        if found and (self._verified.get(digest) == found[:-1] or self.digests.of(path) == digest):
+            self._verified[digest] = found[:-1]
+            return True
+        return False
 
     def doubt(self, files: Files) -> None:
         """Have these objects hashed before their next use."""
         for digest in files.values():
-            with contextlib.suppress(OSError):
-                os.utime(self.path(digest))
+            self._verified.pop(digest, None)
+            self.digests.forget(self.path(digest))
 
     def take(self, file: Path) -> str:
         """Move a file in."""
         digest = hash_file(file)
         if not self.has(digest):
-            # A link may lead to a user's file, which they go on editing and whose times are not ours to set.
+            # A link may lead to a user's file, which they go on editing.
             if file.is_symlink() or file.stat().st_nlink > 1:
                 file = Path(shutil.copyfile(file, self.scratch_path()))
                 digest = hash_file(file)
-            _vouch(file)
-            self.path(digest).parent.mkdir(parents=True, exist_ok=True)
+            make_way(self.path(digest))
             file.replace(self.path(digest))
+            self._verified[digest] = (signature(self.path(digest)) or [])[:-1]
+            self.digests.learn(self.path(digest), digest)
         return digest
 
     def copy_in(self, file: Path) -> str:
@@ -129,6 +124,7 @@ class Store:
     def mount(self, files: Files, folder: Path) -> None:
         """Lay objects out under their names, for reading."""
         folder.mkdir(parents=True, exist_ok=True)
+        self._mounted[folder] = files
         for name, digest in files.items():
             link_or_copy(self.path(digest), folder / name)
 
@@ -144,20 +140,17 @@ class Store:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+            for mount in [mount for mount in list(self._mounted) if mount.is_relative_to(folder)]:
+                self._vouch_for(self._mounted.pop(mount))
+
+    def _vouch_for(self, files: Files) -> None:
+        """So that the next build does not hash what only our links have touched."""
+        for digest in files.values():
+            if (found := signature(self.path(digest))) and found[:-1] == self._verified.get(digest):
+                self.digests.learn(self.path(digest), digest)
 
     def _names(self, folder: str) -> list[str]:
         try:
             return sorted(os.listdir(self.folder / folder))
         except OSError:
             return []
-
-
-def _stamp(size: int) -> int:
-    """The mtime of an object that has been verified. Any write replaces it, so large objects are hashed once."""
-    return 10**9 + 2 * (size % 100_000_007)
-
-
-def _vouch(path: str | Path) -> None:
-    with contextlib.suppress(OSError):
-        stamp = _stamp(os.stat(path).st_size)
-        os.utime(path, (stamp, stamp))

@@ -3,28 +3,46 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import os
 import shutil
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
-from leapp_build.errors import Diagnostic
+from leapp_build.engine.store.sealed import make_way
+from leapp_build.errors import Diagnostic, LeappError
 from leapp_build.ir.outcome import Progress
 
 
 @contextlib.contextmanager
 def exclusive(state: Path, progress: Progress) -> Iterator[None]:
-    state.mkdir(parents=True, exist_ok=True)
-    with (state / "lock").open("ab") as file:
-        if not _try_lock(file.fileno()):
-            progress.message(Diagnostic("waiting for another build of this project to finish", level="note"))
-            while not _try_lock(file.fileno()):
-                time.sleep(0.05)
+    if os.path.lexists(state) and not state.is_dir():
+        raise LeappError(f"{state} is not a folder, so the store cannot go there", hint="move or delete it")
+    with _locked(state / "lock", progress):
         if not (state / ".gitignore").exists():
             (state / ".gitignore").write_bytes(b"*\n")
         shutil.rmtree(state / "tmp", ignore_errors=True)
+        for folder in ("tmp", "logs"):
+            make_way(state / folder / "file")
         yield
+
+
+def _locked(path: Path, progress: Progress) -> IO[bytes]:
+    """Opens the file anew for each try, as `leapp clean --all` deletes it."""
+    for attempt in itertools.count():
+        make_way(path)
+        file = path.open("ab")
+        with contextlib.suppress(FileNotFoundError):
+            if _try_lock(file.fileno()) and os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                break
+        file.close()
+        if attempt == 0:
+            progress.message(Diagnostic("waiting for another build of this project to finish", level="note"))
+        time.sleep(0.05)
+    return file
 
 
 def _try_lock(descriptor: int) -> bool:

@@ -5,11 +5,14 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import shutil
 import threading
 from pathlib import Path
 from typing import Any
 
 from leapp_build.ir.serial import to_data
+
+STATE_FOLDER = ".leapp"
 
 
 def digest_of(value: Any) -> str:
@@ -34,8 +37,21 @@ def read_sealed(path: Path) -> Any:
         return None
 
 
+def make_way(path: Path) -> None:
+    """For a file of the store, whose place damage may have filled: with a folder, or a file where a folder belongs."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError):
+        for parent in path.parents:
+            if STATE_FOLDER in parent.parent.parts and os.path.lexists(parent) and not parent.is_dir():
+                parent.unlink(missing_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+
+
 def write_whole(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_way(path)
     partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}.partial")
     try:
         partial.write_bytes(content)

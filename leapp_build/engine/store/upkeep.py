@@ -51,4 +51,4 @@ def prune(store: Store, limit: int | None) -> None:
 
 
 def _entries(store: Store, kind: str) -> list[Path]:
-    return list((store.folder / kind).glob("*/*"))
+    return [path for path in (store.folder / kind).glob("*/*") if path.is_file()]
