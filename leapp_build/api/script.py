@@ -19,7 +19,7 @@ from leapp_build.api import tracing
 from leapp_build.api.patching import FunctionPatch, patched
 from leapp_build.api.semantics import GraphConfigs
 from leapp_build.errors import LeappError, UsageError
-from leapp_build.trace.annotations import Listener, listener
+from leapp_build.trace.annotations import Listener, listener, starting
 
 if TYPE_CHECKING:
     from leapp_build.ir.pipeline import Pipeline
@@ -74,6 +74,7 @@ def start(
     folder = Path(os.path.abspath(os.path.join(save_path, name)))
     if not os.fspath(name) or not folder.name:
         raise ValueError("start() needs a name for the bundle")
+    starting()
     export = _Export(folder, verbose, dry_run, host=listener())
     with contextlib.ExitStack() as running:
         if (target := export.host) is None:

@@ -60,6 +60,8 @@ class Pipeline:
     configs: Mapping[str, Any] = field(default_factory=dict)
     """The spec's `pipeline.configs`, with `frequency`."""
     notes: tuple[Diagnostic, ...] = ()
+    starts_late: bool = False
+    """Whether the entry makes annotations before its own `start`, which do not count."""
 
     def node(self, name: str) -> Node:
         return next(node for node in self.nodes if node.name == name)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from leapp_build.errors import Location
-from leapp_build.ir.port import DynamicAxes
+from leapp_build.ir.port import Dim, DynamicAxes
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,10 @@ class NodeOptions:
     probes: int | None = None
     ticks: int | None = None
     """With `probes`: None leaves the number to the tracer."""
+    input_axes: Mapping[int, Dim] = field(default_factory=dict)
+    """Dynamic on every input of an annotated node that has such an axis."""
+    model_path: str | None = None
+    """A prebuilt file that stands for the node's code, and takes its unused inputs too."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from leapp_build.errors import ManifestError, did_you_mean
@@ -13,11 +14,12 @@ from leapp_build.manifest.document import Raw, check_size, parse
 from leapp_build.manifest.items import SHALLOW, Item
 from leapp_build.manifest.levels import Context, read_backend, read_settings
 from leapp_build.manifest.matrix import Combination, Matrices
-from leapp_build.manifest.model import Manifest, PipelineConfig
+from leapp_build.manifest.model import Manifest, PipelineConfig, Settings
 from leapp_build.manifest.names import check_distinct, check_name, file_identity
 from leapp_build.manifest.pipelines import check_tolerances, node_backends, read_pipeline
 from leapp_build.manifest.problems import Problems, quoted
 from leapp_build.manifest.scalars import NULLS
+from leapp_build.manifest.settings import settings_for
 from leapp_build.manifest.source import Source, read_source
 from leapp_build.manifest.variables import NAME, Scope, command_line_value, referenced_names
 
@@ -149,10 +151,26 @@ def _pipelines(top: Item, items: list[tuple[str, Item]], context: Context) -> di
         name: read_pipeline(item, name, defaults, chosen, top.value("seed", 0), context)
         for (name, item), chosen in zip(items, backends, strict=True)
     }
-    if not context.problems and not any(each.recipe for each in pipelines.values()):
-        nodes = (node for each in pipelines.values() for node in each.nodes.values())
-        check_tolerances(defaults, {port for node in nodes for port in node.output_semantics}, context.problems)
-    return pipelines
+    if context.problems or not (defaults.backend_params or defaults.validation.get("outputs")):
+        return pipelines
+    entries = {name: each for name, each in pipelines.items() if each.recipe}
+    unclaimed = _unclaimed(defaults, [each for each in pipelines.values() if not each.recipe])
+    if not entries:
+        check_tolerances(unclaimed, _outputs(list(pipelines.values())), context.problems)
+    only = len(entries) == 1
+    return pipelines | {name: replace(each, unclaimed=unclaimed, only_entry=only) for name, each in entries.items()}
+
+
+def _unclaimed(defaults: Settings, declared: list[PipelineConfig]) -> Settings:
+    taken = {key for each in declared for node in each.nodes for key in settings_for(each, node).params}
+    params = {key: value for key, value in defaults.backend_params.items() if key not in taken}
+    known = _outputs(declared)
+    outputs = {name: each for name, each in defaults.validation.get("outputs", {}).items() if name not in known}
+    return Settings(backend_params=params, validation={"outputs": outputs}, places=defaults.places)
+
+
+def _outputs(declared: list[PipelineConfig]) -> set[str]:
+    return {port for each in declared for node in each.nodes.values() for port in node.output_semantics}
 
 
 def _output(top: Item, context: Context) -> Path:

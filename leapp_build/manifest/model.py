@@ -61,6 +61,9 @@ class PipelineConfig:
     """With `frequency`."""
     link: bool = False
     where: Location | None = field(default=None, compare=False)
+    unclaimed: Settings = field(default_factory=Settings)
+    """The parameters and output tolerances of `defaults` that no declared node takes, so an `entry` has to."""
+    only_entry: bool = False
 
 
 @dataclass(frozen=True)

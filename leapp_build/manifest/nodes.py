@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from leapp_build.errors import did_you_mean
-from leapp_build.ir.port import Port
+from leapp_build.ir.port import Dim, Port
 from leapp_build.ir.recipe import Checkpoint, DeclaredRecipe, Input, NodeOptions, Output, State
 from leapp_build.manifest import limits, ports
 from leapp_build.manifest.dynamic import Shapes, read_dynamic_axes
 from leapp_build.manifest.items import Item
-from leapp_build.manifest.levels import UNKNOWN, Context, read_settings
+from leapp_build.manifest.levels import IN_CODE, UNKNOWN, Context, read_settings
 from leapp_build.manifest.model import NodeConfig, Settings
 from leapp_build.manifest.names import clean_path, with_clean_paths
 from leapp_build.manifest.problems import quoted
@@ -42,7 +42,7 @@ def read_node(item: Item, wider: Sequence[Settings], backend: str, seed: int | N
     levels = (*wider, settings)
     if seed is None:
         _refuse_declarations(item, sections, context)
-        recipe, options = None, _options(item, levels, None, (), context)
+        recipe, options = None, _options(item, levels, backend, None, None, context)
     else:
         recipe = _declared(item, sections, levels, backend, seed, context)
         options = recipe.options
@@ -53,15 +53,21 @@ def read_node(item: Item, wider: Sequence[Settings], backend: str, seed: int | N
     carried = {name: {k: v for k, v in own.items() if k != "is_setpoint"} for name, own in semantics["state"].items()}
     outputs = carried | {name: {**carried.get(name, {}), **own} for name, own in semantics["outputs"].items()}
     places = {f"{section}.{each.name}": each.key_where for section in SECTIONS for each in sections[section]}
-    places |= {f"dynamic_axes.{each.name}": each.key_where for each in item.under("dynamic_axes")}
+    if isinstance(item.value("dynamic_axes"), dict):
+        places |= {f"dynamic_axes.{each.name}": each.key_where for each in item.under("dynamic_axes")}
     inputs = semantics["inputs"] | semantics["state"]
     config = NodeConfig(item.name, settings, recipe, inputs, outputs, item.key_where, places)
     return ReadNode(config, options, item, sections)
 
 
-def shared_options(levels: Sequence[Settings]) -> NodeOptions:
+def shared_options(levels: Sequence[Settings], backend: str) -> NodeOptions:
     validation = merged_validation(levels)
-    return NodeOptions(probes=validation.get("probes"), ticks=validation.get("ticks"))
+    path = _model_path(levels) if backend == NO_BACKEND else _model_path(levels[1:]) if backend == IN_CODE else None
+    return NodeOptions(probes=validation.get("probes"), ticks=validation.get("ticks"), model_path=path)
+
+
+def _model_path(levels: Sequence[Settings]) -> str | None:
+    return next((path for level in levels[::-1] if (path := level.backend_params.get("model_path"))), None)
 
 
 def read_code(item: Item | None, context: Context) -> str | None:
@@ -91,12 +97,19 @@ def _looks_like_code(text: str) -> bool:
 
 
 def _options(
-    item: Item, levels: Sequence[Settings], shapes: Shapes | None, inputs: Sequence[str], context: Context
+    item: Item,
+    levels: Sequence[Settings],
+    backend: str,
+    shapes: Shapes | None,
+    inputs: Sequence[str] | None,
+    context: Context,
 ) -> NodeOptions:
-    shared = shared_options(levels)
-    axes = read_dynamic_axes(item.get("dynamic_axes"), shapes, inputs, context.problems)
+    """`inputs` is None where only a trace will show them."""
     assume = tuple(sorted({each.data.strip().replace("\\", "/") for each in item.under("assume")}))
-    return NodeOptions(axes, assume, shared.probes, shared.ticks)
+    options, given = replace(shared_options(levels, backend), assume=assume), item.get("dynamic_axes")
+    if inputs is None and given and isinstance(given.data, list):
+        return replace(options, input_axes={each.data: Dim(f"axis{each.data}") for each in given})
+    return replace(options, dynamic_axes=read_dynamic_axes(given, shapes, inputs or (), context.problems))
 
 
 def _refuse_declarations(item: Item, sections: dict[str, list[Item]], context: Context) -> None:
@@ -117,9 +130,8 @@ def _declared(
     every: tuple[Input | State | Output, ...] = (*outputs, *state, *inputs)
     shapes = {port.name: port.shape for port in every}
     complete = item.intact
-    options = _options(item, levels, shapes if complete else None, [each.name for each in inputs], context)
+    options = _options(item, levels, backend, shapes if complete else None, [each.name for each in inputs], context)
     has_code = "entry" in item or "module" in item
-    model_path = next((path for level in levels[::-1] if (path := level.backend_params.get("model_path"))), None)
     recipe = DeclaredRecipe(
         name=item.name,
         inputs=inputs,
@@ -127,7 +139,7 @@ def _declared(
         outputs=outputs,
         entry=read_code(item.get("entry"), context),
         module=read_code(item.get("module"), context),
-        prebuilt=None if has_code else model_path,
+        prebuilt=None if has_code else _model_path(levels),
         args=with_clean_paths(item.value("args") or None, context.root),
         weights=_checkpoint(item.get("weights"), context),
         call=item.value("call"),

@@ -41,7 +41,7 @@ def read_pipeline(
     edges: tuple[Edge, ...] = ()
     if annotated:
         configs = {each: node.config for each, node in nodes.items()}
-        shared, entry = shared_options(wider), item.children["entry"]
+        shared, entry = shared_options(wider, backends[None]), item.children["entry"]
         options = {each: nodes[each].options for each in sorted(nodes) if nodes[each].options != shared}
         args = with_clean_paths(item.value("args") or None, context.root)
         recipe = EntryRecipe(read_code(item.get("entry"), context) or "", args, options, shared, seed, entry.where)

@@ -30,7 +30,7 @@ class NodeSettings:
     deps: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
     notes: tuple[Diagnostic, ...] = ()
-    """Warnings about parameters that the code gave."""
+    """Warnings about parameters that the backend ignores."""
 
 
 def settings_for(
@@ -55,6 +55,17 @@ def settings_for(
         )
         for key in code_params
         if key not in backend.params and not (meant_for_another and backends_taking(key))
+    )
+    # With one entry, `compose` refuses a default that nothing takes. With several, another may take it.
+    notes += tuple(
+        Diagnostic(
+            f"`{node}`: the `{backend.name}` backend has no parameter `{key}`, so that default is ignored",
+            pipeline.unclaimed.places.get(f"backend_params.{key}"),
+            "move it to the pipeline or node that it is meant for",
+            "warning",
+        )
+        for key in pipeline.unclaimed.backend_params
+        if key not in backend.params and not pipeline.only_entry and backend.name != NO_BACKEND
     )
     validation = merged_validation(levels)
     default = {key: float(validation[key]) for key in ("rtol", "atol") if key in validation}

@@ -120,6 +120,8 @@ def _check_settings(config: PipelineConfig, nodes: Sequence[Node], problems: Pro
                 problems.add(*misplaced_parameter(key, backends, level.places.get(f"backend_params.{key}")))
 
     check(config.settings, nodes)
+    if config.only_entry:
+        check(config.unclaimed, nodes)
     for node in nodes:
         if node.name in config.nodes:
             check(config.nodes[node.name].settings, [node])

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import jinja2.meta
 from markupsafe import Markup, escape
 
 from leapp_build.errors import LeappError, Location
@@ -28,7 +29,26 @@ _ACTIVE = re.compile(r"[<|]|\]\(")
 def project_reports(templates: Path | None) -> list[str]:
     """The file that each of the project's templates makes. A name that starts with `_` is only for including."""
     files = sorted(templates.iterdir()) if templates and templates.is_dir() and templates != TEMPLATES else []
-    return [each.stem for each in files if each.suffix in _SUFFIXES and each.name[0] not in "._" and each.is_file()]
+    found = (each for each in files if each.suffix in _SUFFIXES and each.name[0] not in "._" and each.is_file())
+    return [each.stem for each in found if not _is_another_tools(each)]
+
+
+def _is_another_tools(template: Path) -> bool:
+    """As `robot.urdf.j2` is: it wants variables or filters that we lack, and never looks at the report."""
+    try:
+        source = template.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError:
+        return False
+    if re.search(r"\{[{%][^}]*\b(report\b|leapp/)", source):
+        return False
+    try:
+        parsed = _environment("text", None).parse(source)
+        included = jinja2.meta.find_referenced_templates(parsed)
+        return bool(jinja2.meta.find_undeclared_variables(parsed)) or any(
+            name and _is_another_tools(template.parent / name) for name in included if name != template.name
+        )
+    except (jinja2.TemplateError, RecursionError):
+        return True
 
 
 def load(name: str, templates: Path | None) -> jinja2.Template:

@@ -6,7 +6,7 @@ as the same kind.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, Protocol
 
@@ -52,6 +52,7 @@ class Listener(Protocol):
 
 
 _listeners: list[Listener] = []
+_awaiting_start: list[Callable[[], None]] = []
 
 
 def listener() -> Listener | None:
@@ -65,3 +66,18 @@ def listening(new: Listener) -> Iterator[None]:
         yield
     finally:
         _listeners.remove(new)
+
+
+@contextmanager
+def at_start(callback: Callable[[], None]) -> Iterator[None]:
+    """Have the first `start` of an entry call this, before it looks for a listener."""
+    _awaiting_start.append(callback)
+    try:
+        yield
+    finally:
+        _awaiting_start.clear()
+
+
+def starting() -> None:
+    while _awaiting_start:
+        _awaiting_start.pop()()

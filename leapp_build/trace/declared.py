@@ -16,13 +16,13 @@ from leapp_build.ir.recipe import DeclaredRecipe
 from leapp_build.ir.tensors import Array
 from leapp_build.ir.trace import NodeTrace, Trace
 from leapp_build.ir.verdict import Tolerance
+from leapp_build.trace.configured import ConfiguredSession
 from leapp_build.trace.declared_ports import Upstream, check_outputs, fed_back_of, feeds_of, initial_of
 from leapp_build.trace.evidence import first_mismatch, frozen_size, undefined
 from leapp_build.trace.loading import Restarter, user_code
 from leapp_build.trace.prebuilt import trace_prebuilt
 from leapp_build.trace.rollout import Ports, Rollout
 from leapp_build.trace.runner import Code, Runner
-from leapp_build.trace.session import Session
 from leapp_build.trace.signature import numpy_use
 from leapp_build.trace.unused_weights import unused_weights, watching_loads
 from leapp_build.validate.compare import compare
@@ -96,8 +96,8 @@ class _Tracer:
             self.other_kind_possible, self.numpy = numpy_use(code.function)
         return Runner(self.recipe, code, self.numpy)
 
-    def _session(self) -> Session:
-        return Session(self.recipe.name, shared=self.options, warn_one_tick=False)
+    def _session(self) -> ConfiguredSession:
+        return ConfiguredSession(self.recipe.name, {}, self.options, warn_one_tick=False)
 
     def _first_ticks(self, forget_loads: Callable[[], None]) -> tuple[Runner, Trace, Ports]:
         inputs = [{name: feed.ordinary(index) for name, feed in self.feeds.items()} for index in range(LEAST)]

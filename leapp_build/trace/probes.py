@@ -18,7 +18,8 @@ from leapp_build.ir.samples import Run, Tick, load_samples, save_samples
 from leapp_build.ir.serial import from_data, to_data
 from leapp_build.ir.tensors import Array, load_tensors
 from leapp_build.ir.trace import NodeTrace
-from leapp_build.trace.annotations import listening
+from leapp_build.trace.annotations import at_start, listening
+from leapp_build.trace.configured import ConfiguredSession
 from leapp_build.trace.evidence import dropped_note, first_mismatch, frozen_size, raised, size_error, undefined
 from leapp_build.trace.feeds import Feed
 from leapp_build.trace.loading import Restarter, call_with, resolve, user_code
@@ -104,7 +105,7 @@ def _fits(port: Port, array: Array) -> bool:
 
 class _Probing:
     def __init__(self, recipe: EntryRecipe, pipeline: Pipeline, subjects: Mapping[str, _Subject]) -> None:
-        self._recipe, self._subjects = recipe, subjects
+        self._recipe, self._subjects, self._starts_late = recipe, subjects, pipeline.starts_late
         self._restarter = Restarter(recipe.seed)
         self._wired = {(edge.target.node, edge.target.port) for edge in pipeline.edges}
         self._ports = {(name, port.name): port for name, each in subjects.items() for port in each.node.inputs}
@@ -177,7 +178,7 @@ class _Probing:
     def _check_frozen(self, subject: _Subject, choose: Choice) -> None:
         mismatch = first_mismatch(subject.node, subject.traced, subject.runs[-1:])
         if mismatch is not None:
-            session = Session("sizes", self._recipe.nodes, self._recipe.shared, warn_one_tick=False)
+            session = ConfiguredSession("sizes", self._recipe.nodes, self._recipe.shared, warn_one_tick=False)
             self._run(Prober(choose, dict.fromkeys(self._subjects, 1), session), session)
             with suppress(LeappError):
                 trace, name = session.finish(), subject.node.name
@@ -198,12 +199,20 @@ class _Probing:
         """The error with which the entry ended, if any."""
         subject = f"the entry `{self._recipe.entry}`"
         self._restarter.restart()
+        stack = ExitStack()
+
+        def begin() -> None:
+            if session is not None:
+                stack.enter_context(session)
+            stack.enter_context(listening(prober))
+
         try:
             entry = resolve(self._recipe.entry, subject, self._recipe.where)
-            with user_code(subject, self._recipe.where), ExitStack() as stack, suppress(Enough):
-                if session is not None:
-                    stack.enter_context(session)
-                stack.enter_context(listening(prober))
+            with user_code(subject, self._recipe.where), stack, suppress(Enough):
+                if self._starts_late:
+                    stack.enter_context(at_start(begin))
+                else:
+                    begin()
                 call_with(entry, self._recipe.args)
         except LeappError as error:
             return error.__cause__ or error

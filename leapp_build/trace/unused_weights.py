@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +19,8 @@ from leapp_build.ir.tensors import Array
 from leapp_build.ir.trace import Trace
 from leapp_build.trace.checkpoints import listed
 from leapp_build.trace.frames import user_location
+
+_NOISE = re.compile(r"(distribution\.)?(log_?)?std(_param)?")
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,9 @@ def watching_loads() -> Iterator[list[Load]]:
     @functools.wraps(original)
     def load_state_dict(self: torch.nn.Module, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         outcome = original(self, state_dict, *args, **kwargs)
-        loads.append(Load(self, tuple(state_dict), tuple(outcome.unexpected_keys), user_location()))
+        caller = user_location()  # For our own load of `weights`, that is at most the worker's `python -c`.
+        where = caller if caller and os.path.isfile(caller.file) else None
+        loads.append(Load(self, tuple(state_dict), tuple(outcome.unexpected_keys), where))
         return outcome
 
     torch.nn.Module.load_state_dict = load_state_dict  # type: ignore[method-assign]
@@ -72,8 +78,15 @@ def unused_weights(loads: list[Load], trace: Trace, where: Location | None) -> l
     warnings = []
     for load, own in zip(loads, tensors, strict=True):
         names = [name for name in load.names if name not in load.ignored and not is_used(name, own.get(name))]
+        # A normaliser that keeps its variance for training is applied through its deviation.
+        applied = set(load.names) - set(load.ignored) - set(names)
+        names = [name for name in names if re.sub("var$", "std", name) not in applied]
         names += [name for name in load.ignored if name not in taken]
-        if names:
+        learned = dict(load.module.named_parameters())
+        if names and all(name in learned and _NOISE.fullmatch(name) for name in names):
+            problem = f"the export leaves out the checkpoint's exploration noise: {listed(names)}"
+            warnings.append(Diagnostic(problem, load.where or where, level="note"))
+        elif names:
             problem = f"the exported graph never uses {len(names)} of the checkpoint's tensors: {_grouped(names)}"
             hint = "harmless for a critic or for exploration noise; a normaliser must be applied inside a node"
             warnings.append(Diagnostic(problem, load.where or where, hint, "warning"))

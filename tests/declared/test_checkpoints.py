@@ -128,3 +128,20 @@ def test_loaded_tensors_that_the_graph_never_uses_get_a_warning(project):
         assert note.message.endswith("2 of the checkpoint's tensors: scaler.running_mean, scaler.running_var")
     assert "load_state_dict" in annotated.where.text
     assert torch.nn.Module.load_state_dict is original
+
+
+@pytest.mark.parametrize(("obs", "level"), [("(x - self._mean) / self._std", "note"), ("x", "warning")])
+def test_only_a_forgotten_normaliser_warns_in_an_rsl_rl_actor(project, obs, level):
+    project.write(f"""
+        class Actor(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.std = nn.Parameter(torch.ones(4))
+                for name in ("_mean", "_var", "_std"):
+                    self.register_buffer(name, torch.rand(4) + 1)
+                self.load_state_dict(self.state_dict())
+
+            def forward(self, x):
+                return 2 * {obs}
+    """)
+    assert [note.level for note in project.declare(module="user:Actor").node.notes] == [level]

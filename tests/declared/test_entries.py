@@ -148,3 +148,45 @@ def test_an_entry_that_fails_is_explained(project, source, message):
     project.write(source)
     with pytest.raises(TraceError, match=message):
         project.annotate()
+
+
+def test_what_comes_before_an_entrys_own_start_does_not_count(project):
+    project.write("""
+        import leapp_build as leapp
+
+        def step(node, size, gain):
+            x = annotate.input_tensors(node, {"x": torch.randn(size)})
+            annotate.output_tensors(node, {"y": x * gain})
+
+        def run():
+            for tick in range(12):
+                step("n", 7, tick)
+                step("warm_up", 1, 1)
+            leapp.start("arm")
+            for _ in range(3):
+                step("n", 2, 0.5)
+            leapp.stop()
+    """)
+    traced = project.annotate().passes()
+    assert [(node.name, node.inputs[0].shape) for node in traced.pipeline.nodes] == [("n", (2,))]
+    assert len(traced.runs("probe")) == 3
+
+
+def test_a_bare_list_of_axes_reaches_each_input_that_has_them(project):
+    project.write("""
+        def run():
+            for _ in range(2):
+                shapes = {"x": (3, 4), "bias": (3, 1), "rows": (5, 4), "gain": ()}
+                x, bias, rows, gain = annotate.input_tensors("n", {k: torch.randn(v) for k, v in shapes.items()})
+                annotate.output_tensors("n", {"y": (x + bias) * rows.mean(0) * gain})
+    """)
+    traced = project.annotate(nodes={"n": NodeOptions(input_axes={0: Dim("axis0")})}).passes()
+    names = [[dim.name for dim in port.dynamic.values()] for port in traced.node.inputs]
+    assert names == [["axis0"], ["axis0"], ["rows_axis0"], []]
+    assert traced.runs("size")
+
+
+def test_code_that_a_prebuilt_file_stands_for_keeps_its_unused_inputs(project):
+    project.write(entry("annotate.input_tensors('n', {'spare': torch.ones(1)}); y = -x"))
+    assert project.annotate().node.pruned == ("spare",)
+    assert project.annotate(shared=NodeOptions(model_path="m.onnx")).node.pruned == ()

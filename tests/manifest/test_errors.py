@@ -84,7 +84,6 @@ MISTAKES = [
     (ENTRY % "args: {a: ${x}}", "{x", "put a variable in quotes"),
     (ENTRY % "nodes: {n: {weights: a.pt}}", "weights", "under a pipeline `entry`"),
     (ENTRY % "nodes: {n: {inputs: {x: {shape: [1]}}}}", "shape", "under a pipeline `entry`"),
-    (ENTRY % "nodes: {n: {dynamic_axes: [0]}}", "[0]", "name each port"),
     (ENTRY % "backend_params: {opset: 17}", "opset", "did you mean `opset_version`?"),
     (ENTRY % "backend: jit, backend_params: {strict: true}", "strict", "parameter of `exported-program`"),
     (CODE % "backend_params: {opset_version: new}", "new", "should be a whole number"),

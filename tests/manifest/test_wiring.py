@@ -3,6 +3,7 @@ import pytest
 from leapp_build.errors import ManifestError
 from leapp_build.ir.pipeline import Edge, Endpoint, Node, Pipeline
 from leapp_build.ir.port import Dim, Port
+from leapp_build.manifest.settings import settings_for
 from leapp_build.manifest.wiring import compose
 
 DECLARED = """
@@ -90,3 +91,27 @@ def test_names_that_the_code_does_not_have(load, text, hint):
     (found,) = caught.value.diagnostics
     assert found.hint.startswith(hint)
     assert found.where.column
+
+
+@pytest.mark.parametrize("default", ["backend_params: {opset_version: 17}", "validation: {outputs: {q: {atol: 1}}}"])
+def test_a_default_that_the_only_entry_does_not_take(load, default):
+    trace = Pipeline("script", (Node("policy", ports("x"), ports("action"), export_with="jit"),), (), ())
+    text = f"defaults: {{{default}}}\npipelines:\n  p: {{entry: 'm:f'}}\n"
+    with pytest.raises(ManifestError, match=r"yaml:1:.*(`opset_version`|`q`)"):
+        compose(load(text).pipelines["p"], [trace])
+    taker = "  other: {nodes: {n: {entry: 'm:f', inputs: {x: {shape: [1]}}, outputs: [q]}}}"
+    assert compose(load(text + taker).pipelines["p"], [trace]).nodes
+
+
+def test_with_several_entries_a_node_that_ignores_a_default_warns(load):
+    text = "defaults: {backend_params: {opset_version: 17}}\npipelines: {p: {entry: 'm:f'}, q: {entry: 'm:g'}}"
+    pipeline = load(text).pipelines["p"]
+    assert "default is ignored" in settings_for(pipeline, "n", "jit").notes[0].message
+    assert not settings_for(pipeline, "n", "onnx").notes
+
+
+def test_the_trace_is_told_of_bare_axes_and_prebuilt_files(load):
+    nodes = "{a: {dynamic_axes: [0]}, b: {backend_params: {model_path: m.onnx}}}"
+    options = load(f"pipelines: {{p: {{entry: 'm:f', nodes: {nodes}}}}}").pipelines["p"].recipe.nodes
+    assert (options["a"].input_axes, options["b"].model_path) == ({0: Dim("axis0")}, "m.onnx")
+    assert annotated(load, "nodes: {policy: {dynamic_axes: [0]}}").nodes

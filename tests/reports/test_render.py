@@ -110,3 +110,10 @@ def test_thinning_a_long_run_keeps_its_spike():
     (line,) = plots.drift([CheckView("y", "closed loop", 1e-3, 1e-5, margins, math.inf, math.inf)]).lines
     heights = [point.split(",")[1] for point in line.points.split()]
     assert len(heights) <= 120 and heights.count("0.000") == 1
+
+
+@pytest.mark.parametrize("source", ["<robot name='{{ name }}'/>", "{{ 1 | to_yaml }}", "{% load static %}"])
+def test_another_tools_template_is_no_report(tmp_path, source):
+    (tmp_path / "robot.urdf.j2").write_text(source, encoding="utf-8")
+    (tmp_path / "arm.urdf.j2").write_text("{% extends 'robot.urdf.j2' %}", encoding="utf-8")
+    assert len(reports(passing(tmp_path), tmp_path, tmp_path)) == 3
