@@ -11,6 +11,8 @@ class Draft:
     is_function: bool = False
     call: str | None = None
     needs_weights: bool = False
+    weights_at: Mapping[str, str] = field(default_factory=dict)
+    """The checkpoint's `key` and `prefix`, where it needs them."""
     missing_args: tuple[str, ...] = ()
     missing_call_args: tuple[str, ...] = ()
     """With `missing_args`: parameters that have no default and are not tensors."""

@@ -143,8 +143,17 @@ def _identity(tensor: torch.Tensor) -> tuple[int, torch.Size]:
     return tensor.data_ptr(), tensor.shape
 
 
-def _suggestion(content: Any, own: Tensors, checkpoint: Checkpoint) -> str:
-    """The `key` and `prefix` under which most of the module's tensors lie, with their shapes."""
+def find_weights(module: torch.nn.Module, path: str) -> dict[str, str]:
+    """The `key` and `prefix` to load this file with, where just one choice fits the whole module."""
+    own = module.state_dict()
+    whole = [place for place, count in _fits(_read(Checkpoint(path), path), own).items() if count == len(own)]
+    if len(whole) != 1:
+        return {}
+    return {name: value for name, value in zip(("key", "prefix"), whole[0], strict=True) if value}
+
+
+def _fits(content: Any, own: Tensors) -> Counter[tuple[str, str]]:
+    """How many of the module's tensors lie under each `key` and `prefix`, with their shapes."""
     fits: Counter[tuple[str, str]] = Counter()
     for key, section in _sections(content):
         for name, tensor in section.items():
@@ -153,6 +162,11 @@ def _suggestion(content: Any, own: Tensors, checkpoint: Checkpoint) -> str:
                 rest = ".".join(parts[cut:])
                 if _is_dense(tensor) and _is_dense(own.get(rest)) and own[rest].shape == tensor.shape:
                     fits[key, "".join(f"{part}." for part in parts[:cut])] += 1
+    return fits
+
+
+def _suggestion(content: Any, own: Tensors, checkpoint: Checkpoint) -> str:
+    fits = _fits(content, own)
     current = (checkpoint.key or "", (checkpoint.prefix or "").removesuffix(".") + "." * bool(checkpoint.prefix))
     best = max(fits.values(), default=0)
     if best <= fits[current]:

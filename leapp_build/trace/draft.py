@@ -14,9 +14,10 @@ from typing import Any
 
 import torch
 
-from leapp_build.errors import UsageError
+from leapp_build.errors import TraceError, UsageError
 from leapp_build.ir.draft import Draft
 from leapp_build.runtime.torch_models import load_script
+from leapp_build.trace.checkpoints import find_weights
 from leapp_build.trace.loading import resolve, user_code
 
 _INFERENCE_METHOD = "act_inference"
@@ -29,7 +30,7 @@ _MOST_TRIES = 3000
 Shape = tuple[int, ...]
 
 
-def draft_node(model: str) -> Draft:
+def draft_node(model: str, weights: str | None = None) -> Draft:
     """`model` is `module:Class`, `module:function` or the path of a TorchScript file."""
     if Path(model).is_file():
         module = _load_script(model)
@@ -53,6 +54,9 @@ def draft_node(model: str) -> Draft:
     with user_code(f"creating `{model}`", None):
         instance = found()
     has_weights = isinstance(instance, torch.nn.Module) and bool(instance.eval().state_dict())
+    if weights and isinstance(instance, torch.nn.Module):
+        with contextlib.suppress(TraceError):  # The build explains a file that it cannot read.
+            draft = replace(draft, weights_at=find_weights(instance, weights))
     return _with_ports(replace(draft, needs_weights=has_weights), required, instance)
 
 

@@ -1,3 +1,4 @@
+import importlib
 import os
 import shutil
 import subprocess
@@ -67,7 +68,7 @@ def drafted(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
 
     def drafted(model, weights=None, draft=None):
-        text = scaffold.drafted_files(model, weights, draft or draft_node(model))["leapp.yaml"]
+        text = scaffold.drafted_files(model, weights, draft or draft_node(model, weights))["leapp.yaml"]
         (tmp_path / "leapp.yaml").write_text(text, encoding="utf-8")
         (pipeline,) = load_manifest(tmp_path / "leapp.yaml").pipelines.values()
         return text, pipeline.nodes["policy"].recipe
@@ -111,6 +112,13 @@ def test_a_recurrent_class_is_drafted_with_its_state(drafted):
     assert [each.name for each in recipe.outputs] == ["output", "hidden", "cell"]
     assert recipe.weights.path == "my logs/#1 ${x}.pt"
     assert "TODO" not in text
+
+
+def test_a_draft_finds_the_weights_in_a_training_checkpoint(drafted):
+    own = importlib.import_module("drafted_models").Recurrent().state_dict()
+    torch.save({"iter": 3, "model": {f"actor.{name}": tensor for name, tensor in own.items()}}, "model_3.pt")
+    weights = drafted("drafted_models:Recurrent", "model_3.pt")[1].weights
+    assert (weights.path, weights.key, weights.prefix) == ("model_3.pt", "model", "actor.")
 
 
 def test_an_image_policy_is_drafted_with_its_method_and_keys(drafted):
