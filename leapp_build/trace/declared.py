@@ -19,7 +19,7 @@ from leapp_build.ir.verdict import Tolerance
 from leapp_build.trace.configured import ConfiguredSession
 from leapp_build.trace.declared_ports import Upstream, check_outputs, fed_back_of, feeds_of, initial_of
 from leapp_build.trace.evidence import first_mismatch, frozen_size, undefined
-from leapp_build.trace.loading import Restarter, user_code
+from leapp_build.trace.loading import Restarter, in_a_file, user_code
 from leapp_build.trace.prebuilt import trace_prebuilt
 from leapp_build.trace.rollout import Ports, Rollout
 from leapp_build.trace.runner import Code, Runner
@@ -87,7 +87,12 @@ class _Tracer:
             traced = replace(traced, samples=[recorded, *rollout.runs])
             if refusals:
                 traced = replace(traced, graph=None, origins=(), weights={})
+        node = replace(node, notes=self._placed(node.notes), refusals=self._placed(node.refusals))
         return Trace(replace(trace.pipeline, nodes=(node,)), {node.name: traced})
+
+    def _placed(self, found: Sequence[Diagnostic]) -> tuple[Diagnostic, ...]:
+        """What annotated code would see at its annotation has no line here, other than the node's in leapp.yaml."""
+        return tuple(each if in_a_file(each.where) else replace(each, where=self.recipe.where) for each in found)
 
     def _start(self) -> Runner:
         self.restarter.restart()

@@ -23,8 +23,8 @@ def trace_entry(recipe: EntryRecipe) -> Trace:
         if not sessions or sessions[-1].has_heard:
             running.close()
             name = recipe.entry.rpartition(":")[2]
-            session = ConfiguredSession(name, recipe.nodes, recipe.shared, warn_one_tick=True)
-            sessions.append(running.enter_context(session))
+            sessions.append(ConfiguredSession(name, recipe.nodes, recipe.shared, warn_one_tick=True))
+            running.enter_context(sessions[-1])
 
     with watching_loads() as loads:
         entry = resolve(recipe.entry, subject, recipe.where)

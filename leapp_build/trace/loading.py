@@ -74,6 +74,11 @@ def raised_at(error: BaseException) -> Location | None:
     return next((location(path, line) for path, line in reversed(lines) if is_user_file(path)), None)
 
 
+def in_a_file(where: Location | None) -> Location | None:
+    """Below our own calls, the nearest line that is not ours is the worker's `python -c`."""
+    return where if where and not where.file.startswith("<") else None
+
+
 def resolve(reference: str, subject: str, where: Location | None) -> Any:
     """What `module:name` or `path.py:name` stands for. The name may be dotted."""
     source, _, name = reference.rpartition(":")

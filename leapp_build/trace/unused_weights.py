@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from leapp_build.ir.tensors import Array
 from leapp_build.ir.trace import Trace
 from leapp_build.trace.checkpoints import listed
 from leapp_build.trace.frames import user_location
+from leapp_build.trace.loading import in_a_file
 
 _NOISE = re.compile(r"(distribution\.)?(log_?)?std(_param)?")
 
@@ -40,9 +40,7 @@ def watching_loads() -> Iterator[list[Load]]:
     @functools.wraps(original)
     def load_state_dict(self: torch.nn.Module, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         outcome = original(self, state_dict, *args, **kwargs)
-        caller = user_location()  # For our own load of `weights`, that is at most the worker's `python -c`.
-        where = caller if caller and os.path.isfile(caller.file) else None
-        loads.append(Load(self, tuple(state_dict), tuple(outcome.unexpected_keys), where))
+        loads.append(Load(self, tuple(state_dict), tuple(outcome.unexpected_keys), in_a_file(user_location())))
         return outcome
 
     torch.nn.Module.load_state_dict = load_state_dict  # type: ignore[method-assign]
