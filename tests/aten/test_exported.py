@@ -39,7 +39,7 @@ class Counter(nn.Module):
 @pytest.fixture(scope="module")
 def tied():
     module, batch = Tied(), torch.export.Dim("batch", max=9)
-    return module, torch.export.export(module, (torch.randn(3, 4), 2), dynamic_shapes=({0: batch}, None))
+    return module, torch.export.export(module, (torch.randn(3, 4), 2), dynamic_shapes=({0: batch}, None), strict=False)
 
 
 def test_the_graph_computes_the_module_at_other_sizes_and_survives_saving(tied, tmp_path):
@@ -87,7 +87,7 @@ def test_meta_weights_have_shapes_and_no_values():
 
 
 def test_an_overwritten_buffer_is_refused_or_made_state():
-    program = torch.export.export(Counter(), (torch.ones(2),))
+    program = torch.export.export(Counter(), (torch.ones(2),), strict=False)
     with pytest.raises(TraceError, match="overwrites `total`"):
         from_exported_program(program)
     graph, _, _ = from_exported_program(program, buffers_as_state=True)

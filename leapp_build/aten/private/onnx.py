@@ -35,17 +35,16 @@ def explain(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0].partition(" Please ")[0][:300] or type(error).__name__
 
 
-def load_decompositions() -> None:
-    """Import what `trace_fake` would import on first use."""
-    importlib.import_module("torch._dynamo")
-
-
 def decomposition(operator: Any) -> Callable[..., Any] | None:
     """torch's own definition of an operator in terms of others."""
     from torch._decomp import decomposition_table
 
     if schema(operator) is None:
         return None
+    if operator is torch.ops.aten._native_batch_norm_legit_no_training.default:
+        # torch's own goes through an operator that claims to overwrite the running statistics.
+        general = decomposition_table[torch.ops.aten._native_batch_norm_legit.default]
+        return lambda *args: general(*args[:5], False, *args[5:])
     if operator._can_decompose():
         return operator  # type: ignore[no-any-return]
     return decomposition_table.get(operator) or getattr(operator, "impl_aten", None)
@@ -84,8 +83,11 @@ def trace_fake(
             return int(found)
         return next((name for name, each in named.items() if each.node.expr == found.node.expr), VARYING)
 
-    with FakeTensorMode(shape_env=shapes, allow_non_fake_inputs=True), shapes.ignore_fresh_unbacked_symbols():
+    with FakeTensorMode(shape_env=shapes, allow_non_fake_inputs=True) as mode, shapes.ignore_fresh_unbacked_symbols():
         examples = [example(value) for value in inputs]
+    if varies and torch.__version__ < "2.13":  # It would fake them again, which needs the values of their sizes.
+        for each in filter(torch.is_tensor, examples):
+            mode.fake_tensor_converter.set_tensor_memo(each, each)
     trace = functools.partial(make_fx, tracing_mode="symbolic" if varies else "fake", _allow_non_fake_inputs=True)
     with torch.no_grad():
         module = trace(function)(*examples)
@@ -133,15 +135,36 @@ def symbolic_tensor(name: str | None = None) -> ir.Value:
     return SymbolicTensor(onnxscript.opset18, name=name)
 
 
+@functools.cache
+def _recorder_class() -> Any:
+    from torch.onnx._internal.exporter import _building
+
+    if hasattr(_building, "_determine_output_number"):
+        return _building.OpRecorder
+
+    class Counting(_building.OpRecorder):
+        """An older recorder gives a node as many outputs as its schema lists."""
+
+        def _call_op(self, signature: Any, inputs: Any, attributes: Any) -> Any:  # type: ignore[override]
+            super()._call_op(signature, inputs, attributes)  # type: ignore[call-arg]
+            node = self.nodes[-1]
+            if node.op_type == "BatchNormalization" and not node.attributes.get_int("training_mode"):
+                node.resize_outputs(1)
+            elif node.op_type == "Split" and (count := node.attributes.get_int("num_outputs")):
+                node.resize_outputs(count)
+            return node.outputs
+
+    return Counting
+
+
 def record(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], opset: int
 ) -> tuple[Any, list[ir.Node], list[ir.Function]]:
     """Call a library function. Returns its result, the nodes that it made and the functions that those call."""
     import onnx_ir as ir
     import onnxscript
-    from torch.onnx._internal.exporter._building import OpRecorder
 
-    recorder = OpRecorder(onnxscript.values.Opset("", max(opset, LIBRARY_OPSET)), {})  # type: ignore[abstract]
+    recorder = _recorder_class()(onnxscript.values.Opset("", max(opset, LIBRARY_OPSET)), {})
     with onnxscript.evaluator.default_as(recorder):
         result = function(*args, **kwargs)
     functions = [
