@@ -18,13 +18,7 @@ from leapp_build.engine.workers import zygote
 from leapp_build.engine.workers.job import StoppedError, Warmth
 
 _HASH_SEED = "PYTHONHASHSEED"
-_BOOT = """import json, sys
-sys.path[:], ours, *arguments = json.loads(sys.argv.pop())
-sys.path.append(ours)
-import leapp_build
-sys.path.pop()
-from leapp_build.engine.workers.pool import boot
-boot(*arguments)"""
+_BOOT = Path(__file__).with_name("boot.py")
 
 
 class Pool:
@@ -112,7 +106,7 @@ class Pool:
         home = str(Path(installed.OURS).parent)
         setup = json.dumps([installed.search_path(), home, os.environ.get(_HASH_SEED), *arguments])
         process = subprocess.Popen(
-            [sys.executable, "-c", _BOOT, setup],
+            [sys.executable, _BOOT, setup],
             env={**os.environ, _HASH_SEED: "0"},
             cwd=Path(sys.executable).anchor,
             stdout=subprocess.DEVNULL,
