@@ -18,6 +18,7 @@ GAINS = {
     "outside": "import os, sys\nsys.path.append(os.path.dirname(__file__) + '/../lib')\nfrom far import gain",
     "editable": "from editable_gain import gain",
     "package": "from installed_gain import gain",
+    "package_entry": None,
     "shadowed": "import sched\ngain = getattr(sched, 'gain', 2)",
     "optional": "try:\n    from maybe import gain\nexcept ImportError:\n    gain = 2",
     "text": "gain = float(open('gain.txt').read())",
@@ -63,11 +64,14 @@ def save_onnx(project, gain):
     onnx.save(model, project.root / "gain.onnx", save_as_external_data=True, location="gain.bin")
 
 
-def install(project, gain):
-    for old in (project.root / "../site-packages").glob("*.dist-info"):
-        shutil.rmtree(old)
-    project.write("../site-packages/installed_gain.py", f"gain = {gain}" + " " * gain)
-    project.write(f"../site-packages/installed_gain-{gain}.0.dist-info/RECORD", "installed_gain.py,,\n")
+def installing(name, code):
+    def install(project, gain):
+        for old in (project.root / "../site-packages").glob(f"{name}-*"):
+            shutil.rmtree(old)
+        project.write(f"../site-packages/{name}.py", f"{code} {gain}" + " " * gain)
+        project.write(f"../site-packages/{name}-{gain}.0.dist-info/RECORD", f"{name}.py,,\n")
+
+    return install
 
 
 def keeping_size_and_time(name, old):
@@ -102,7 +106,8 @@ EDITS = {
     "lazy": (keeping_size_and_time("lazy_gain.py", "GAIN = 2"), "lazy_gain.py"),
     "outside": (keeping_size_and_time("../lib/far.py", "gain = 2"), "far.py"),
     "editable": (keeping_size_and_time("../source/editable_gain.py", "gain = 2"), "editable_gain.py"),
-    "package": (install, "installed_gain"),
+    "package": (installing("installed_gain", "gain ="), "installed_gain"),
+    "package_entry": (installing("by_package_entry", "def scale(x): return x *"), "by_package_entry"),
     "shadowed": (only_for_three(lambda project: project.write("sched.py", "gain = 3")), "sched.py"),
     "optional": (only_for_three(lambda project: project.write("maybe/__init__.py", "gain = 3")), "maybe"),
     "text": (keeping_size_and_time("gain.txt", "2" + " " * 100_000), "gain.txt"),
@@ -141,7 +146,8 @@ def fill(folder):
         "version: 1\ndefaults: {backend: jit, validation: {ticks: 1, probes: 0}}\npipelines:\n  robot:\n    nodes:\n"
     )
     for name, code in GAINS.items():
-        project.write(f"by_{name}.py", f"{textwrap.dedent(code)}\ndef scale(x):\n    return x * gain\n")
+        if code:
+            project.write(f"by_{name}.py", f"{textwrap.dedent(code)}\ndef scale(x):\n    return x * gain\n")
         ports = f"inputs: {{x: {{shape: [1]}}}}, outputs: [y]{DECLARED.get(name, '')}"
         manifest += f"      {name}: {{entry: 'by_{name}:scale', {ports}}}\n"
     project.write("leapp.yaml", manifest)
@@ -203,6 +209,25 @@ def test_a_file_edited_during_the_build_is_not_recorded_as_built(built):
     built.build()
     assert built.tick()["drive/torque"].tolist() == [3, 3, 3]
     assert built.build().work == {}
+
+
+def test_the_logs_of_an_entrys_trace_and_probes_leave_it_fresh(tmp_path):
+    code = """\
+        import os, time, torch
+        from leapp import annotate
+
+        def run():
+            os.makedirs("runs", exist_ok=True)
+            with open(f"runs/{len(os.listdir('runs'))}.log", "w"):
+                header = "" if os.path.exists("times.csv") else "time\\n"
+            with open("times.csv", "a") as file:
+                print(header, time.time(), file=file)
+            annotate.output_tensors("n", {"y": annotate.input_tensors("n", {"x": torch.ones(1)}) * 2})
+        """
+    manifest = "version: 1\ndefaults: {backend: jit}\npipelines: {robot: {entry: 'main:run'}}"
+    project = Project(tmp_path, {"main.py": code, "leapp.yaml": manifest})
+    project.build()
+    assert project.status().work == {}
 
 
 def test_a_large_unchanged_file_is_hashed_once(tmp_path, monkeypatch):

@@ -116,10 +116,16 @@ class Hooks:
         if folder in (-1, None):
             self._observer.write(os.fsdecode(path), whole=True)
 
+    def _remove_tree(self, path: Any, *_: Any) -> None:
+        self._observer.remove_tree(os.fsdecode(path))
+
     def _rename(self, source: Any, target: Any, *_: Any) -> None:
         self._read(source)
         self._remove(source)
         self._remove(target)
+
+    def _spawn(self, *_: Any) -> None:
+        self._observer.has_subprocess = True
 
     def _set_variable(self, name: Any, *_: Any) -> None:
         self._variables_set.add(os.fsdecode(name))
@@ -234,7 +240,9 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "os.scandir": Hooks._list,
     "os.mkdir": Hooks._make_folder,
     "os.remove": Hooks._remove,
+    "shutil.rmtree": Hooks._remove_tree,
     "os.rename": Hooks._rename,
+    **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"), Hooks._spawn),
     "os.putenv": Hooks._set_variable,
     "os.unsetenv": Hooks._set_variable,
 }

@@ -29,6 +29,7 @@ class Observer:
     def __init__(self, project: Project) -> None:
         self.project = project
         self.world = World(project)
+        self.has_subprocess = False
         self._seen = Observations()
         self._began = time.time_ns()
         self._scratch: set[str] = set()
@@ -39,6 +40,7 @@ class Observer:
         self._times: dict[str, dict[str, int]] = {}
         self._made_folders: set[str] = set()
         self._new_folders: set[str] = set()
+        self._subprocess_made: set[str] = set()
         self._looks_outside: dict[str, str] = {}
         self._variables_if_named: dict[str, str] = {}
         self.world.ask("variables:")  # Before the job sets any.
@@ -66,7 +68,14 @@ class Observer:
         if subject is None or os.path.isdir(path) or f"file:{subject}" in self._seen.answers:
             return
         if subject not in self._seen.unhashed:
-            self._seen.unhashed[subject] = signature(path)
+            found = signature(path)
+            if found and found[-1] >= self._began and self.has_subprocess:
+                # It may be a subprocess's scratch file, whose changing is no reason to run again.
+                self.ask(f"file:{subject}")
+                self._seen.own_doing.add(f"file:{subject}")
+                self._subprocess_made.add(f"file:{subject}")
+            else:
+                self._seen.unhashed[subject] = found
             if path.endswith(".onnx"):
                 for name in _side_files(path):
                     self.read(os.path.join(os.path.dirname(given), name))
@@ -78,13 +87,19 @@ class Observer:
         path, file, kind = _absolute(given), f"file:{subject}", f"kind:{subject}"
         if subject in self._seen.unhashed:
             was = self._seen.unhashed.pop(subject)
-            if was is None or was[-1] < self._began:  # Else a subprocess of the job made it.
-                self._seen.answers[file] = hash_file(path) if was and was == signature(path) else ABSENT
+            self._seen.answers[file] = hash_file(path) if was and was == signature(path) else ABSENT
+        elif file in self._subprocess_made:
+            self._seen.answers.pop(file, None)
         if ABSENT in (self._seen.answers.get(file), self._seen.answers.get(kind)) or path.startswith(self._missed):
             self._missed_then_made[subject] = path
         self._seen.own_doing |= {file, kind, f"size:{subject}"}
         if whole or not os.path.exists(path):
             self._scratch.add(path)
+
+    def remove_tree(self, given: str) -> None:
+        for folder, _, names in os.walk(given):
+            for name in names:
+                self.write(os.path.join(folder, name), whole=True)
 
     def make_folder(self, given: str, *, temporary: bool) -> None:
         """What the job looks for in a folder that it makes still counts, as the user may put it there later."""
@@ -190,9 +205,8 @@ class Observer:
         inside = f"{project.home}{os.sep}"
         if inside in written or inside.replace(f"{Path.home()}{os.sep}", "~/", 1) in written:
             self.ask("place:")
-        used = {*seen.unhashed, *self._listings}
         looked_at = {subject for question in seen.answers if (subject := _plain_subject(question))}
-        for subject in sorted(filter(_is_absolute, used | looked_at)):
+        for subject in sorted(filter(_is_absolute, {*seen.unhashed, *self._listings, *looked_at})):
             path = project.locate(subject)
             if (shared := project.shared_folder(path)) is None or installed.is_installed(path):
                 continue
@@ -201,7 +215,7 @@ class Observer:
             if not (shared in written or from_home):
                 respelled[subject] = twins[1]
                 twins.reverse()
-            if subject in used or f"kind:{subject}" in seen.answers:
+            if subject not in looked_at or f"module:{subject}" not in seen.answers:
                 seen.answers[f"twin:{json.dumps(twins)}"] = str(True)
 
         def moved(question: str) -> str:
