@@ -44,7 +44,8 @@ def search_path() -> tuple[str, ...]:
 
 def added_to_path() -> tuple[list[str], list[str]]:
     """The folders that the project and its code put before the search path, and those that they put further back."""
-    given, added, start = set(search_path()), [], 0
+    given, start = set(search_path()), 0
+    added: list[str] = []
     for index, entry in reversed(list(enumerate(sys.path))):
         if entry in given:
             given.remove(entry)  # A project that is installed as editable is in both.

@@ -75,7 +75,7 @@ class Project:
     @functools.cached_property
     def _travelling(self) -> tuple[str, ...]:
         beside = (self.locate(each) for each in self.python_path if not os.path.isabs(os.path.expanduser(each)))
-        return tuple(os.path.join(folder, "") for folder in (self.home, *beside))
+        return tuple(os.path.join(folder, "") for folder in (str(self.home), *beside))
 
     def spell(self, path: str, *, relative: bool = False) -> str:
         """How a subject names the absolute `path`."""
