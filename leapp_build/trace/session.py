@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from leapp_build.aten.private.dispatch import without_modes
-from leapp_build.errors import TraceError, did_you_mean
+from leapp_build.errors import Diagnostic, TraceError, did_you_mean
 from leapp_build.ir.port import Dim, Semantics
 from leapp_build.ir.recipe import NodeOptions
 from leapp_build.ir.trace import Trace
@@ -78,7 +78,7 @@ class Session:
             for record in records:
                 assume = [*self._options.get(record.name, self._shared).assume, *self._assume]
                 done[record.name] = finish_node(record, assume, self._is_disabled(record.name), self._warn_one_tick)
-        return wire(self._name, records, done, self._configs)
+        return wire(self._name, records, done, self._configs, self._idle_assumptions(records))
 
     def inputs(self, node: str, values: Values) -> dict[str, Any]:
         return self._declare(node, values, state=False)
@@ -119,6 +119,7 @@ class Session:
             if memory.held(original, Phase.SETTLED):
                 value = memory.read(original, Phase.SETTLED)
                 memory.label(copy, value, value.source or self._recorder.tape.tick_of())
+                self._recorder.between.forgive(value)
 
     def outputs(
         self, node: str, values: Values, static: Values, export_with: str | None, backend_params: Mapping[str, Any]
@@ -151,6 +152,16 @@ class Session:
         self._assume += assume
         self._disabled = "all" if disabled == "all" or self._disabled == "all" else {*self._disabled, *disabled}
         self._kept_ticks = max(kept_ticks or self._kept_ticks, 1)
+
+    def _idle_assumptions(self, records: list[NodeRecord]) -> list[Diagnostic]:
+        used = {entry for record in records for entry in record.assumed}
+        given = [entry for record in records for entry in self._options.get(record.name, self._shared).assume]
+        hint = "if the code has moved, use the entry that the refusal gives; else remove it"
+        return [
+            Diagnostic(f"the `assume` entry `{entry}` matches nothing in the trace", hint=hint, level="warning")
+            for entry in dict.fromkeys((*given, *self._assume))
+            if entry not in used
+        ]
 
     def _is_disabled(self, node: str) -> bool:
         return self._disabled == "all" or node in self._disabled

@@ -21,6 +21,7 @@ from leapp_build.trace.recorder.hidden import Carried
 from leapp_build.trace.recorder.modules import Modules
 from leapp_build.trace.recorder.shapes import Axis
 from leapp_build.trace.recorder.values import Constant, Input, Refused, Value, ancestry, evaluate
+from leapp_build.trace.session_detour import Detour
 
 _TWO_TICKS = "run the pipeline for two ticks or more, with different inputs"
 
@@ -46,6 +47,10 @@ class NodeRecord:
     """Each with the values that make it matter if they depend on state; with none, it always does."""
     doubts: dict[Exit, None] = field(default_factory=dict)
     """Exits that matter unless a second tick shows that they changed nothing."""
+    detours: dict[str, Detour] = field(default_factory=dict)
+    twins: dict[str, list[Exit]] = field(default_factory=dict)
+    """By input: its reads under an older name. They matter unless a later tick shows that both change together."""
+    assumed: set[str] = field(default_factory=set)
     notes: dict[Diagnostic, None] = field(default_factory=dict)
     export_with: str | None = None
     backend_params: Mapping[str, Any] = field(default_factory=dict)
@@ -123,9 +128,15 @@ def _refusals(
         if carried.is_state(value) or stateful.intersection(carried.parents(value)):
             stateful.add(value)
     exits = [each for each, values in record.exits.items() if not values or stateful.intersection(values)]
+    exits += [each for reads in record.twins.values() for each in reads]
+    if _is_simulated(record):
+        notes += [detour.warning for detour in record.detours.values()]
+    else:
+        exits += [detour.refusal for detour in record.detours.values()]
     for each in (*exits, *(record.doubts if record.ticks == 1 else ())):
-        if entry := next(filter(each.is_named_by, assume), None):
-            notes.append(each.assumed(entry))
+        if entries := list(filter(each.is_named_by, assume)):
+            record.assumed.update(entries)
+            notes.append(each.assumed(entries[0]))
         else:
             found.append(each.problem)
     for value in live:
@@ -138,6 +149,12 @@ def _refusals(
     # What differs between ticks is most often a consequence of the above.
     found = found or carried.problems or (carried.unproven() if record.ticks == 1 else [])
     return [each if each.where else dataclasses.replace(each, where=record.where) for each in found]
+
+
+def _is_simulated(record: NodeRecord) -> bool:
+    kinds = [str(record.semantics.get(("input", name), {}).get("kind")) for name in record.detours]
+    sensed = any(kind.startswith("state/") for kind in kinds)
+    return sensed or not all(detour.is_fixed_arithmetic for detour in record.detours.values())
 
 
 def _name_hidden(record: NodeRecord, carried: Carried, live: list[Value], notes: list[Diagnostic]) -> dict[str, Value]:

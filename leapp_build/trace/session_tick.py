@@ -21,6 +21,7 @@ from leapp_build.trace.frames import stack, user_location
 from leapp_build.trace.numpy.bridge import as_tensor, as_traced_array, as_traced_scalar, is_numpy
 from leapp_build.trace.numpy.gate import own_work
 from leapp_build.trace.recorder import patches
+from leapp_build.trace.recorder.boundaries import Between, Twin
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.exits import Exit
 from leapp_build.trace.recorder.hidden import Carried, own
@@ -28,9 +29,10 @@ from leapp_build.trace.recorder.holders import Holders
 from leapp_build.trace.recorder.layout import Layout, storage_of
 from leapp_build.trace.recorder.numbers import TracedNumber
 from leapp_build.trace.recorder.shapes import WORLDS, Axis
-from leapp_build.trace.recorder.values import Constant, Form, Input, NodeTick, Output, Phase, Value, same_data
+from leapp_build.trace.recorder.values import Constant, Form, Input, NodeTick, Output, Phase, Value, operands, same_data
+from leapp_build.trace.session_detour import Detour
 from leapp_build.trace.session_node import NodeRecord
-from leapp_build.trace.session_wiring import derived_from, is_passed_through, producer
+from leapp_build.trace.session_wiring import derived_from, is_passed_through, other_ingredients, producer
 
 
 def port_tensor(node: str, name: str, value: Any) -> torch.Tensor:
@@ -70,9 +72,9 @@ class RunningTick:
         self._results: dict[str, Value] = {}
         self._given: dict[str, Array] = {}
         self._produced: dict[str, Array] = {}
-        self._draws: Any = None
+        self._draws: list[tuple[Any, str]] = []
         self._patches = contextlib.ExitStack()
-        self._between, recorder.between = list(recorder.between), {}
+        self._between, self._twins = recorder.between, dict[str, Twin]()
         record.where = record.where or user_location()
         if recorded:
             recorder.tape.axes[record.name] = record.axes
@@ -103,6 +105,8 @@ class RunningTick:
             self.tick.keepers[declared] = None
             self._states += [name] if state else []
             self._connect(name, was, state)
+            if was is None and self._between.may_carry(tensor):
+                self.tick.exits += self._exits_upstream()
             # Ports are independent, so one that shares memory with another gets its own.
             copied = self._recorded and (
                 any(each.source is not None and each.source.phase == Phase.OPEN for each in held)
@@ -115,7 +119,10 @@ class RunningTick:
             if self._recorded:
                 memory.label(tensor, declared, self.tick)
             if self.tick.first:
-                record.inputs[name], self._draws = declared, _random_state()
+                record.inputs[name] = declared
+                self._draws = [(each, _state_of(each)) for each in (random, np.random, *self._holders.generators)]
+            if self._recorded and type(value) is torch.Tensor and not (copied or value.requires_grad):
+                return self._twin(name, value)
         if not (self._recorded and is_numpy(value)):
             return tensor if copied else value
         if isinstance(value, np.generic):
@@ -147,13 +154,14 @@ class RunningTick:
         for name, tensor in static.items():
             self._results[name], self._produced[name] = self._read(tensor), to_array(tensor.detach().clone())
         self._stop(Phase.CLOSED)
-        self._recorder.tape.latest, self._recorder.between = tick, {}
+        self._recorder.tape.latest, self._recorder.between = tick, Between()
         if tick.first:
             record.where, record.states, record.static = user_location(), self._states, list(static)
             record.first = Carried(self._recorder, tick, self._holders, _tensor_or_none, self._recorded)
             record.first.results = self._results
             record.first.search()
-            if self._draws not in (None, _random_state()):
+            self._doubt_twins(record.first)
+            if any(_state_of(generator) != before for generator, before in self._draws):
                 message = "Python or NumPy drew random numbers in this node, which an exported model cannot repeat"
                 record.doubts[Exit(Diagnostic(message, record.where, "declare the noise as an input"))] = None
 
@@ -185,6 +193,28 @@ class RunningTick:
         if self._previous is not None:
             self._previous.retire()
         self.tick.retire()
+
+    def _twin(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
+        """Another object on the same memory, so that the trace sees which of the two the node reads."""
+        returned = tensor.detach()
+        if self.tick.first and name not in self.record.sources:
+            twin = self._twins[name] = Twin(returned, [tensor, *self._holders.sharing(tensor)])
+            self._recorder.twins.add(twin)
+            self._patches.callback(self._recorder.twins.remove, twin)
+        return returned
+
+    def _doubt_twins(self, first: Carried) -> None:
+        doubted = {name: twin for name, twin in self._twins.items() if twin.is_used and twin.bypasses}
+        live = first.live() if doubted else []
+        for name, twin in doubted.items():
+            declared = self._inputs[name]
+            if self._read(twin.returned) is not declared or declared not in live:
+                continue
+            lines = {value.origin.where for value in live if declared in operands(value)}
+            message = f"this reads the tensor that is also the input `{name}`, and no tick shows if it is a constant"
+            hint = "if it is a constant, give `input_tensors` a `.clone()` of it; else use what that call returns"
+            reads = [where for where, copies in twin.bypasses.items() if copies or where in lines]
+            self.record.twins[name] = [Exit.unless_sensor(message, where, hint) for where in reads]
 
     def _stop(self, phase: Phase) -> None:
         self.tick.phase, self.tick.on_constant = phase, None
@@ -224,6 +254,8 @@ class RunningTick:
 
     def _connect(self, name: str, was: Value | None, state: bool) -> None:
         record, data, previous = self.record, self._given[name], self._previous
+        if previous and not _equal(data, previous._given.get(name)):
+            record.twins.pop(name, None)
         output = producer(was) if was else None
         if output and (is_passed_through(output, record.name, name) or not _equal(data, output.data)):
             output = was = None
@@ -231,14 +263,15 @@ class RunningTick:
             if previous and name in previous._produced and not _equal(data, previous._produced[name]):
                 record.from_start = False
                 if was is not None and derived_from(was):
-                    self._warn(f"the state `{name}` changes after `update_state`, and the bundle will not do that")
+                    message = f"the state `{name}` changes after `update_state`, and the bundle will not do that"
+                    self._detour(name, was, message, "do this arithmetic before `update_state`")
         elif output and output.source:
             source = Endpoint(output.source.node, output.name)
             if (known := record.sources.setdefault(name, source)) != source:
                 message = f"`{record.name}/{name}` comes from `{known}` on one tick and from `{source}` on another"
                 self._refuse(Diagnostic(message, user_location(), "choose between them inside a node"))
             if self._is_upstream(output.source):
-                for each in self._between:
+                for each in self._between.exits:
                     (self.tick.exits.append if each.kind == "branch" else record.doubts.setdefault)(each)
         elif was is not None and (tick := derived_from(was)):
             message = f"`{record.name}/{name}` is computed from values of `{tick.node}`, but is not one of its outputs"
@@ -246,10 +279,19 @@ class RunningTick:
                 hint = "do this arithmetic inside one of the two nodes, and pass the output on unchanged"
                 self._refuse(Diagnostic(message, was.origin.where, hint))
             else:
-                self._warn(f"{message}; it stays an input of the pipeline, with no feedback edge")
+                hint = f"for a feedback edge, compute it inside `{tick.node}` and make it an output or a state there"
+                self._detour(name, was, f"{message}, so the bundle cannot feed it back", hint)
         elif name in record.sources:
             record.from_start = False
             self._warn(f"`{record.name}/{name}` does not come from `{record.sources[name]}` on every tick")
+
+    def _detour(self, name: str, was: Value, message: str, hint: str) -> None:
+        warning = Diagnostic(message, user_location(), f"that is right for a simulator; {hint}", "warning")
+        detour = Detour(Exit.unless_sensor(message, was.origin.where, hint), warning)
+        self.record.detours.setdefault(name, detour).observe(other_ingredients(was))
+
+    def _exits_upstream(self) -> list[Exit]:
+        return [each for each, left in self._between.exits.items() if left.source and self._is_upstream(left.source)]
 
     def _is_upstream(self, tick: NodeTick) -> bool:
         return self._order.get(tick.node, 0) < self._order.get(self.record.name, len(self._order))
@@ -290,8 +332,10 @@ def _equal(first: Array, second: Array | None) -> bool:
     return second is not None and same_data(to_tensor(first), to_tensor(second))
 
 
-def _random_state() -> Any:
-    return random.getstate(), repr(np.random.get_state(legacy=False))
+def _state_of(generator: Any) -> str:
+    if isinstance(generator, np.random.Generator):
+        return repr(generator.bit_generator.state)
+    return repr(generator.getstate() if hasattr(generator, "getstate") else generator.get_state(legacy=False))
 
 
 def _misuse(message: str, hint: str) -> TraceError:

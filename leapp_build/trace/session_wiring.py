@@ -24,17 +24,21 @@ def producer(value: Value) -> Output | None:
 
 def derived_from(value: Value) -> NodeTick | None:
     """The finished tick whose work went into the value. Sharing an input with it does not count."""
+    return max(filter(None, map(_made_by, _outside_nodes(value))), key=lambda tick: tick.serial, default=None)
 
-    def made_by(each: Value) -> NodeTick | None:
-        inside = isinstance(each, Result) and each.source is not None and each.call.inside is each.source
-        return each.source if isinstance(each, Output) or inside else None
 
-    def parents(each: Value) -> list[Value]:
-        tick = made_by(each)
-        return [] if tick and tick.outputs else operands(each) or ([each.was] if each.was else [])
+def other_ingredients(value: Value) -> list[Value]:
+    """What the value is computed from, besides the work of nodes."""
+    return [each for each in _outside_nodes(value) if not (_made_by(each) or isinstance(each, Result))]
 
-    ticks = [tick for each in ancestry([value], parents) if (tick := made_by(each)) and tick.outputs]
-    return max(ticks, key=lambda tick: tick.serial, default=None)
+
+def _made_by(value: Value) -> NodeTick | None:
+    inside = isinstance(value, Output) or (isinstance(value, Result) and value.call.inside is value.source)
+    return value.source if inside and value.source and value.source.outputs else None
+
+
+def _outside_nodes(value: Value) -> list[Value]:
+    return ancestry([value], lambda each: [] if _made_by(each) else operands(each) or ([each.was] if each.was else []))
 
 
 def is_passed_through(output: Output, node: str, port: str) -> bool:
@@ -44,11 +48,15 @@ def is_passed_through(output: Output, node: str, port: str) -> bool:
 
 
 def wire(
-    name: str, records: Sequence[NodeRecord], done: Mapping[str, Finished], configs: Mapping[str, object]
+    name: str,
+    records: Sequence[NodeRecord],
+    done: Mapping[str, Finished],
+    configs: Mapping[str, object],
+    notes: list[Diagnostic],
 ) -> Trace:
     rank = {record.name: index for index, record in enumerate(records)}
     edges: list[Edge] = []
-    traces, notes = {}, []
+    traces = {}
     for record in records:
         finished, fed_back = done[record.name], set[str]()
         for port in finished.node.inputs:

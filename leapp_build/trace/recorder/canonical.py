@@ -21,7 +21,7 @@ CASTS = {
 """These give their first argument's elements, at most as another dtype. Dropout gets here only when it is off."""
 _RESHAPES = {"aten.view.default", "aten._unsafe_view.default", "aten._reshape_alias.default"}
 _ENCODABLE = (Value, bool, int, float, str, type(None), torch.dtype)
-_ARGUMENT_SIZES = {"repeat_interleave": "repeats", "one_hot": "self"}
+ARGUMENT_SIZES = {"repeat_interleave": "repeats", "one_hot": "self"}
 
 
 def emit(tape: Tape, operator: Operator, named: Mapping[str, Any], forms: list[Form], unpacks: bool) -> list[Value]:
@@ -117,8 +117,8 @@ def _sized_by_data(operator: Operator, named: Mapping[str, Any]) -> bool:
     if operator.name == "index":
         masks = [each for each in named["indices"] if each and each.form.dtype in (torch.bool, torch.uint8)]
         return any(mask.source is not None for mask in masks)
-    if operator.name in _ARGUMENT_SIZES:
-        sizing = named.get(_ARGUMENT_SIZES[operator.name])
+    if operator.name in ARGUMENT_SIZES:
+        sizing = named.get(ARGUMENT_SIZES[operator.name])
         fixed = named.get("output_size") is not None or named.get("num_classes", -1) != -1
         return isinstance(sizing, Value) and sizing.source is not None and not fixed
     return operator.sized_by_data and any(isinstance(each, Value) and each.source for each in leaves(named))

@@ -13,14 +13,15 @@ import torch
 from leapp_build.errors import Diagnostic
 from leapp_build.trace.frames import user_location
 from leapp_build.trace.recorder import canonical
+from leapp_build.trace.recorder.boundaries import Between, Twins
 from leapp_build.trace.recorder.exits import Exit, Kind, running_frames
 from leapp_build.trace.recorder.harmless import is_harmless
-from leapp_build.trace.recorder.layout import Layout, storage_of
+from leapp_build.trace.recorder.layout import Layout, addresses_at, storage_of
 from leapp_build.trace.recorder.memory import Memory, View
 from leapp_build.trace.recorder.operators import Operator, describe, functional, unrepeatable
 from leapp_build.trace.recorder.stand_ins import StandIns
 from leapp_build.trace.recorder.tape import Tape
-from leapp_build.trace.recorder.values import Constant, Form, Phase, Symbol, Value, ancestry, leaves, map_leaves
+from leapp_build.trace.recorder.values import Form, Phase, Symbol, Value, leaves, map_leaves, reads_old_memory
 
 aten = torch.ops.aten
 Named = dict[str, Any]
@@ -31,6 +32,7 @@ _SHAPED_AS = {"view_as": aten.reshape.default, "reshape_as": aten.reshape.defaul
 _BY_ADDRESS = {"as_strided", "as_strided_", "set_", "resize_", "resize_as_", "detach_"}
 _SIZES = {"size", "sym_size", "numel", "sym_numel"}
 _METADATA = ("is_", "sym_", "stride", "dim", "storage_offset", "result_type", "_has_", "_use_", "_fused_sdp")
+_INDICES = (torch.int32, torch.int64)
 _READERS = {"item", "_local_scalar_dense"}
 
 
@@ -41,8 +43,8 @@ class Recorder:
         self.tape = Tape()
         self.memory = Memory(self.tape)
         self.paused = 0
-        self.between: dict[Exit, None] = {}
-        """The exits since the last node closed."""
+        self.between = Between()
+        self.twins = Twins()
         self.cleared: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
         """Memory that was zeroed outside any node."""
         self.stand_ins: StandIns | None = None
@@ -67,6 +69,13 @@ class Recorder:
         horizon = Phase.SETTLED if self.tape.open else Phase.CLOSED
         return any(value.source is not None for value in self.memory.held(tensor, horizon))
 
+    def may_be_pointer(self, index: torch.Tensor) -> bool:
+        """Whether it is one integer that is older than the tick, as the head of a ring buffer is."""
+        storage = storage_of(index)
+        if storage is None or index.dtype not in _INDICES or storage.nbytes() != index.element_size():
+            return False
+        return not (held := self.memory.held(index, self.tape.horizon)) or reads_old_memory(held)
+
     def refuse(self, message: str, hint: str) -> None:
         if self.tape.open:
             self.tape.open[-1].exits.append(Exit(Diagnostic(message, user_location(), hint)))
@@ -87,7 +96,7 @@ class Recorder:
         if tape.open and (tick := tape.tick_of(what)) is not None:
             tick.exits.append(found)
         elif what.source is not None and what.source.outputs and what.source.phase == Phase.CLOSED:
-            self.between[found] = None
+            self.between.exits[found] = what
 
     def dispatch(self, op: Any, args: tuple[Any, ...], kwargs: Named) -> Any:
         operator = describe(op)
@@ -98,9 +107,11 @@ class Recorder:
             named = self.stand_ins.resolve(named)
             args, kwargs = map_leaves(Symbol, lambda symbol: symbol.plain, self.stand_ins.resolve((args, kwargs)))
         if not self.paused and (self.tape.open or self._continues_a_node(operator, named)):
+            self.twins.notice(operator, named, self.tape)
             return self._record(operator, named, lambda: op(*args, **kwargs))
         targets = self._before_writing(operator, named)
         result = op(*args, **kwargs)
+        self.between.notice(operator, named, result)
         for target in targets:
             if self.paused:
                 self.memory.accept(target)
@@ -169,6 +180,8 @@ class Recorder:
             return [self.tape.refused(form, *problem) for form in forms]
         if operator.name == "index":
             named = {**named, "indices": self._without_fixed_masks(named["indices"])}
+        if not any(map(self.is_traced, selectors := _selectors(operator, named))):
+            self._leave_all({"by": selectors}, "escape", "the size that it selects")  # Matters if they are state.
         return canonical.emit(self.tape, operator, self._values(named), forms, unpacks)
 
     def _without_fixed_masks(self, indices: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
@@ -181,13 +194,13 @@ class Recorder:
                 found.append(index)
         return found
 
-    def _fold(self, indices: Sequence[torch.Tensor | None]) -> bool:
+    def _fold(self, indices: Sequence[torch.Tensor | None], even_if_kept: bool = False) -> bool:
         """Whether indices are the same on every tick. If so, they are held to it."""
         tensors = _tensors(indices)
         if any(self.is_traced(each) or self.memory.varies(each) for each in tensors):
             return False
         computed = [value for each in tensors for value in self.memory.held(each, self.tape.horizon)]
-        if any(isinstance(value, Constant) and value.place is not None for value in ancestry(computed)):
+        if (reads_old_memory(computed) or any(map(self.may_be_pointer, tensors))) and not even_if_kept:
             return False  # That memory may turn out to be state.
         for each in tensors:
             self.leave(each, "escape", "its use as an index")
@@ -306,13 +319,18 @@ class Recorder:
         fixed = not (
             named.get("accumulate") or self.memory.varies(named["self"]) or self.memory.varies(named["values"])
         )
-        return fixed and self._fold(named["indices"])
+        indices = _tensors(named["indices"])
+        if not fixed or any(map(self.is_traced, indices)):
+            return False
+        numbers = all(each.dtype in _INDICES for each in indices)
+        reorders = (
+            numbers and addresses_at(named["self"], named["indices"]).unique().numel() == named["self"].numel() > 1
+        )
+        return self._fold(named["indices"], even_if_kept=reorders)
 
     def _put(self, named: Named) -> tuple[Any, Value]:
         """`buffer[joint_ids] = values` does not read the buffer."""
-        target, value = named["self"], self.memory.read(named["values"])
-        addresses = torch.tensor(Layout.of(target).addresses()).reshape(target.shape)
-        chosen = aten.index.Tensor(addresses, [None if each is None else each.cpu() for each in named["indices"]])
+        chosen, value = addresses_at(named["self"], named["indices"]), self.memory.read(named["values"])
         value = self.tape.reshape(value, value.form.shape[max(len(value.form.shape) - chosen.dim(), 0) :])
         return np.array(chosen.flatten().tolist(), np.int64), self.tape.expand(value, chosen.shape)
 
@@ -342,7 +360,7 @@ class Recorder:
         if name in _SIZES:
             self._size_to_script(named["self"], named.get("dim"))
         elif name in ("is_nonzero", "equal", "allclose"):
-            self._leave_all(named, "branch", "")
+            self._leave_all({} if self.script_checks_only else named, "branch", "")
         elif name in _READERS and not self.script_checks_only:
             self._leave_all(named, "escape", self.calling or "a number in TorchScript")
         elif result is not None and name not in _READERS and not name.startswith(_METADATA):
@@ -362,6 +380,13 @@ class Recorder:
 
 def _tensors(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def _selectors(operator: Operator, named: Named) -> list[torch.Tensor]:
+    """The arguments whose values decide the size of the result."""
+    if operator.name == "index":
+        return [each for each in _tensors(named["indices"]) if each.dtype == torch.bool]
+    return _tensors(named) if operator.sized_by_data and operator.name not in canonical.ARGUMENT_SIZES else []
 
 
 def _symbol(size: int | Value) -> int | Symbol:

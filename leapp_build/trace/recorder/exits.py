@@ -16,7 +16,7 @@ from leapp_build.trace.frames import is_user_file, location, stack
 from leapp_build.trace.recorder.harmless import condition
 from leapp_build.trace.recorder.values import Value
 
-Kind = Literal["branch", "escape", "size"]
+Kind = Literal["branch", "escape", "size", "sensor"]
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _PLUMBING = tuple(_TORCH + name for name in ("_tensor.py", "overrides.py", "_ops.py", "utils" + os.sep))
@@ -62,6 +62,12 @@ class Exit:
         places = tuple((spot.file, spot.line, frame.f_code.co_name) for spot, frame in zip(spots, named, strict=True))
         return Exit(Diagnostic(message.format(how=how), where, hint, details=details), kind, places, test, if_state)
 
+    @staticmethod
+    def unless_sensor(message: str, where: Location | None, hint: str) -> Exit:
+        """For code that is right if it only stands for the robot."""
+        hint += f"; or, if the robot supplies this value, add `{where}` to the node's `assume`" if where else ""
+        return Exit(Diagnostic(message, where, hint), "sensor", ((where.file, where.line, ""),) if where else ())
+
     def is_named_by(self, entry: str) -> bool:
         if self.kind is None:
             return False
@@ -78,6 +84,10 @@ class Exit:
     def assumed(self, entry: str) -> Diagnostic:
         what = f"`{self.test}` is" if self.test else "the value that leaves the graph here is"
         where: Location | None = self.problem.where
+        if self.kind == "sensor":
+            return Diagnostic(
+                f"assumed that the robot supplies this value as an input (`{entry}`)", where, level="note"
+            )
         return Diagnostic(f"assumed that {what} on every tick as it was in the trace (`{entry}`)", where, level="note")
 
 

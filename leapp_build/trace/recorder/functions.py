@@ -14,7 +14,7 @@ from leapp_build.aten.private.dispatch import below_autograd, without_modes
 from leapp_build.trace.recorder import indexing
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.exits import Kind
-from leapp_build.trace.recorder.layout import Layout
+from leapp_build.trace.recorder.layout import Layout, storage_of
 from leapp_build.trace.recorder.numbers import TracedNumber, TracedSize, number, plain_of
 from leapp_build.trace.recorder.stand_ins import StandIns
 from leapp_build.trace.recorder.values import leaves, map_leaves
@@ -140,6 +140,9 @@ class FunctionMode(TorchFunctionMode):
     def _call(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
         recorder = self._recorder
         indexes = name in ("__getitem__", "__setitem__")
+        if indexes:
+            index = tuple(map(self._as_pointer, args[1])) if type(args[1]) is tuple else self._as_pointer(args[1])
+            args = (args[0], index, *args[2:])
         given = [args[0], *indexing.index_parts(args[1]), *args[2:]] if indexes else [*leaves((args, kwargs))]
         tensors = [each for each in given if isinstance(each, torch.Tensor)]
         numbers = [each for each in given if type(each) is TracedNumber]
@@ -170,9 +173,17 @@ class FunctionMode(TorchFunctionMode):
                 recorder.calling = ""
         view, recorder.newest_view = recorder.newest_view, None
         unknown = isinstance(result, torch.Tensor) and result not in recorder.memory.views
-        if view and unknown and view.layout == Layout.of(result):
+        if view and unknown and storage_of(result) is not None and view.layout == Layout.of(result):
             recorder.memory.views[result] = view  # torch wrapped the view in a new object on its way out.
         return result
+
+    def _as_pointer(self, part: Any) -> Any:
+        """An index that may turn out to be state, as a traced number."""
+        if type(part) is not torch.Tensor or part.dim():
+            return part
+        with without_modes():
+            recorder = self._recorder
+            return number(recorder, part.item(), recorder.memory.read(part)) if recorder.may_be_pointer(part) else part
 
     def _is_traced_index(self, part: Any) -> bool:
         return isinstance(part, torch.Tensor) and part.dim() == 0 and self._recorder.is_traced(part)

@@ -11,6 +11,7 @@ import torch
 from leapp_build.errors import Diagnostic
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.holders import Holders, Slot, span_of
+from leapp_build.trace.recorder.numbers import TracedNumber
 from leapp_build.trace.recorder.values import (
     Constant,
     Input,
@@ -94,8 +95,12 @@ class Carried:
                 )
 
     def _holds_traced(self, now: Any) -> bool:
-        items = [self._as_tensor(item) for item in leaves(list(now) if hasattr(now, "maxlen") else now)]
-        held = [value for item in items if item is not None for value in self._recorder.memory.held(item, Phase.CLOSED)]
+        held: list[Value] = []
+        for item in leaves(list(now) if hasattr(now, "maxlen") else now):
+            if type(item) is TracedNumber:
+                held += [item.symbol.value] if item.symbol.value else []
+            elif (tensor := self._as_tensor(item)) is not None:
+                held += self._recorder.memory.held(tensor, Phase.CLOSED)
         return any(own(value, self.tick).source is self.tick for value in held)
 
     def _examine(self, constant: Constant, moved: list[Slot]) -> None:
@@ -210,7 +215,9 @@ class _Pairing:
             del hidden[first]
         role = known and (later.layout, was is None)
         if self._roles.setdefault(first, role) != role:
-            raise _differs(later, "one tensor is the first value of several things that then go their own ways")
+            message = "one tensor is the first value of several things that then go their own ways"
+            hint = "start each with a tensor of its own: `[torch.zeros(3) for _ in range(n)]`, not `[zeros] * n`"
+            raise _Differs(Diagnostic(message, later.origin.where, hint))
         if known:
             known.certain = True
             if was is not None and before is not self._first.tick:

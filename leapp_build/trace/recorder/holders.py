@@ -10,10 +10,11 @@ import contextlib
 import dis
 import functools
 import operator
+import random
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from types import CodeType, FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ class Slot:
 
     def is_read(self) -> bool:
         """False for an attribute that its class only ever assigns, such as a record of the last output."""
-        return self.owner is None or self.name.rpartition(".")[2] in _attributes_read(self.owner)
+        return self.owner is None or self.name.rpartition(".")[2] not in _attributes_only_assigned(self.owner)
 
 
 def span_of(value: Any) -> tuple[int, int] | None:
@@ -66,6 +67,7 @@ class Holders:
         self.slots: list[Slot] = []
         self.starts: set[int] = set()
         self.modules: list[torch.nn.Module] = []
+        self.generators: list[Any] = []
         self._seen: dict[int, Any] = {}
         self._pending: collections.deque[tuple[str, Fetch, Any, bool, int, type | None]] = collections.deque()
 
@@ -79,6 +81,12 @@ class Holders:
     def search_module(self, module: torch.nn.Module) -> None:
         self._pending.append(("", lambda: module, module, True, 0, None))
         self._search()
+
+    def sharing(self, tensor: torch.Tensor) -> list[torch.Tensor]:
+        """The tensors found so far whose addresses reach into this one's."""
+        start, end = span_of(tensor) or (0, 0)
+        near = (slot.held for slot in self.slots if slot.span and slot.span[0] < end and start < slot.span[1])
+        return [each for each in near if isinstance(each, torch.Tensor)]
 
     def _add_frame(self, frame: FrameType, looping: bool) -> None:
         def local(name: str) -> Any:
@@ -108,6 +116,8 @@ class Holders:
             elif value is None or kind in (int, float) or (kind is collections.deque and not value):
                 if lasting:
                     self.slots.append(Slot(name, fetch, value, None, lasting, owner))
+            elif kind in (random.Random, np.random.Generator, np.random.RandomState):
+                self.generators.append(value)
             elif owner is not None and _is_foreign(owner) and _is_foreign(kind):
                 continue  # One step into a library's objects is enough; further on lies the whole process.
             elif id(value) not in self._seen and depth < _DEEPEST and len(self._seen) < _MOST_OBJECTS:
@@ -144,11 +154,11 @@ class Holders:
             for variable, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
                 slot = Slot(variable, functools.partial(_contents, cell), None, None, True)
                 self._pending.append((variable, slot.fetch, slot.now(), True, depth, None))
-        elif kind.__dictoffset__ and not (
-            issubclass(kind, type | FunctionType) or kind.__module__.startswith(_NOT_SEARCHED)
-        ):
-            with contextlib.suppress(AttributeError):
-                add(getattr, list(object.__getattribute__(value, "__dict__").items()), True, kind)
+            add(getattr, list(vars(value).items()), True)
+        elif issubclass(kind, type):
+            add(getattr, _own_attributes(value).items(), True)
+        elif not (kind is FunctionType or str(kind.__module__).startswith(_NOT_SEARCHED)):
+            add(getattr, _own_attributes(value).items(), True, kind)
             add(getattr, _asked_for(value), True)
 
 
@@ -212,10 +222,26 @@ def _methods(kind: type) -> list[CodeType]:
 
 
 @functools.lru_cache(maxsize=256)
-def _attributes_read(kind: type) -> frozenset[str]:
+def _attributes_only_assigned(kind: type) -> frozenset[str]:
     codes = _methods(kind)
-    loads = {each.argval for code in codes for each in dis.get_instructions(code) if each.opname == "LOAD_ATTR"}
-    return frozenset(loads | {constant for code in codes for constant in code.co_consts if type(constant) is str})
+    steps = [(code.co_name, each.opname, each.argval) for code in codes for each in dis.get_instructions(code)]
+    stores = {name for method, step, name in steps if step == "STORE_ATTR" and method != "__init__"}
+    loads = {name for _, step, name in steps if step == "LOAD_ATTR"}
+    return frozenset(stores - loads - {each for code in codes for each in code.co_consts if type(each) is str})
+
+
+def _own_attributes(value: Any) -> dict[str, Any]:
+    """What is in its `__dict__` and its slots, and the arrays that its classes hold for it."""
+    found: dict[str, Any] = {}
+    for kind in reversed(value.__mro__ if isinstance(value, type) else type(value).__mro__):
+        for name, item in () if _is_foreign(kind) else vars(kind).items():
+            if issubclass(type(item), torch.Tensor | np.ndarray):
+                found[name] = item
+            elif type(item) is MemberDescriptorType and not isinstance(value, type):
+                found[name] = getattr(value, name, None)
+    with contextlib.suppress(AttributeError):
+        found |= {} if isinstance(value, type) else object.__getattribute__(value, "__dict__")
+    return found
 
 
 def _asked_for(value: Any) -> list[tuple[str, None]]:

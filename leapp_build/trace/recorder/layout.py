@@ -52,3 +52,12 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     except (RuntimeError, NotImplementedError):
         return None
     return None if tensor.is_nested else storage
+
+
+def addresses_at(tensor: torch.Tensor, indices: list[torch.Tensor | None]) -> torch.Tensor:
+    """Those of the elements of `tensor[indices]`."""
+    addresses = torch.tensor(Layout.of(tensor).addresses()).reshape(tensor.shape)
+    chosen: torch.Tensor = torch.ops.aten.index.Tensor(
+        addresses, [each if each is None else each.cpu() for each in indices]
+    )
+    return chosen

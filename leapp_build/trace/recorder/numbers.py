@@ -184,7 +184,9 @@ def _binary(name: str, left: Any, right: Any) -> Any:
     other = right if type(left) is TracedNumber else left
     if isinstance(other, list | tuple | str):
         return compute(*map_leaves(TracedNumber, lambda each: each.leave("repeating a sequence"), (left, right)))
-    if type(other).__module__ == "numpy" and not isinstance(other, numbers.Real):
+    if hasattr(type(other), "__array_ufunc__") or (
+        type(other).__module__ == "numpy" and not isinstance(other, numbers.Real)
+    ):
         return _with_array(compute, left, right)
     if type(other) is not TracedNumber and not isinstance(other, numbers.Real):
         return NotImplemented

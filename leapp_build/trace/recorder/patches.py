@@ -13,15 +13,18 @@ import torch
 import torch.utils.dlpack
 
 from leapp_build.aten.private.dispatch import SCRIPT_CALLABLES, DispatchMode, below_autograd, without_function_modes
+from leapp_build.aten.private.scalars import scalars_of
 from leapp_build.trace.numpy.gate import own_work
 from leapp_build.trace.recorder import hooks
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.functions import FunctionMode
 from leapp_build.trace.recorder.numbers import TracedNumber
+from leapp_build.trace.recorder.stand_ins import StandIns
 from leapp_build.trace.recorder.values import leaves, map_leaves
 
 _SIZED_FUNCTIONS = ("zeros", "ones", "empty", "rand", "randn")
 _SIZED_METHODS = ("view", "reshape", "expand", "repeat", "tile", "broadcast_to", "new_zeros", "new_ones", "new_empty")
+_ON_THE_WAY_TO_A_CHECK = {f"aten::{name}" for name in ("__not__", "Bool", "Float", "lt", "le", "gt", "ge", "eq", "ne")}
 _ASK_IF_COMPILING = ("transformers.", "diffusers.")
 """These skip work by looking at a mask's values, unless they are told that they are being compiled."""
 
@@ -74,6 +77,7 @@ def running_node(recorder: Recorder) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.callback(setattr, recorder.tape, "on_variation", recorder.tape.on_variation)
         recorder.tape.on_variation = follow_sizes
+        stack.enter_context(scalars_of(TracedNumber))
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         yield
@@ -126,20 +130,37 @@ def _script_call(recorder: Recorder, original: Callable[..., Any]) -> Callable[.
         found = [node for kind in (*readers, "aten::ScalarImplicit") for node in graph.findAllNodes(kind, True)]
         found = [node for node in found if next(node.inputs()).type().kind() == "TensorType"]
         recorder.script_checks_only = bool(found) and all(_only_raises(node.output()) for node in found)
-        guard = contextlib.nullcontext() if recorder.tape.open[-1].differentiates else below_autograd()
+        differentiates = recorder.tape.open[-1].differentiates
+        guard = contextlib.nullcontext() if differentiates else below_autograd()
+        numbers = [node for node in found if node.kind() != "aten::Bool"]
+        followed = not (differentiates or graph.findAllNodes("prim::PythonOp", True))
+        if numbers and followed and all(map(_only_feeds_tensors, numbers)):
+            recorder.stand_ins = StandIns()
         try:
             # The optimiser would fuse operations into kernels that never reach the dispatcher.
             with torch.jit.optimized_execution(False), without_function_modes(), guard:  # type: ignore[attr-defined]
                 return original(script, *args, **kwargs)
         finally:
-            recorder.script_checks_only = False
+            recorder.script_checks_only, recorder.stand_ins = False, None
 
     return call
 
 
+def _only_feeds_tensors(reader: Any) -> bool:
+    """Whether it is an `.item()` that goes straight to the dispatcher. The interpreter's own arithmetic is unseen."""
+
+    def is_dispatched(node: Any) -> bool:
+        ends = (next(node.inputs()), next(node.outputs(), None))
+        return node.kind().startswith("aten::") and all(end and end.type().kind() == "TensorType" for end in ends)
+
+    return reader.kind() == "aten::item" and all(is_dispatched(use.user) for use in reader.output().uses())
+
+
 def _only_raises(value: Any) -> bool:
     def checks(node: Any) -> bool:
-        if node.kind() in ("aten::__not__", "aten::Bool"):
+        if node.kind() == "prim::Print":
+            return True
+        if node.kind() in _ON_THE_WAY_TO_A_CHECK and node.output().type().kind() != "TensorType":
             return _only_raises(node.output())
         kinds = [inner.kind() for block in node.blocks() for inner in block.nodes()]
         return node.kind() == "prim::If" and "prim::RaiseException" in kinds

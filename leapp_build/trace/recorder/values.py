@@ -204,6 +204,11 @@ def ancestry(roots: list[Value], parents: Callable[[Value], list[Value]] = opera
     return order
 
 
+def reads_old_memory(values: list[Value]) -> bool:
+    """Whether they come from memory that is older than the tick, and so may turn out to be state."""
+    return any(isinstance(value, Constant) and value.place is not None for value in ancestry(values))
+
+
 def evaluate(root: Value) -> torch.Tensor | None:
     """The data of a value that is computed from constants alone."""
     known: dict[Value, Any] = {}
