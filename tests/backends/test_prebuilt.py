@@ -78,6 +78,15 @@ def test_other_names_go_by_position_and_are_renamed_for_a_reader_that_binds_by_n
     assert bind(outputs=outputs, reader="isaac-ros").outputs == {"torque": "action"}
 
 
+def test_a_copy_takes_the_ports_names_even_that_of_an_inner_value():
+    model = bind(outputs=(Port("scaled", "float32", (1, 3)),), copy_original_model=True)
+    graph = onnx.load("../out/policy.onnx").graph
+    assert [each.name for each in graph.output] == list(model.outputs.values()) == ["scaled"]
+    assert [each.name for each in graph.input[:2]] == list(model.inputs.values()) == ["h", "obs"]
+    (action,) = NONE.load(model, Path("../out"))([np.ones(3, np.float32), np.full((1, 3), 5, np.float32)])
+    assert action.tolist() == [[9, 9, 9]]
+
+
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [

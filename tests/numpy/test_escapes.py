@@ -28,11 +28,11 @@ out = 1.0 if q[0] > 0 else 2.0
 out = max(obs[0], obs[1])
 out = [1.0, 2.0][(q[:2]).argmax()]
 out = q[: q.argmax() + 1].sum()
-out = np.roll(q, q.argmax())
 out = np.zeros(q.argmax() + 1).size
 out = 0.5 in q
 out = np.allclose(q, 0)
 out = len(q[q > 0])
+some = q[q > 0]; out = [0.0] * len(some)
 out = struct.unpack("6f", obs.tobytes())
 out = struct.unpack("6f", obs)
 out = memoryview(obs)[0]
@@ -42,7 +42,6 @@ out = ctypes.c_float.from_address(obs.__array_interface__["data"][0]).value
 out = (ctypes.c_float * 6).from_buffer(obs)[0]
 out = pickle.loads(pickle.dumps(obs))
 out = obs.view(np.int32) % 2
-out = np.fromiter(obs, float)
 out = np.array(list(obs), dtype=object).astype(float)
 out = np.vectorize(math.erf)(obs)
 out = np.fft.rfft(obs).real
@@ -51,7 +50,7 @@ out = np.partition(obs, 2)
 out = np.histogram(obs, 6)[0]
 out = np.unique(obs)
 out = scipy.special.gamma(obs)
-out = scipy.signal.lfilter([0.5, 0.5], [1.0], obs)
+out = scipy.signal.lfilter([0.5, 0.5], [1.0, 0.2], obs)
 out = scipy.ndimage.uniform_filter1d(obs, 3)
 out = scipy.linalg.blas.sdot(obs, obs)
 out = scipy.linalg.expm(obs[:4].reshape(2, 2))[0, 0]
@@ -89,7 +88,7 @@ def test_the_global_generator_is_refused(tmp_path):
         traced, _ = trace(maker("out = np.random.randn(6)", tmp_path), inputs)
     finally:
         np.random.set_state(state)
-    assert "random" in traced.pipeline.node("node").refusals[0].message
+    assert 3 in [each.where.line for each in traced.pipeline.node("node").refusals if "random" in each.message]
 
 
 @pytest.mark.parametrize("source", ESCAPES)

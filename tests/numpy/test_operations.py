@@ -58,6 +58,10 @@ np.linspace(q[:2], q[2:4], 5), np.unwrap(4 * m), np.isclose(q, 0.0, atol=0.5), s
 np.array([q[0], 1, m[0, 0]]), np.array([[q[0], 0], [0, q[1]]], np.float32), np.asarray([q, q]), np.array(q, ndmin=2)
 np.array(q.tolist()), np.array([q[0].item(), 2.0]), q * m[0, 0].item(), np.array([2 * each for each in q])
 q.astype(np.float64), (9 * q).astype(int), q.astype(bool), q.copy(), copy.deepcopy(q), np.ascontiguousarray(t.T)
+np.linalg.multi_dot([m, m, m]), np.linalg.lstsq(np.c_[HOME, ORDER], q)[0], np.polyfit(HOME, q, 1), *np.linalg.slogdet(m)
+np.nanmax(np.where(q > 1, np.nan, q)), np.nanstd(m, 0), q.mean(where=q > -1), np.median(q[q > -1]), np.isin(n, [1, 2])
+np.fromiter(q, float), np.ediff1d(q), np.apply_along_axis(np.sum, 1, m), np.array([x for _, x in np.ndenumerate(m)])
+np.interp(q, [0, 1], [2, 5], period=3), np.roll(q, n[0]), *np.unravel_index(t.argmax(), t.shape), q[q > -1][::-1][0]
 np.zeros_like(q) + q, np.ones_like(q) * q[0], np.full(3, q[0]), np.full_like(q, q[1]), np.eye(3) * m, np.arange(6) * q
 """.strip().splitlines()
 

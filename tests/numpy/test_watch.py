@@ -1,5 +1,6 @@
 """The watch on calls into compiled code, alone. It reads bytecode, so each Python version needs these."""
 
+import ctypes
 import functools
 import struct
 import sys
@@ -9,6 +10,7 @@ import zlib
 import numpy as np
 import pytest
 
+from leapp_build.trace.numpy.compiled import compiled_name
 from leapp_build.trace.numpy.watch import Watch
 
 TRACED, OTHER = np.ones(3), np.zeros(3)
@@ -19,10 +21,13 @@ class Values:
     types = (np.ndarray,)
 
     def __init__(self):
-        self.escapes = []
+        self.escapes, self.open = [], True
 
     def active(self):
         return True
+
+    def in_node(self):
+        return self.open
 
     def entered(self, values, callee):
         self.escapes += [callee for value in values if value is TRACED]
@@ -90,6 +95,27 @@ def test_an_argument_of_compiled_code_is_noticed(source):
 )
 def test_other_calls_pass(source):
     assert escapes(source) == []
+
+
+def test_a_function_without_module_or_owner_counts_as_compiled():
+    """OpenCV's are made like this."""
+    definition = ctypes.c_void_p.from_address(id(zlib.crc32) + object.__basicsize__)
+    make = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(("PyCFunction_NewEx", ctypes.pythonapi))
+    assert compiled_name(make(definition, None, None)) == "crc32"
+    assert compiled_name(str.maketrans) is None
+
+
+def test_the_watch_lets_go_of_long_work_between_nodes():
+    before, values = sys.gettrace(), Values()
+    watch = Watch(values)
+    try:
+        watch.notice()
+        values.open = False
+        assert sys.gettrace() is not before
+        sum(abs(step) for step in range(10_000))
+        assert sys.gettrace() is before
+    finally:
+        watch.stop()
 
 
 def test_the_earlier_trace_function_comes_back():

@@ -45,6 +45,11 @@ def algebra(x, y):
     return torch.linalg.inv(x), torch.linalg.solve(x, y[0]), torch.linalg.det(x), torch.linalg.cholesky(square)
 
 
+def spectra(x, y):
+    flat = torch.cat([x[:2], x[:1]])
+    return torch.linalg.pinv(flat.T, rtol=1e-10), torch.linalg.svdvals(y[:2]), torch.linalg.eigvalsh(x[:2, :2])
+
+
 def scans(x, y):
     return *x.chunk(3), x.roll(-5), x.cumprod(1), *x.cummax(0), x.median(), torch.searchsorted(y[0].sort().values, x)
 
@@ -54,7 +59,7 @@ def scans(x, y):
     [
         *((division, dtype) for dtype in (torch.float32, torch.int8, torch.int64)),
         *((elementwise, dtype) for dtype in (torch.int16, torch.float64)),
-        *((function, torch.float64) for function in (trigonometry, algebra, scans)),
+        *((function, torch.float64) for function in (trigonometry, algebra, spectra, scans)),
         (writes, torch.float32),
     ],
 )
@@ -63,6 +68,14 @@ def test_matches_torch_on_fresh_inputs(function, dtype, backend, tmp_path):
     tolerance = 1e-9 if dtype == torch.float64 else 1e-5
     built.check(function, *matrices(dtype, 1), rtol=tolerance, atol=tolerance)
     assert not built.model.notes
+
+
+def test_windows_on_an_axis_that_varies(backend, tmp_path):
+    def windows(x):
+        return functional.adaptive_avg_pool2d(x, (3, 2)), *functional.adaptive_max_pool2d(x, 2, True)
+
+    captured = capture(windows, (torch.randn(2, 6, 5),), dynamic=({1: torch.export.Dim.DYNAMIC},))
+    build(captured, tmp_path, backend).check(windows, torch.randn(2, 7, 5))
 
 
 def test_atan2_on_the_axes(backend, tmp_path):
@@ -90,19 +103,19 @@ def test_losing_float64_is_a_warning_at_the_line(backend, tmp_path):
 
 class Hard(torch.nn.Module):
     def forward(self, x, y):
-        values = torch.linalg.svdvals(x)
+        values = torch.linalg.qr(x)[1]
         return values, x.scatter_add(1, y.argsort(1), y)
 
 
 def test_what_cannot_be_exported_is_named(backend, tmp_path):
     captured = capture(Hard(), matrices(torch.float32, 0))
-    with pytest.raises(ExportError, match="linalg_svdvals") as caught:
+    with pytest.raises(ExportError, match="linalg_qr") as caught:
         build(captured, tmp_path, backend)
-    assert "svdvals(x)" in caught.value.diagnostics[0].where.text
+    assert "qr(x)" in caught.value.diagnostics[0].where.text
     unsupported = find_backend(backend).unsupported
-    assert unsupported(captured[0], {}) == ["aten.linalg_svdvals.default"]
+    assert unsupported(captured[0], {}) == ["aten.linalg_qr.default"]
     assert unsupported(captured[0], {"opset_version": 13}) == [
-        "aten.linalg_svdvals.default",
+        "aten.linalg_qr.default",
         "aten.scatter_add.default",
     ]
 

@@ -150,7 +150,6 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "aten._unsafe_index_put": _index_put,
     "aten.as_strided": _as_strided,
     "aten.as_strided_scatter": _through(_as_strided),
-    "aten.chunk": lambda x, chunks, dim=0: x.split((x.shape[dim] + chunks - 1) // chunks, dim),
     "aten.diagonal_scatter": _through(torch.diagonal),
     "aten.index": _index,
     "aten.index_add": _index_add,

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_LARGEST = 64
+_LARGEST, _LARGEST_ROTATED = 64, 16
 
 
-def _order(matrix: Tensor) -> int:
+def _order(matrix: Tensor, largest: int = _LARGEST) -> int:
     size = matrix.shape[-1]
-    if not isinstance(size, int) or size > _LARGEST:
-        raise NotImplementedError(f"ONNX lacks it, and we write it out only for a fixed size up to {_LARGEST}")
+    if not isinstance(size, int) or size > largest:
+        raise NotImplementedError(f"ONNX lacks it, and we write it out only for a fixed size up to {largest}")
     return size
 
 
@@ -75,6 +75,64 @@ def _cholesky_solve(b: Tensor, factor: Tensor, upper: bool = False) -> Tensor:
     return _eliminate(lower @ lower.mT, b)[0]
 
 
+def _orthogonalized(a: Tensor) -> tuple[Tensor, Tensor]:
+    """One-sided Jacobi rotations, in float64, on a matrix with no more rows than columns.
+
+    Returns orthogonal rows, whose lengths are the singular values, and the rotation that makes them of `a`'s.
+    """
+    count, width = _order(a.mT, _LARGEST_ROTATED), a.shape[-1]
+    half = (count + 1) // 2
+    rows = torch.cat([a.double(), torch.eye(count, dtype=torch.float64).expand(*a.shape[:-1], count)], -1)
+    rows = torch.nn.functional.pad(rows, (0, 0, 0, count % 2))
+    # As in a round-robin tournament: every two rows meet once in a sweep, after which all are back in place.
+    ring = [*range(1, half), *reversed(range(half, 2 * half))]
+    moved = dict(zip(ring, ring[1:] + ring[:1], strict=True))
+    seats = torch.tensor([moved.get(seat, 0) for seat in range(2 * half)])
+    data = (torch.arange(rows.shape[-1]) < width).double()
+    one, tiny = (torch.tensor(each, dtype=torch.float64) for each in (1.0, 1e-300))
+    for _ in range((2 * half - 1) * (2 if half == 1 else 6 + half.bit_length())):
+        top, bottom = rows.split(half, -2)
+        overlap = (top * bottom * data).sum(-1, keepdim=True)
+        gap = ((bottom - top) * (bottom + top) * data).sum(-1, keepdim=True) / 2
+        reach = (gap * gap + overlap * overlap + tiny).sqrt()
+        tangent = overlap / torch.where(gap < 0, gap - reach, gap + reach)
+        rows = torch.stack([top - tangent * bottom, bottom + tangent * top], -3) / (
+            one + tangent * tangent
+        ).sqrt().unsqueeze(-3)
+        rows = rows.flatten(-3, -2).index_select(-2, seats)
+    return rows[..., :count, :width], rows[..., :count, width:]
+
+
+def _singular_values(a: Tensor, **_: Any) -> Tensor:
+    rows = _orthogonalized(a if a.shape[-2] <= a.shape[-1] else a.mT)[0]
+    return rows.square().sum(-1).sqrt().sort(descending=True).values
+
+
+def _pseudo_inverse(
+    a: Tensor, rcond: Any = None, *, atol: Any = None, rtol: Any = None, hermitian: bool = False
+) -> Tensor:
+    if hermitian:
+        a = a.tril() + a.tril(-1).mT
+    if a.shape[-2] > a.shape[-1]:
+        return _pseudo_inverse(a.mT, rcond, atol=atol, rtol=rtol).mT
+    rtol = rcond if rtol is None else rtol
+    if rtol is None:
+        rtol = torch.finfo(a.dtype).eps * a.shape[-1] * (atol is None or atol <= 0)
+    rows, rotation = _orthogonalized(a)
+    squares = rows.square().sum(-1)
+    values = squares.sqrt()
+    cut = (values.amax(-1) * rtol).clamp(min=atol if atol is not None else 0).unsqueeze(-1)
+    return torch.where((values > cut).unsqueeze(-1), rows / squares.unsqueeze(-1), 0).mT @ rotation
+
+
+def _eigenvalues(a: Tensor, UPLO: str = "L") -> Tensor:
+    """Shifted so that none is negative, they are the singular values."""
+    lower = (a if UPLO == "L" else a.mT).double().tril()
+    full = lower + lower.tril(-1).mT
+    shift = full.square().sum((-2, -1), keepdim=True).sqrt()
+    return _singular_values(full + shift * torch.eye(_order(a))).flip(-1) - shift.squeeze(-1)
+
+
 def _with_status(function: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, Tensor]]:
     """The `_ex` form, whose second result is zero on success. A failure shows as NaN or infinity."""
 
@@ -90,11 +148,14 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "aten.inverse": _inverse,
     "aten.linalg_cholesky": _cholesky,
     "aten.linalg_cholesky_ex": _with_status(_cholesky),
+    "aten.linalg_eigvalsh": _eigenvalues,
     "aten.linalg_inv": _inverse,
     "aten.linalg_inv_ex": _with_status(_inverse),
+    **dict.fromkeys(("aten.linalg_pinv", "aten.pinverse"), _pseudo_inverse),
     "aten.linalg_solve": _solve,
     "aten.linalg_solve_ex": _with_status(_solve),
     "aten.linalg_solve_triangular": _solve_triangular,
+    "aten.linalg_svdvals": _singular_values,
     **dict.fromkeys(("aten.det", "aten.linalg_det"), lambda a: _pivots(a).prod(-1)),
     **dict.fromkeys(
         ("aten.slogdet", "aten.linalg_slogdet"),

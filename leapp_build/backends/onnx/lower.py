@@ -14,7 +14,6 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from leapp_build.aten.interpreter import run_graph
-from leapp_build.aten.private.onnx import load_decompositions
 from leapp_build.aten.tensors import to_array, to_tensor
 from leapp_build.backends.base import ExportJob
 from leapp_build.backends.onnx.convert import Exporter, convert
@@ -33,7 +32,6 @@ from leapp_build.ir.verdict import Tolerance
 
 def warm_up(exporter: Exporter) -> None:
     """Convert one operation, which fills every table that is built on first use."""
-    load_decompositions()
     value = Value("float32", (2,))
     program = Program([value], [Op("aten.sum.default", (Ref(0),), {}, (Value("float32", ()),))], [Ref(1)], [0])
     convert(program, exporter, Options())

@@ -11,8 +11,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
-from leapp_build.backends.onnx import indexing, linalg
+from leapp_build.backends.onnx import indexing, linalg, windows
 
 
 def _atan2(y: Tensor, x: Tensor) -> Tensor:
@@ -117,6 +118,18 @@ def _searchsorted(
     return torch.sum(~(edges > x if right or side == "right" else edges >= x), -1)
 
 
+def _gru_cell(x: Tensor, h: Tensor, w_x: Tensor, w_h: Tensor, b_x: Any = None, b_h: Any = None) -> Tensor:
+    (r_x, z_x, n_x), (r_h, z_h, n_h) = linear(x, w_x, b_x).chunk(3, -1), linear(h, w_h, b_h).chunk(3, -1)
+    new = (n_x + (r_x + r_h).sigmoid() * n_h).tanh()
+    return new + (h - new) * (z_x + z_h).sigmoid()
+
+
+def _lstm_cell(x: Tensor, state: Any, w_x: Tensor, w_h: Tensor, b_x: Any = None, b_h: Any = None) -> list[Tensor]:
+    enter, forget, new, leave = (linear(x, w_x, b_x) + linear(state[0], w_h, b_h)).chunk(4, -1)
+    cell = forget.sigmoid() * state[1] + enter.sigmoid() * new.tanh()
+    return [leave.sigmoid() * cell.tanh(), cell]
+
+
 REWRITES: dict[str, Callable[..., Any]] = {
     "aten.amax": lambda x, dim=(), keepdim=False: x.amax(dim or list(range(x.dim())), keepdim) if x.dim() else x,
     "aten.amin": lambda x, dim=(), keepdim=False: x.amin(dim or list(range(x.dim())), keepdim) if x.dim() else x,
@@ -153,6 +166,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "aten.div.Tensor_mode": _div,
     **indexing.REWRITES,
     **linalg.REWRITES,
+    **windows.REWRITES,
 }
 """By overload, or by operator for all its overloads."""
 
@@ -168,8 +182,10 @@ FALLBACKS: dict[str, Callable[..., Any]] = {
     "aten.exp2": lambda x: 2**x,
     "aten.fmax": lambda a, b: torch.where((a > b) | (b != b), a, b),
     "aten.fmin": lambda a, b: torch.where((a < b) | (b != b), a, b),
+    "aten.gru_cell": _gru_cell,
+    "aten.lstm_cell": _lstm_cell,
     "aten.logcumsumexp": _scan(torch.logaddexp),
     "aten.sym_numel": lambda x: math.prod(x.shape),
     "aten.trunc": lambda x: torch.where(x < 0, x.ceil(), x.floor()),
 }
-"""For an exporter that lacks the operator, where torch's own decomposition leads nowhere."""
+"""For an exporter that lacks the operator, where torch's own decomposition leads nowhere or is slow to load."""

@@ -1,6 +1,6 @@
 """Reduces a graph to the operations that an exporter translates, with torch's implicit conversions spelt out.
 
-A graph already has every dtype and shape, so only an operation that is decomposed has to run, on fake tensors.
+A graph already has every dtype and shape, so only an operation that is decomposed has to run.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from leapp_build.aten.private.export import operator_name
 from leapp_build.aten.tensors import dtype_name
 from leapp_build.backends.onnx import promotion
 from leapp_build.backends.onnx.program import CAST, CONSTANT, Program, Untranslatable, is_static
+from leapp_build.backends.onnx.rehearsal import rehearse
 from leapp_build.backends.onnx.rewrites import FALLBACKS, REWRITES
 from leapp_build.ir.graph import Op, Ref, TorchName, Value
 
@@ -224,6 +225,9 @@ def _trace(function: Callable[..., Any], alone: Program) -> Program:
         return list(result) if op.unpacks else [result]
 
     inputs = [Value(each.dtype, None if Ref(i) in numbers else each.shape or ()) for i, each in enumerate(alone.inputs)]
+    is_ours = function in (_rewrite(op.target), FALLBACKS.get(_family(op.target)))
+    if is_ours and (module := rehearse(call, inputs)) is not None:
+        return _from_fx(module, alone.inputs, int)
     module, size_of = private.trace_fake(call, inputs)
     return _from_fx(module, alone.inputs, size_of)
 

@@ -44,15 +44,17 @@ class Prebuilt(Backend):
             note = Diagnostic(problem, hint="choose a backend, or set `backend_params.model_path`", level="warning")
             return replace(job.model(None), notes=(note,))
         path = model_file(job.params["model_path"])
-        model = job.model(runtime_of(path), path.name)
+        model, renamed = job.model(runtime_of(path), path.name), None
         if model.runtime == "onnx":
             from leapp_build.backends.prebuilt.onnx_file import describe
 
-            model = describe(path, job, name)
+            model, renamed = describe(path, job, name)
         for file in model.files:
             # A hard link would let an edit of the original reach into the store.
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path.parent / file, folder / file)
+        if renamed is not None:
+            (folder / path.name).write_bytes(renamed)
         return model if job.params.get("copy_original_model") else replace(model, external=path.as_posix())
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import onnx
 
 from leapp_build.backends.base import ExportJob
+from leapp_build.backends.onnx.plan import Names, port_names
 from leapp_build.errors import Diagnostic, ExportError
 from leapp_build.ir.files import Model
 from leapp_build.ir.port import Port
@@ -16,7 +17,8 @@ from leapp_build.ir.port import Port
 _DTYPES = {"float": "float32", "double": "float64"}
 
 
-def describe(path: Path, job: ExportJob, node: str) -> Model:
+def describe(path: Path, job: ExportJob, node: str) -> tuple[Model, bytes | None]:
+    """Also gives what the bundle's copy must hold, where that differs from the file."""
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except Exception as error:
@@ -43,8 +45,13 @@ def describe(path: Path, job: ExportJob, node: str) -> Model:
         problems += [_misfit(path, node, side, port, value) for port, value in pairs if not _fits(port, value)]
     if problems:
         raise ExportError(*problems)
-    (inputs, outputs), notes = _spec_names(path, job, node, (names["input"], names["output"]))
-    return Model("onnx", (path.name, *side_files), inputs, outputs, notes=notes)
+    files, matched = (path.name, *side_files), (names["input"], names["output"])
+    passes_through = set(matched[0].values()) & set(matched[1].values())
+    if _differing(matched) and job.params.get("copy_original_model") and not passes_through:
+        (inputs, outputs), note = _rename_ports(model, path, job, matched)
+        return Model("onnx", files, inputs, outputs, notes=(note,)), model.SerializeToString()
+    (inputs, outputs), notes = _spec_names(path, job, node, matched)
+    return Model("onnx", files, inputs, outputs, notes=notes), None
 
 
 def _pair(ports: Sequence[Port], values: Sequence[Any], suffix: str) -> list[tuple[Port, Any]]:
@@ -58,19 +65,43 @@ def _pair(ports: Sequence[Port], values: Sequence[Any], suffix: str) -> list[tup
     return [(named.get(value.name) or next(rest), value) for value in values]
 
 
+def _differing(sides: Sequence[dict[str, str]]) -> list[tuple[str, str]]:
+    pairs = (pair for side in sides for pair in side.items())
+    return [(port, name) for port, name in pairs if name not in (port, f"{port}_in", f"{port}_out")]
+
+
+def _rename_ports(
+    model: Any, path: Path, job: ExportJob, sides: Sequence[dict[str, str]]
+) -> tuple[Sequence[dict[str, str]], Diagnostic]:
+    """Gives the model the names that an exported one would have."""
+    wanted = [{port: names[port] for port in side} for side, names in zip(sides, port_names(job.graph), strict=True)]
+    new = {side[port]: name for side, names in zip(sides, wanted, strict=True) for port, name in names.items()}
+    holders = list(_within(model.graph, onnx.ValueInfoProto)) + [
+        tensor for graph in _within(model.graph, onnx.GraphProto) for tensor in graph.initializer
+    ]
+    lists = [names for each in _within(model.graph, onnx.NodeProto) for names in (each.input, each.output)]
+    used = {each.name for each in holders} | {name for names in lists for name in names}
+    free = Names([*used, *new.values()])
+    new |= {name: free.claim(name) for name in sorted((used - new.keys()) & set(new.values()))}
+    for holder in holders:
+        holder.name = new.get(holder.name, holder.name)
+    for names in lists:
+        names[:] = [new.get(name, name) for name in names]
+    listed = ", ".join(f"`{name}` to `{new[name]}`" for _, name in _differing(sides))
+    problem = f"ports were matched to {path} by position, and the bundle's copy renames {listed}"
+    return wanted, Diagnostic(problem, hint="check the order, or give the ports the model's names", level="warning")
+
+
 def _spec_names(
     path: Path, job: ExportJob, node: str, sides: Sequence[dict[str, str]]
 ) -> tuple[Sequence[dict[str, str]], tuple[Diagnostic, ...]]:
     """A port keeps the name that robot code knows it by, unless the target's reader binds by the file's names."""
-    differing = [
-        (port, name) for side in sides for port, name in side.items() if name not in (port, f"{port}_in", f"{port}_out")
-    ]
-    if not differing:
+    if not (differing := _differing(sides)):
         return sides, ()
     listed = ", ".join(f"`{port}` to `{name}`" for port, name in differing)
     if job.target.reader is None:
         problem = f"ports of `{node}` were matched to {path} by position: {listed}"
-        hint = "give them the model's names: Isaac ROS and LEAPP's native runtime bind by name"
+        hint = "Isaac ROS and LEAPP's native runtime bind by name: use the model's names, or set `copy_original_model`"
         kept = [{port: port if (port, name) in differing else name for port, name in side.items()} for side in sides]
         return kept, (Diagnostic(problem, hint=hint, level="warning"),)
     if slashed := [name for _, name in differing if "/" in name]:
@@ -115,21 +146,22 @@ def _misfit(path: Path, node: str, side: str, port: Port, value: Any) -> Diagnos
     return Diagnostic(problem, hint="declare the port as the model has it")
 
 
-def _tensors(message: Any) -> Iterator[Any]:
-    """Those in subgraphs, functions and attributes too."""
-    if isinstance(message, onnx.TensorProto):
+def _within(message: Any, kind: type) -> Iterator[Any]:
+    """The messages of a kind, those in subgraphs, functions and attributes too."""
+    if isinstance(message, kind):
         yield message
+    if isinstance(message, onnx.TensorProto):
         return
     for field, content in message.ListFields():
         if field.message_type is not None:
             for item in [content] if hasattr(content, "ListFields") else content:
-                yield from _tensors(item)
+                yield from _within(item, kind)
 
 
 def _side_files(model: Any) -> dict[str, int]:
     """The least size of each, by its path from the model's folder."""
     sizes: dict[str, int] = {}
-    for tensor in _tensors(model):
+    for tensor in _within(model, onnx.TensorProto):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             entries = {entry.key: entry.value for entry in tensor.external_data}
             location = PurePosixPath(entries.get("location", "")).as_posix()

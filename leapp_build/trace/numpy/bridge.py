@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -58,9 +59,25 @@ def carriers(value: Any) -> Iterator[Any]:
         if issubclass(kind, CARRIERS):
             yield each
         elif hasattr(kind, "__array__") and not issubclass(kind, np.generic):
-            with programs_work():
-                wrapped = each.__array__()  # Another library's wrapper, such as a pandas Series.
-            yield wrapped
+            yield unwrapped(each)
+
+
+def exposes_memory(value: Any) -> bool:
+    """Whether it is another library's array, such as Warp's, that NumPy reads in place."""
+    kind = type(value)
+    if issubclass(kind, (*CARRIERS, np.generic)) or not hasattr(kind, "__array_interface__"):
+        return False
+    with own_work():
+        return bool(getattr(value, "__array_interface__", None))
+
+
+def unwrapped(wrapper: Any) -> Any:
+    """The array within another library's wrapper, such as a pandas Series."""
+    if exposes_memory(wrapper):
+        with own_work():
+            return np.asarray(wrapper)
+    with programs_work():
+        return wrapper.__array__()
 
 
 def is_traced(carrier: Any) -> bool:
@@ -117,6 +134,13 @@ def operand(value: Any, dtype: np.dtype[Any] | None = None) -> Tensor:
     if isinstance(value, SEQUENCES) and next(carriers(value), None) is not None:
         return torch.stack([operand(item, dtype) for item in value])
     return constant_like(np.array(value, dtype) if type(value) is int else np.asarray(value).astype(dtype))
+
+
+def sizes(shape: Any) -> list[Any]:
+    """A shape for torch, in which sizes that vary stay traced."""
+    given = list(shape) if np.ndim(plain(shape)) else [shape]
+    gate.used.update(id(size) for size in given if type(size) is hooks.TracedNumber)
+    return [size if type(size) is hooks.TracedNumber else operator.index(size) for size in given]
 
 
 def constant_like(array: Array) -> Tensor:

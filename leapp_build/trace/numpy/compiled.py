@@ -29,7 +29,10 @@ _DESCRIPTORS = (
 def compiled_name(callee: Any) -> str | None:
     """The name of a callable that could read an array unseen, else None."""
     kind = type(callee)
-    if kind is types.FunctionType or not callable(callee):
+    if kind is types.FunctionType:
+        # A Warp array holds its pointer from before the call, so no hook sees the kernel read it.
+        return callee.__name__ if callee.__qualname__.startswith("launch") and _is_warps(callee) else None
+    if not callable(callee):
         return None
     if kind.__name__ in _WRAPPERS:
         return compiled_name(callee.__func__)
@@ -43,13 +46,19 @@ def compiled_name(callee: Any) -> str | None:
     elif issubclass(kind, types.BuiltinFunctionType):
         bound = callee.__self__
         owner = bound if isinstance(bound, type) else type(bound)
-        unseen = owner.__name__ in _NUMPY_REPLACED or _reads_memory(owner)  # Bound before it was replaced.
+        # OpenCV's functions name neither a module nor an owner. NumPy's own were bound before they were replaced.
+        nameless = bound is None and "." not in callee.__qualname__
+        unseen = nameless or owner.__name__ in _NUMPY_REPLACED or _reads_memory(owner)
     elif kind in _DESCRIPTORS:
         unseen = _reads_memory(callee.__objclass__)
     else:
         home = _compiled_owner(kind, "__call__")
         unseen = home is not None and _reads_memory(home)
     return str(getattr(callee, "__name__", kind.__name__)) if unseen else None
+
+
+def _is_warps(function: types.FunctionType) -> bool:
+    return str(function.__module__).partition(".")[0] == "warp"
 
 
 def _compiled_owner(cls: type, method: str) -> type | None:

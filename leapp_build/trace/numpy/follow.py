@@ -106,7 +106,9 @@ def _translated(
     got = translation(want if several else wants[0], *args, **kwargs)
     bridge.escape([each for each in inputs if id(each) not in gate.used], f"a setting of {name}")
     results = [_adopted(*pair, inputs) for pair in zip(got if several else [got], wants, strict=True)]
-    return tuple(results) if several else bridge.as_tensor(results[0]) if as_tensor else results[0]
+    if several:
+        return getattr(want, "_make", tuple)(results)
+    return bridge.as_tensor(results[0]) if as_tensor else results[0]
 
 
 def _adopted(got: Tensor, want: Any, inputs: list[Any]) -> Any:

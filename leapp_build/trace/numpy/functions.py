@@ -6,6 +6,7 @@ NumPy's Python code, where there is any, and that is followed step by step.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from leapp_build.trace.numpy.bridge import operand, plain
+from leapp_build.trace.numpy.bridge import carriers, is_traced, operand, plain, sizes
 from leapp_build.trace.numpy.follow import choose_by
 
 _INDEX, _BOOL = np.dtype(np.int64), np.dtype(bool)
@@ -34,8 +35,7 @@ def reshaped(want: Any, a: Any, *shape: Any, order: str = "C", **options: Any) -
         x = x.permute(sorted(range(x.ndim), key=lambda axis: -abs(a.strides[axis])))
     elif order == "F" or (order == "A" and np.isfortran(a)):
         return x.permute(*range(x.ndim)[::-1]).reshape(want.shape[::-1]).permute(*range(want.ndim)[::-1])
-    sizes = shape[0] if len(shape) == 1 and np.ndim(plain(shape[0])) else shape
-    return x.reshape([operator.index(size) for size in sizes] if shape else [-1])
+    return x.reshape(sizes(shape[0] if len(shape) == 1 else shape) if shape else [-1])
 
 
 def concatenate(
@@ -115,8 +115,11 @@ def block(want: Any, arrays: Any) -> Tensor:
 
 
 def repeat(want: Any, a: Any, repeats: Any, axis: int | None = None) -> Tensor:
-    size = a.size if axis is None else a.shape[axis]
-    return take(want, a, np.arange(size).repeat(plain(repeats)), axis)
+    x = operand(a).reshape(-1) if axis is None else operand(a)
+    size = x.shape[axis or 0]
+    if type(repeats) is int and type(size) is not int:
+        return x.index_select(axis or 0, torch.arange(size * repeats) // repeats)
+    return take(want, x, np.arange(operator.index(size)).repeat(plain(repeats)), axis or 0)
 
 
 def compress(want: Any, a: Any, condition: Any, axis: int | None = None, out: Any = None) -> Tensor:
@@ -134,9 +137,12 @@ def choose(want: Any, a: Any, choices: Any, out: Any = None, mode: str = "raise"
 def roll(want: Any, a: Any, shift: int, axis: int | None = None) -> Tensor:
     x = operand(a).reshape(-1) if axis is None else operand(a)
     size = x.shape[axis or 0]
-    cut = -operator.index(shift) % size
-    rolled = torch.cat([x.narrow(axis or 0, cut, size - cut), x.narrow(axis or 0, 0, cut)], axis or 0) if cut else x
-    return rolled.reshape(want.shape) if axis is None else rolled
+    if type(size) is int and not any(map(is_traced, carriers(shift))):
+        cut = -operator.index(shift) % size
+        rolled = torch.cat([x.narrow(axis or 0, cut, size - cut), x.narrow(axis or 0, 0, cut)], axis or 0) if cut else x
+    else:
+        rolled = x.index_select(axis or 0, (torch.arange(size) - operand(shift, _INDEX).reshape(())) % size)
+    return rolled.reshape(operand(a).shape) if axis is None else rolled
 
 
 def pad(want: Any, array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
@@ -168,11 +174,17 @@ def digitize(want: Any, x: Any, bins: Any, right: bool = False) -> Tensor:
     return torch.where(edges[0] <= edges[-1], passed, torch.ones_like(edges).long().sum() - passed)
 
 
-def interp(want: Any, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Tensor:
+def interp(want: Any, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Tensor:
     points, knots, values = (operand(each, want.dtype) for each in (x, xp, fp))
-    flat, count = points.reshape(-1), knots.shape[0]
-    low = (searchsorted(want, knots, flat, "right") - 1).clamp(0, max(count - 2, 0))
-    high = (low + 1).clamp(max=count - 1)
+    if period is not None:
+        turn, left, right = operand(period, want.dtype).abs(), None, None
+        points, (knots, order) = points % turn, (knots % turn).sort()
+        values = values.index_select(0, order)
+        knots = torch.cat([knots[-1:] - turn, knots, knots[:1] + turn])
+        values = torch.cat([values[-1:], values, values[:1]])
+    flat, last = points.reshape(-1), knots.shape[0] - 1
+    low = (searchsorted(want, knots, flat, "right") - 1).clamp(max=last - 1).clamp(min=0)
+    high = (low + 1).clamp(max=last)
     (x0, x1), (y0, y1) = ([each.index_select(0, end) for end in (low, high)] for each in (knots, values))
     result = torch.where(flat >= knots[-1], values[-1], (y1 - y0) / (x1 - x0) * (flat - x0) + y0)
     result = torch.where(flat < knots[0], values[0] if left is None else operand(left, want.dtype), result)
@@ -193,10 +205,23 @@ def _sliding(flipped: bool, default_mode: str) -> Callable[..., Tensor]:
     return slide
 
 
-def linspace(want: Any, start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Tensor:
+def linspace(want: Any, start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Tensor:
+    if want.dtype.kind != "f":
+        raise NotImplementedError
     first, last = operand(start, want.dtype), operand(stop, want.dtype)
     fractions = operand(np.linspace(0, 1, num, endpoint).reshape(-1, *[1] * (want.ndim - 1)), want.dtype)
     return first + fractions * (last - first)
+
+
+def unravel_index(want: Any, indices: Any, shape: Any) -> tuple[Tensor, ...]:
+    flat, counts = operand(indices, _INDEX), sizes(shape)
+    return tuple(flat // math.prod(counts[axis + 1 :]) % count for axis, count in enumerate(counts))
+
+
+def isin(want: Any, element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False) -> Tensor:
+    dtype = np.result_type(np.asarray(plain(element)), np.asarray(plain(test_elements)))
+    matches = (operand(element, dtype).unsqueeze(-1) == operand(test_elements, dtype).reshape(-1)).long().sum(-1)
+    return matches == 0 if invert else matches > 0
 
 
 def isclose(want: Any, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Tensor:
@@ -228,10 +253,12 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.insert: insert,
     np.interp: interp,
     np.isclose: isclose,
+    np.isin: isin,
     np.linspace: linspace,
     np.nan_to_num: nan_to_num,
     np.pad: pad,
     np.roll: roll,
     np.stack: stack,
+    np.unravel_index: unravel_index,
     np.where: where,
 }

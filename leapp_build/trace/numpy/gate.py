@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import os
 import sys
@@ -18,11 +19,13 @@ Handler = Callable[..., Any]
 """Takes NumPy's own function, and then the arguments of the call."""
 
 _FOR_THE_PROGRAM = (os.path.dirname(__file__), numbers.__file__)
-"""Our code that calls NumPy on the program's behalf."""
+"""Our code that calls NumPy on the program's behalf. So does the recorder's stand-in for `len`."""
 
 
 class _Gate(threading.local):
     busy = False
+    sizes_vary = False
+    """Whether the trace has met an array whose size can vary."""
     watch: Watch | None = None
     """Set in the thread that is traced."""
 
@@ -52,7 +55,8 @@ def hooked(native: Callable[..., Any], handler: Handler) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         if gate.busy:
             return native(*args, **kwargs)
-        if _is_tracer(sys._getframe(1).f_code.co_filename):
+        caller = sys._getframe(1).f_code
+        if _is_tracer(caller.co_filename) and caller is not getattr(builtins.len, "__code__", None):
             with own_work():
                 return native(*args, **kwargs)
         return handler(native, *args, **kwargs)

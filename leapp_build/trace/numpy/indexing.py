@@ -55,6 +55,10 @@ def _is_basic(item: Any) -> bool:
     )
 
 
+def _is_torch_view(items: tuple[Any, ...]) -> bool:
+    return all(_is_basic(item) and not (type(item) is slice and (item.step or 1) < 0) for item in items)
+
+
 def _names_field(key: Any) -> bool:
     return isinstance(key, str) or (type(key) is list and bool(key) and isinstance(key[0], str))
 
@@ -75,7 +79,7 @@ def get(native: Callable[..., Any], array: Array, key: Any) -> Any:
             return want
         return compute(_NAME, lambda _: want, lambda _, element: operand(element), (_region(array, items),), {})
     want = natively(native, (array, items), {})
-    if all(map(_is_basic, items)) or not isinstance(want, np.ndarray) or not np.may_share_memory(want, array):
+    if _is_torch_view(items) or not isinstance(want, np.ndarray) or not np.may_share_memory(want, array):
         return compute(_NAME, lambda *_: want, _gather, (array, items), {})
     copy = compute(_NAME, lambda *_: want.copy("K"), _gather, (array, items), {})
     picked.append((weakref.ref(copy), weakref.ref(array.base if isinstance(array.base, np.ndarray) else array)))
@@ -114,6 +118,9 @@ class _Selection:
                 key += [slice(None)] * width
             elif item is None:
                 key.append(None)
+            elif type(item) is slice and item == slice(None, None, -1):
+                backwards.append(len(key))
+                key.append(slice(None))
             elif type(item) is slice and (item.step or 1) < 0:
                 chosen = range(tensor.shape[axis])[item][::-1]
                 backwards.append(len(key))
@@ -163,11 +170,13 @@ def _positions(item: Any, sizes: Iterator[int]) -> list[Tensor]:
 
 
 def _gather(want: Any, array: Array, items: tuple[Any, ...]) -> Tensor:
-    if all(map(_is_basic, items)):
+    if _is_torch_view(items):
         return operand(array)[items]
     selection = _Selection(operand(array), items)
     indices = selection.indices()
     view = selection.view.flip(selection.backwards) if selection.backwards else selection.view
+    if not indices:
+        return view
     rank = max(index.ndim for index in indices)
     if rank == 0:  # torch would read an index of no dimensions as a Python integer.
         return view[tuple(index.unsqueeze(0) for index in indices)].squeeze(0)
@@ -222,7 +231,13 @@ class Flat:
         return self.base.size
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[index] for index in range(len(self)))
+        return self
+
+    def __next__(self) -> Any:
+        place = self._native.index
+        with own_work():
+            next(self._native)
+        return self[place]
 
     def __getitem__(self, key: Any) -> Any:
         return self.base.flatten()[key]
@@ -239,5 +254,6 @@ class Flat:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        memory.escape(self.base, f"`flat.{name}`")
+        if name not in ("coords", "index"):
+            memory.escape(self.base, f"`flat.{name}`")
         return getattr(self._native, name)

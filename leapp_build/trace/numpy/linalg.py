@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from leapp_build.trace.numpy.bridge import operand
+from leapp_build.trace.numpy.follow import Unfollowed
 
 
 def _double(value: Any) -> Tensor:
@@ -29,12 +30,27 @@ def pinv(want: Any, a: Any, rcond: float | None = None) -> Any:
     return torch.linalg.pinv(_double(a), rtol=1e-15 if rcond is None else rcond)
 
 
+def lstsq(want: Any, a: Any, b: Any, rcond: float | None = None) -> tuple[Tensor, ...]:
+    matrix, right = _double(a), _double(b)
+    epsilon = float(np.finfo(np.float64).eps)
+    cut = epsilon * max(matrix.shape) if rcond is None else epsilon if rcond < 0 else float(rcond)
+    solution, values = torch.linalg.pinv(matrix, rtol=cut) @ right, torch.linalg.svdvals(matrix)
+    residuals = (matrix @ solution - right).square().sum(0).reshape(-1)[: want[1].size]
+    return solution, residuals, (values > values[0] * cut).long().sum(), values
+
+
+def singular_values(want: Any, a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    if compute_uv:
+        raise Unfollowed("whose vectors differ in sign from library to library")
+    return torch.linalg.svdvals(_double(a))
+
+
 def cross(want: Any, a: Any, b: Any) -> Tensor:
     (ax, ay, az), (bx, by, bz) = (operand(each, want.dtype).unbind(-1) for each in (a, b))
     return torch.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], -1)
 
 
-def dot(want: Any, a: Any, b: Any) -> Tensor:
+def dot(want: Any, a: Any, b: Any, out: Any = None) -> Tensor:
     left, right = operand(a, want.dtype), operand(b, want.dtype)
     if 0 in (left.ndim, right.ndim):
         return left * right
@@ -68,6 +84,9 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.linalg.det: lambda want, a: torch.linalg.det(_double(a)),
     np.linalg.eigvalsh: lambda want, a: torch.linalg.eigvalsh(_double(a)),
     np.linalg.inv: lambda want, a: torch.linalg.inv(_double(a)),
+    np.linalg.lstsq: lstsq,
     np.linalg.pinv: pinv,
+    np.linalg.slogdet: lambda want, a: torch.linalg.slogdet(_double(a)),
     np.linalg.solve: solve,
+    np.linalg.svd: singular_values,
 }

@@ -31,28 +31,46 @@ def shared(array: Array) -> tuple[Tensor, list[int]]:
     """A tensor on the array's memory, and the axes along which it runs the other way: torch has no negative steps."""
     if (tensor := varying(array)) is not None:
         return tensor, []
+    return _on_memory(array)
+
+
+def _on_memory(array: Array) -> tuple[Tensor, list[int]]:
     with own_work(), without_modes():
         backwards = [axis for axis, stride in enumerate(array.strides) if stride < 0]
         forwards = np.flip(array, tuple(backwards)) if backwards else array
+        if forwards.flags.writeable:
+            return torch.from_numpy(forwards), backwards
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # That the tensor could be written to.
             return torch.from_numpy(forwards), backwards
 
 
 def remember(array: Array, tensor: Tensor) -> None:
-    with without_modes():
-        varies = Recorder.active is not None and Recorder.active.memory.varies(tensor)
-    if varies:
-        key = id(array)
+    if _varies(tensor):
+        gate.sizes_vary, key = True, id(array)
         _varying[key] = weakref.ref(array, lambda _: _varying.pop(key, None)), tensor
 
 
 def varying(array: Array) -> Tensor | None:
-    return _varying[id(array)][1] if id(array) in _varying else None
+    if id(array) in _varying:
+        return _varying[id(array)][1]
+    if not gate.sizes_vary or not is_numeric(array):
+        return None
+    try:
+        tensor, backwards = _on_memory(array)  # An alias that the front did not make, such as a port's own array.
+    except ValueError:  # Steps that are not whole elements.
+        return None
+    return tensor if not backwards and _varies(tensor) else None
+
+
+def _varies(tensor: Tensor) -> bool:
+    with own_work(), without_modes():
+        return Recorder.active is not None and Recorder.active.memory.varies(tensor)
 
 
 def forget() -> None:
     _varying.clear()
+    gate.sizes_vary = False
 
 
 def _covering(array: Array) -> Tensor:
@@ -74,8 +92,11 @@ def is_traced(array: Array) -> bool:
 
 
 def in_node() -> bool:
-    recorder = Recorder.current()
-    return recorder is not None and bool(recorder.tape.open)
+    return hooks.recording() and any_node_open()
+
+
+def any_node_open() -> bool:
+    return Recorder.active is not None and bool(Recorder.active.tape.open)
 
 
 def refine(array: Array, exact: Array) -> None:

@@ -133,6 +133,7 @@ _VIEWS_OR_COPIES: dict[str, Translation] = {
     "conjugate": functions.converted,
     "ravel": functions.reshaped,
     "reshape": functions.reshaped,
+    "squeeze": lambda want, a, axis=None: operand(a).squeeze() if axis is None else operand(a).squeeze(axis),
     "swapaxes": lambda want, a, first, second: operand(a).transpose(first, second),
     "transpose": _transposed,
 }
@@ -140,7 +141,7 @@ _HANDLERS: dict[str, Handler] = {
     **{name: _computed(name, translation) for name, translation in _TRANSLATIONS.items()},
     **{name: view_or_copy(f"`.{name}()`", translation) for name, translation in _VIEWS_OR_COPIES.items()},
     **dict.fromkeys(("__format__", "__repr__", "__str__"), _unchanged),
-    **dict.fromkeys(("diagonal", "squeeze"), view_of_memory),
+    "diagonal": view_of_memory,
     **dict.fromkeys(("item", "tolist"), _numbers),
     **{f"__{name}__": functools.partial(unfollowed, f"`{name}()`") for name in ("complex", "float", "int")},
     "__bool__": _truth,
@@ -195,7 +196,8 @@ def replacements() -> dict[str, Any]:
         **{name: _attribute(name, functools.partial(unfollowed, f"`.{name}`")) for name in _EXPOSING},
         "T": _attribute("T", lambda native, a: native(a) if memory.varying(a) is None else a.transpose()),
         "flat": _attribute("flat", _flat, lambda native, a, value: operator.setitem(a.flat, slice(None), value)),
-        **{name: _attribute(name, view_of_memory) for name in ("mT", "real") if name in natives},
+        **({"mT": _attribute("mT", view_of_memory)} if "mT" in natives else {}),
+        "real": _attribute("real", lambda native, a: native(a)),
         "shape": _attribute("shape", _sized(lambda tensor: tuple(tensor.shape))),
         "size": _attribute("size", _sized(Tensor.numel)),
     }

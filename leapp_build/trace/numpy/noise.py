@@ -28,7 +28,7 @@ def _draw(native: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(drawn, np.ndarray) and memory.is_numeric(drawn):
             values = drawn.copy()
             memory.shared(drawn)[0].copy_(noise)
-            drawn[...] = values
+            memory.refine(drawn, values)
         else:
             hooks.escaped(noise, name)
     return drawn

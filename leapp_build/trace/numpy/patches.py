@@ -63,6 +63,9 @@ class _TracedValues:
     def active(self) -> bool:
         return not gate.busy
 
+    def in_node(self) -> bool:
+        return memory.any_node_open()
+
     def written(self, array: memory.Array) -> None:
         owner: Any = array
         while isinstance(owner, np.ndarray) and owner.base is not None:
@@ -73,6 +76,7 @@ class _TracedValues:
 
     def entered(self, values: Iterable[Any], callee: str) -> None:
         with own_work():
-            # Compiled code that takes tensors calls torch, in the recorder's sight.
-            bridge.escape([*values, *self._exposed.values()], f"compiled code (`{callee}`)")
+            arrays = [np.asarray(each) if bridge.exposes_memory(each) else each for each in values]
+            reached = [each for each in arrays if issubclass(type(each), self.types)]
+            bridge.escape([*reached, *self._exposed.values()], f"compiled code (`{callee}`)")
             self._exposed.clear()

@@ -80,8 +80,20 @@ def accumulate(want: Any, ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any
     return x.cumsum(axis) if ufunc is np.add else torch.stack(_steps(ufunc, x, axis), axis)
 
 
-def mean(want: Any, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Tensor:
+def mean(
+    want: Any,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+) -> Tensor:
     x = operand(a, want.dtype)
+    if where is not True:
+        axes, chosen = _axes(axis, x), operand(where, np.dtype(bool)).expand_as(x)
+        return torch.where(chosen, x, torch.zeros_like(x)).sum(axes, keepdims) / chosen.to(x.dtype).sum(axes, keepdims)
     return x.mean(_axes(axis, x), keepdims) if x.ndim else x
 
 
@@ -104,8 +116,25 @@ def std(
 
 def nanmean(want: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     x = operand(a, want.dtype)
-    axes, known = _axes(axis, x), x == x
-    return torch.where(known, x, torch.zeros_like(x)).sum(axes, keepdims) / known.to(x.dtype).sum(axes, keepdims)
+    return mean(want, x, axis, keepdims=keepdims, where=x == x)
+
+
+def nanvar(want: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    x = operand(a, want.dtype)
+    deviation = x - nanmean(want, x, axis, keepdims=True)
+    return mean(want, deviation * deviation, axis, keepdims=keepdims, where=x == x)
+
+
+def _skipping_nan(extreme: Callable[..., Tensor], neutral: float) -> Callable[..., Tensor]:
+    def skipping(want: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+        x = _comparable(a)
+        axes, known = _axes(axis, x), x == x
+        if not x.is_floating_point():
+            return extreme(x, axes, keepdims)
+        found = extreme(torch.where(known, x, torch.full_like(x, neutral)), axes, keepdims)
+        return torch.where(known.long().sum(axes, keepdims) > 0, found, torch.full_like(found, np.nan))
+
+    return skipping
 
 
 def ptp(want: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
@@ -116,12 +145,13 @@ def ptp(want: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Tenso
 def quantile(want: Any, a: Any, q: Any, axis: int | None = None) -> Tensor:
     x = operand(a, want.dtype)
     ordered = sort(want, x.reshape(-1) if axis is None else x.movedim(axis, 0), 0)
-    last, nan = len(ordered) - 1, torch.where(ordered != ordered, ordered, torch.zeros_like(ordered)).sum(0)
-    values = [
-        torch.lerp(ordered[int(place)], ordered[min(int(place) + 1, last)], operand(place % 1, want.dtype)) + nan
-        for place in np.ravel(plain(q)) * last
-    ]
-    return torch.stack(values) if np.ndim(plain(q)) else values[0]
+    last = torch.ones_like(ordered, dtype=torch.int64).sum(0).reshape(-1)[0] - 1  # The length may vary.
+    places = operand(q, np.dtype(np.float64)).reshape(-1) * last
+    low, fractions = places.long(), (places - places.floor()).to(x.dtype)[(..., *[None] * (ordered.ndim - 1))]
+    below, above = (ordered.index_select(0, index) for index in (low, torch.minimum(low + 1, last)))
+    nan = torch.where(ordered != ordered, ordered, torch.zeros_like(ordered)).sum(0)
+    values = torch.lerp(below, above, fractions) + nan
+    return values if np.ndim(plain(q)) else values[0]
 
 
 def count_nonzero(want: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
@@ -137,8 +167,7 @@ def _comparable(a: Any) -> Tensor:
 def _position_of(extreme: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def position(want: Any, a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:
         x = _comparable(a)
-        found = extreme(x.reshape(-1), 0) if axis is None else extreme(x, axis)
-        return found.reshape(want.shape) if keepdims else found
+        return extreme(x.reshape(-1), 0).reshape(want.shape) if axis is None else extreme(x, axis, keepdims)
 
     return position
 
@@ -164,8 +193,12 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.count_nonzero: count_nonzero,
     np.mean: mean,
     np.median: lambda want, a, axis=None: quantile(want, a, 0.5, axis),
+    np.nanmax: _skipping_nan(torch.amax, -np.inf),
     np.nanmean: nanmean,
-    np.percentile: lambda want, a, q, axis=None: quantile(want, a, np.divide(plain(q), 100), axis),
+    np.nanmin: _skipping_nan(torch.amin, np.inf),
+    np.nanstd: lambda want, a, axis=None, *, keepdims=False: nanvar(want, a, axis, keepdims=keepdims).sqrt(),
+    np.nanvar: nanvar,
+    np.percentile: lambda want, a, q, axis=None: quantile(want, a, operand(q, np.dtype(np.float64)) / 100, axis),
     np.ptp: ptp,
     np.quantile: quantile,
     np.sort: sort,

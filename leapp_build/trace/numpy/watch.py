@@ -25,6 +25,8 @@ _CALL_THEIR_ARGUMENT = (map, filter, functools.partial, functools.reduce, iterto
 _METADATA = {"shape", "ndim", "size", "dtype", "itemsize", "nbytes", "strides", "device"}
 _NUMPY, _TORCH = (f"{os.sep}{name}{os.sep}" for name in ("numpy", "torch"))
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_STEPS_AFTER_A_NODE = 5_000
+"""Enough to see what joins two nodes. What runs longer is a simulator or the like, which the watch would slow down."""
 
 
 class Values(Protocol):
@@ -34,21 +36,28 @@ class Values(Protocol):
 
     def active(self) -> bool: ...
 
+    def in_node(self) -> bool: ...
+
     def written(self, array: Any) -> None: ...
 
     def entered(self, values: Iterable[Any], callee: str) -> None:
-        """Compiled code is about to run, with these values of `types` within its reach."""
+        """Compiled code is about to run, with these values within its reach."""
 
 
 class Watch:
     def __init__(self, values: Values) -> None:
         self.values = values
         self._running = False
+        self._steps_left = 0
         self._displaced_tracer: Any = None
         self._displaced: list[tuple[FrameType, Any, bool, bool]] = []
 
     def notice(self, value: Any = None) -> None:
         """Start if need be, and take `value` as the result of the instruction that is running."""
+        if self.values.in_node():
+            self._steps_left = _STEPS_AFTER_A_NODE
+        elif not self._running:
+            return
         frames = [frame for frame in _running_frames() if _kind(frame.f_code.co_filename) in ("user", "library")]
         for frame in frames:
             if not isinstance(frame.f_trace, _FrameWatch):
@@ -61,6 +70,14 @@ class Watch:
             sys.settrace(self._on_call)
         if frames:
             _hand_to(frames[0], value)
+
+    def goes_on(self) -> bool:
+        """Count a step, and stop after too many outside a node."""
+        if self._running and not self.values.in_node():
+            self._steps_left -= 1
+            if self._steps_left <= 0:
+                self.stop()
+        return self._running
 
     def stop(self) -> None:
         if self._running:
@@ -79,7 +96,7 @@ class Watch:
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         kind = _kind(frame.f_code.co_filename)
-        if kind == "trusted":
+        if kind == "trusted" or not self.goes_on():
             return None
         caller = frame.f_back or frame
         # A library that is loading goes unwatched: that would cost seconds, and it has no traced value yet.
@@ -93,12 +110,14 @@ class Watch:
 
 class _FrameWatch:
     def __init__(self, watch: Watch, frame: FrameType) -> None:
-        self._values = watch.values
+        self._watch, self._values = watch, watch.values
         self._sites = call_sites(frame.f_code)
         self.results: dict[int, Any] = {}
         """What the instruction at each offset last gave."""
 
-    def __call__(self, frame: FrameType, event: str, argument: Any) -> _FrameWatch:
+    def __call__(self, frame: FrameType, event: str, argument: Any) -> _FrameWatch | None:
+        if not self._watch.goes_on():
+            return None
         if event == "opcode":
             if (site := self._sites.get(frame.f_lasti)) and self._values.active():
                 self._check(frame, site)
@@ -122,8 +141,7 @@ class _FrameWatch:
             if any(head is each for each in _CALL_THEIR_ARGUMENT):
                 callee = _first_compiled(named(), leaves)
         if callee is not None:
-            reached = (item for value in (*named(), *results) for item in _within(value))
-            self._values.entered((item for item in reached if issubclass(type(item), leaves)), callee)
+            self._values.entered((item for value in (*named(), *results) for item in _within(value)), callee)
 
 
 def _first_compiled(candidates: Iterable[Any], leaves: tuple[type, ...]) -> str | None:

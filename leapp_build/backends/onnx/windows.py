@@ -1,0 +1,70 @@
+"""Splits and adaptive pooling, whose windows the exporters can place only on an axis of a convenient fixed size."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+aten = torch.ops.aten
+
+
+def _between(x: Tensor, dim: int, edges: Sequence[Any]) -> list[Tensor]:
+    return [aten.slice(x, dim, start, end) for start, end in zip([0, *edges], [*edges, 2**62], strict=True)]
+
+
+def _chunk(x: Tensor, chunks: int, dim: int = 0) -> Sequence[Tensor]:
+    step = (x.shape[dim] + chunks - 1) // chunks
+    return x.split(step, dim) if isinstance(step, int) else _between(x, dim, [step * n for n in range(1, chunks)])
+
+
+def _sections(x: Tensor, sections: int, dim: int = 0) -> list[Tensor]:
+    step, longer = x.shape[dim] // sections, x.shape[dim] % sections
+    return _between(x, dim, [step * n + torch.sym_min(longer, n) for n in range(1, sections)])
+
+
+def _windows(size: int, count: int) -> Tensor:
+    """For each of `count` windows, which places of an axis it covers."""
+    places, numbers = torch.arange(size), torch.arange(count).unsqueeze(-1)
+    return ((places + 1) * count > numbers * size) & (places * count < (numbers + 1) * size)
+
+
+def _average_pool(rank: int, x: Tensor, output_size: Sequence[int]) -> Tensor:
+    sizes, counts = x.shape[-rank:], list(output_size) * (rank // len(output_size))
+    if counts == [1] * rank:
+        return x.mean(list(range(-rank, 0)), keepdim=True)
+    if x.dim() == rank + 2 and all(isinstance(n, int) and n % c == 0 for n, c in zip(sizes, counts, strict=True)):
+        steps = [size // count for size, count in zip(sizes, counts, strict=True)]
+        return getattr(aten, f"avg_pool{rank}d")(x, steps, steps)  # type: ignore[no-any-return]
+    for axis, count in enumerate(counts, -rank):
+        windows = _windows(x.shape[axis], count)
+        sums = torch.where(windows, x.movedim(axis, -1).unsqueeze(-2), 0).sum(-1)
+        x = (sums / windows.sum(-1)).movedim(-1, axis)
+    return x
+
+
+def _max_pool(rank: int, x: Tensor, output_size: Sequence[int]) -> tuple[Tensor, Tensor]:
+    counts, stride = list(output_size) * (rank // len(output_size)), 1
+    places = torch.zeros_like(x, dtype=torch.int64)
+    for axis in range(-1, -rank - 1, -1):
+        size = x.shape[axis]
+        values, best = torch.where(_windows(size, counts[axis]), x.movedim(axis, -1).unsqueeze(-2), -torch.inf).max(-1)
+        places = (places.movedim(axis, -1).gather(-1, best) + best * stride).movedim(-1, axis)
+        x, stride = values.movedim(-1, axis), stride * size
+    return x, places
+
+
+REWRITES: dict[str, Callable[..., Any]] = {
+    "aten.chunk": _chunk,
+    "aten.tensor_split.indices": lambda x, indices, dim=0: _between(x, dim, indices),
+    "aten.tensor_split.sections": _sections,
+    **{
+        f"aten.{mark}adaptive_avg_pool{n}d": functools.partial(_average_pool, n)
+        for n in (1, 2, 3)
+        for mark in ("", "_")
+    },
+    **{f"aten.adaptive_max_pool{n}d": functools.partial(_max_pool, n) for n in (1, 2, 3)},
+}
