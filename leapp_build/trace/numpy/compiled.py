@@ -32,7 +32,7 @@ def compiled_name(callee: Any) -> str | None:
     if kind is types.FunctionType:
         # A Warp array holds its pointer from before the call, so no hook sees the kernel read it.
         return callee.__name__ if callee.__qualname__.startswith("launch") and _is_warps(callee) else None
-    if not callable(callee):
+    if not callable(callee) and kind is not classmethod:  # As found on its class, such as `Rotation.from_quat`.
         return None
     if kind.__name__ in _WRAPPERS:
         return compiled_name(callee.__func__)
