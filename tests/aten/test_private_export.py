@@ -2,6 +2,9 @@
 
 import math
 import operator
+import os
+import subprocess
+import sys
 
 import torch
 
@@ -41,6 +44,16 @@ def test_the_switch_follows_the_environment_when_asked(monkeypatch):
     monkeypatch.setenv("PYTORCH_JIT", "0")
     private.reread_torchscript_switch()
     assert isinstance(torch.jit.script(torch.nn.ReLU()), torch.nn.ReLU)
+
+
+def test_a_worker_loads_torchscript_files_while_the_users_code_finds_it_off(tmp_path):
+    torch.jit.script(torch.nn.ReLU()).save(tmp_path / "a.pt")
+    code = """from leapp_build.engine.workers.warm_up import warm_up
+warm_up("torch")
+import torch
+assert torch.jit.load("a.pt")(-torch.ones(1)) == 0
+assert type(torch.jit.script(torch.nn.ReLU())) is torch.nn.ReLU"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env={**os.environ, "PYTORCH_JIT": "0"}, check=True)
 
 
 def test_replace_script_tensors(tmp_path):
