@@ -17,7 +17,7 @@ from leapp_build.backends.onnx.program import is_static
 from leapp_build.ir.graph import Value
 
 _LARGEST = 1 << 22
-_NEEDS_DATA = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}  # type: ignore[attr-defined]
+_NEEDS_DATA = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 
 
 def rehearse(function: Callable[..., Any], inputs: Sequence[Value]) -> fx.GraphModule | None:

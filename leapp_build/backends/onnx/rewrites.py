@@ -185,6 +185,7 @@ FALLBACKS: dict[str, Callable[..., Any]] = {
     "aten.gru_cell": _gru_cell,
     "aten.lstm_cell": _lstm_cell,
     "aten.logcumsumexp": _scan(torch.logaddexp),
+    "aten.rsub": lambda x, other, alpha=1: torch.sub(other, x, alpha=alpha),
     "aten.sym_numel": lambda x: math.prod(x.shape),
     "aten.trunc": lambda x: torch.where(x < 0, x.ceil(), x.floor()),
 }

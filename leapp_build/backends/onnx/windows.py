@@ -18,7 +18,9 @@ def _between(x: Tensor, dim: int, edges: Sequence[Any]) -> list[Tensor]:
 
 def _chunk(x: Tensor, chunks: int, dim: int = 0) -> Sequence[Tensor]:
     step = (x.shape[dim] + chunks - 1) // chunks
-    return x.split(step, dim) if isinstance(step, int) else _between(x, dim, [step * n for n in range(1, chunks)])
+    return (
+        torch.split(x, step, dim) if isinstance(step, int) else _between(x, dim, [step * n for n in range(1, chunks)])
+    )
 
 
 def _sections(x: Tensor, sections: int, dim: int = 0) -> list[Tensor]:

@@ -18,6 +18,7 @@ from leapp_build.trace.recorder import hooks
 from leapp_build.trace.recorder.core import Recorder
 
 Array = NDArray[Any]
+_WRITEABLE = 0x400
 
 _varying: dict[int, tuple[weakref.ref[Array], Tensor]] = {}
 """The tensor behind each array whose size can vary. Any other array is fully described by its place in memory."""
@@ -38,7 +39,7 @@ def _on_memory(array: Array) -> tuple[Tensor, list[int]]:
     with own_work(), without_modes():
         backwards = [axis for axis, stride in enumerate(array.strides) if stride < 0]
         forwards = np.flip(array, tuple(backwards)) if backwards else array
-        if forwards.flags.writeable:
+        if forwards.flags.num & _WRITEABLE:  # `flags.writeable` warns about a broadcast array.
             return torch.from_numpy(forwards), backwards
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # That the tensor could be written to.
