@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         failure = _as_ours(error)
         terminal.show(failure.diagnostics)
         if getattr(args, "json", False):
-            print(json.dumps({"ok": False, "tasks": [], "errors": list(map(str, failure.diagnostics))}))
+            print(json.dumps({"ok": False, "tasks": [], "errors": list(map(str, failure.diagnostics)), "warnings": []}))
         return failure.exit_status
 
 
