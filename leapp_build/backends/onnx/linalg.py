@@ -89,13 +89,13 @@ def _orthogonalized(a: Tensor) -> tuple[Tensor, Tensor]:
     moved = dict(zip(ring, ring[1:] + ring[:1], strict=True))
     seats = torch.tensor([moved.get(seat, 0) for seat in range(2 * half)])
     data = (torch.arange(rows.shape[-1]) < width).double()
-    one, tiny = (torch.tensor(each, dtype=torch.float64) for each in (1.0, 1e-300))
+    zero, one = (torch.tensor(each, dtype=torch.float64) for each in (0.0, 1.0))
     for _ in range((2 * half - 1) * (2 if half == 1 else 6 + half.bit_length())):
         top, bottom = rows.split(half, -2)
         overlap = (top * bottom * data).sum(-1, keepdim=True)
         gap = ((bottom - top) * (bottom + top) * data).sum(-1, keepdim=True) / 2
-        reach = (gap * gap + overlap * overlap + tiny).sqrt()
-        tangent = overlap / torch.where(gap < 0, gap - reach, gap + reach)
+        reach = (gap * gap + overlap * overlap).sqrt()
+        tangent = torch.where(reach == 0, zero, overlap / torch.where(gap < 0, gap - reach, gap + reach))
         rows = torch.stack([top - tangent * bottom, bottom + tangent * top], -3) / (
             one + tangent * tangent
         ).sqrt().unsqueeze(-3)
