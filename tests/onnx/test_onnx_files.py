@@ -208,3 +208,14 @@ def test_every_option_has_a_schema():
     from leapp_build.backends.onnx.options import Options
 
     assert {field.name for field in dataclasses.fields(Options)} - {"runtime"} == OnnxDynamo.params.keys()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_autocast_rounds_where_torch_does(dtype, tmp_path):
+    generator = torch.Generator().manual_seed(0)
+    x, weight, bias = (torch.randn(shape, generator=generator) for shape in [(2, 3, 6), (4, 6), (4,)])
+
+    def autocast(x):
+        return torch.nn.functional.linear(x.to(dtype), weight.to(dtype), bias.to(dtype)).tanh().float()
+
+    build(capture(autocast, (x,)), tmp_path).check(autocast, x, rtol=0, atol=0)

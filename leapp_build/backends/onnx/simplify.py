@@ -115,6 +115,8 @@ class _Simplifier:
         self.translates = translates
         self.source = 0
         self.decomposed: dict[str, Program] = {}
+        self.autocast_dtypes = {"float16", "bfloat16"} - {value.dtype for value in inputs}
+        """A model whose weights or inputs are in half precision keeps its native operators."""
 
     def emit(self, op: Op) -> list[Ref]:
         self.program.ops.append(op)
@@ -157,6 +159,8 @@ class _Simplifier:
             raise Untranslatable(self.source, "ONNX has no such operation")
         if (tensor := self.evaluate(op)) is not None:
             return [self.constant(tensor)]
+        if any(output.dtype in self.autocast_dtypes for output in op.outputs):
+            return self.rounded_once(op, within)
         op = promotion.promote(op, self.values, self.cast)
         family = _family(op.target)
         if (rewrite := _rewrite(op.target)) and family not in within:
@@ -168,6 +172,24 @@ class _Simplifier:
             lacking = f"`{op.target}`, which it needs" if within else "it"
             raise Untranslatable(self.source, f"the exporter has no translation for {lacking}")
         return self.replace(op, decomposition, (*within, op.target))
+
+    def rounded_once(self, op: Op, within: tuple[str, ...]) -> list[Ref]:
+        """torch computes a half-precision operation in float32 and rounds its result. Runtimes round elsewhere."""
+
+        def widened(argument: Any) -> Any:
+            if isinstance(argument, tuple):
+                return tuple(map(widened, argument))
+            if isinstance(argument, TorchName) and argument.name in self.autocast_dtypes:
+                return TorchName("float32")
+            half = isinstance(argument, Ref) and self.values[argument.index].dtype in self.autocast_dtypes
+            return self.cast(argument, "float32") if half else argument
+
+        outputs = tuple(
+            Value("float32", each.shape) if each.dtype in self.autocast_dtypes else each for each in op.outputs
+        )
+        kwargs = {name: widened(argument) for name, argument in op.kwargs.items()}
+        results = self.expand(Op(op.target, widened(op.args), kwargs, outputs, op.unpacks), within)
+        return [self.cast(result, each.dtype) for result, each in zip(results, op.outputs, strict=True)]
 
     def squeezes_nothing(self, op: Op) -> bool:
         """torch leaves an axis alone if its size is not 1, where ONNX fails."""
