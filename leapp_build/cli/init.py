@@ -87,7 +87,7 @@ def _draft(model: str, weights: str | None) -> Draft:
     from leapp_build.engine.build import call_in_project
 
     project = Manifest(Path.cwd() / "leapp.yaml", {}, Path.cwd() / "build")
-    draft: Draft = call_in_project(project, "leapp_build.trace.draft:draft_node", model, weights)
+    draft: Draft = call_in_project(project, "leapp_build.trace.declared.draft:draft_node", model, weights)
     if weights and draft.is_function:
         raise UsageError(f"`{model}` is a function, so it cannot load weights", hint="name a class")
     return draft

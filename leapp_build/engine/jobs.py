@@ -46,7 +46,7 @@ def trace_entry(workspace: Workspace, recipe: EntryRecipe) -> Any:
 
 
 def probe_entry(workspace: Workspace, recipe: EntryRecipe) -> Any:
-    from leapp_build.trace import probes
+    from leapp_build.trace.probing import probes
 
     linked = []
     for file in workspace.mount("trace").iterdir():
@@ -61,12 +61,12 @@ def probe_entry(workspace: Workspace, recipe: EntryRecipe) -> Any:
 
 
 def trace_declared(workspace: Workspace, recipe: DeclaredRecipe, sources: Mapping[str, Port]) -> Any:
-    from leapp_build.trace import declared
+    from leapp_build.trace.declared import tracer
 
     upstream = {
         name: (port, _files(workspace, str(index)).samples) for index, (name, port) in enumerate(sources.items())
     }
-    declared.trace_declared(recipe, upstream).save(workspace.out)
+    tracer.trace_declared(recipe, upstream).save(workspace.out)
     return _saved_pipeline(workspace)
 
 

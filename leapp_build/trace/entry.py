@@ -8,8 +8,8 @@ from dataclasses import replace
 from leapp_build.ir.recipe import EntryRecipe
 from leapp_build.ir.trace import Trace
 from leapp_build.trace.annotations import at_start
-from leapp_build.trace.configured import ConfiguredSession
 from leapp_build.trace.loading import Restarter, call_with, resolve, user_code
+from leapp_build.trace.session.configured import ConfiguredSession
 from leapp_build.trace.unused_weights import unused_weights, watching_loads
 
 

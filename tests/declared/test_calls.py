@@ -4,7 +4,7 @@ import torch
 
 from leapp_build.errors import TraceError
 from leapp_build.ir.recipe import DeclaredRecipe, Input, Output, State
-from leapp_build.trace.declared import load_callable
+from leapp_build.trace.declared.tracer import load_callable
 
 A, B = Input("a", (3,)), Input("b", (3,))
 

@@ -15,7 +15,7 @@ import scipy.special
 import torch
 from scipy.spatial.transform import Rotation
 
-from leapp_build.trace.session import Session
+from leapp_build.trace.session.session import Session
 from tests.numpy.harness import eager, trace
 
 # `obs` is a plain buffer, older than the trace, that holds a copy of q.
@@ -31,7 +31,6 @@ out = q[: q.argmax() + 1].sum()
 out = np.zeros(q.argmax() + 1).size
 out = 0.5 in q
 out = np.allclose(q, 0)
-out = len(q[q > 0])
 some = q[q > 0]; out = [0.0] * len(some)
 out = struct.unpack("6f", obs.tobytes())
 out = struct.unpack("6f", obs)

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 import torch.utils.dlpack
 
@@ -59,6 +60,8 @@ def running_node(recorder: Recorder) -> Iterator[None]:
         """`len` must give a plain integer, which would freeze a size that varies."""
         if type(sized) is torch.Tensor and not recorder.paused and sized.dim():
             return sized.size(0)
+        if type(sized) is np.ndarray and not recorder.paused and sized.ndim:
+            return sized.shape[0]
         return original(sized)
 
     def follow_sizes() -> None:

@@ -13,7 +13,7 @@ from leapp_build.ir.port import Dim, Semantics
 from leapp_build.ir.samples import Tick
 from leapp_build.ir.tensors import Array
 from leapp_build.trace.annotations import Listener, Values
-from leapp_build.trace.evidence import snapshot
+from leapp_build.trace.probing.evidence import snapshot
 from leapp_build.trace.recorder.hooks import paused
 
 Choice = Callable[[str, str, int, Array], Array | None]

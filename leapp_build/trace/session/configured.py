@@ -9,7 +9,7 @@ from typing import Any
 
 from leapp_build.ir.recipe import NodeOptions
 from leapp_build.trace.annotations import Values
-from leapp_build.trace.session import Session
+from leapp_build.trace.session.session import Session
 
 
 class ConfiguredSession(Session):

@@ -15,12 +15,12 @@ from leapp_build.errors import Diagnostic, TraceError
 from leapp_build.ir.recipe import DeclaredRecipe
 from leapp_build.ir.tensors import Array
 from leapp_build.trace.annotations import Listener
-from leapp_build.trace.checkpoints import load_checkpoint
-from leapp_build.trace.evidence import snapshot
+from leapp_build.trace.declared.checkpoints import load_checkpoint
+from leapp_build.trace.declared.results import Attribute, as_value, pick_outputs
+from leapp_build.trace.declared.signature import Arguments
 from leapp_build.trace.loading import call_with, member, missing_file_hint, resolve, user_code
+from leapp_build.trace.probing.evidence import snapshot
 from leapp_build.trace.recorder.hooks import paused
-from leapp_build.trace.results import Attribute, as_value, pick_outputs
-from leapp_build.trace.signature import Arguments
 
 
 class Code:

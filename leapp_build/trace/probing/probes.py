@@ -19,12 +19,12 @@ from leapp_build.ir.serial import from_data, to_data
 from leapp_build.ir.tensors import Array, load_tensors
 from leapp_build.ir.trace import NodeTrace
 from leapp_build.trace.annotations import at_start, listening
-from leapp_build.trace.configured import ConfiguredSession
-from leapp_build.trace.evidence import dropped_note, first_mismatch, frozen_size, raised, size_error, undefined
-from leapp_build.trace.feeds import Feed
 from leapp_build.trace.loading import Restarter, call_with, resolve, user_code
-from leapp_build.trace.prober import Choice, Enough, Prober
-from leapp_build.trace.session import Session
+from leapp_build.trace.probing.evidence import dropped_note, first_mismatch, frozen_size, raised, size_error, undefined
+from leapp_build.trace.probing.feeds import Feed
+from leapp_build.trace.probing.prober import Choice, Enough, Prober
+from leapp_build.trace.session.configured import ConfiguredSession
+from leapp_build.trace.session.session import Session
 from leapp_build.validate.effort import LEAST, affordable_growth, affordable_probes, cost_of
 from leapp_build.validate.replay import is_complete
 from leapp_build.validate.sizes import Sizes, other_sizes, resized, shape_at, show_sizes, sizes_of

@@ -9,7 +9,7 @@ from leapp_build.errors import Diagnostic
 from leapp_build.ir.pipeline import Edge, Endpoint, Pipeline
 from leapp_build.ir.trace import Trace
 from leapp_build.trace.recorder.values import Input, NodeTick, Output, Result, Value, ancestry, operands
-from leapp_build.trace.session_node import Finished, NodeRecord
+from leapp_build.trace.session.node import Finished, NodeRecord
 
 
 def producer(value: Value) -> Output | None:

@@ -17,7 +17,7 @@ import torch
 from leapp_build.errors import TraceError, UsageError
 from leapp_build.ir.draft import Draft
 from leapp_build.runtime.torch_models import load_script
-from leapp_build.trace.checkpoints import find_weights
+from leapp_build.trace.declared.checkpoints import find_weights
 from leapp_build.trace.loading import resolve, user_code
 
 _INFERENCE_METHOD = "act_inference"

@@ -16,7 +16,7 @@ from leapp_build.ir.samples import Run, Tick
 from leapp_build.ir.tensors import Array
 from leapp_build.ir.trace import NodeTrace, Trace
 from leapp_build.runtime.models import load_model
-from leapp_build.trace.declared_ports import Upstream, check_outputs, dynamic_of, fed_back_of, feeds_of, initial_of
+from leapp_build.trace.declared.ports import Upstream, check_outputs, dynamic_of, fed_back_of, feeds_of, initial_of
 from leapp_build.validate.effort import LEAST, affordable_growth, affordable_ticks, cost_of_file
 from leapp_build.validate.sizes import other_sizes, resized, shape_at, sizes_of
 

@@ -22,11 +22,11 @@ from leapp_build.ir.graph import Graph, Origin
 from leapp_build.ir.pipeline import Edge, Endpoint, Node, Pipeline
 from leapp_build.ir.port import Port
 from leapp_build.ir.recipe import DeclaredRecipe
-from leapp_build.trace.declared import trace_declared
-from leapp_build.trace.declared_ports import check_outputs, dynamic_of, feeds_of, initial_of
+from leapp_build.trace.declared.ports import check_outputs, dynamic_of, feeds_of, initial_of
+from leapp_build.trace.declared.results import pick_outputs
+from leapp_build.trace.declared.runner import Code, Runner
+from leapp_build.trace.declared.tracer import trace_declared
 from leapp_build.trace.loading import Restarter, user_code
-from leapp_build.trace.results import pick_outputs
-from leapp_build.trace.runner import Code, Runner
 
 _SMALL = 2**16
 """In elements. A stand-in up to this size has memory of its own, so that code may write to it as state."""

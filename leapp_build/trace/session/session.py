@@ -19,9 +19,9 @@ from leapp_build.trace.numpy.patches import numpy_front
 from leapp_build.trace.recorder import patches
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.values import Phase, same_data
-from leapp_build.trace.session_node import NodeRecord, finish_node, unknown_ports
-from leapp_build.trace.session_tick import RunningTick, port_tensor
-from leapp_build.trace.session_wiring import wire
+from leapp_build.trace.session.node import NodeRecord, finish_node, unknown_ports
+from leapp_build.trace.session.tick import RunningTick, port_tensor
+from leapp_build.trace.session.wiring import wire
 
 _KEPT_TICKS = 10
 _DEFAULTS = NodeOptions()

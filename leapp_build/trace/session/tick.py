@@ -30,9 +30,9 @@ from leapp_build.trace.recorder.layout import Layout, storage_of
 from leapp_build.trace.recorder.numbers import TracedNumber
 from leapp_build.trace.recorder.shapes import WORLDS, Axis
 from leapp_build.trace.recorder.values import Constant, Form, Input, NodeTick, Output, Phase, Value, operands, same_data
-from leapp_build.trace.session_detour import Detour
-from leapp_build.trace.session_node import NodeRecord
-from leapp_build.trace.session_wiring import derived_from, is_passed_through, other_ingredients, producer
+from leapp_build.trace.session.detour import Detour
+from leapp_build.trace.session.node import NodeRecord
+from leapp_build.trace.session.wiring import derived_from, is_passed_through, other_ingredients, producer
 
 
 def port_tensor(node: str, name: str, value: Any) -> torch.Tensor:

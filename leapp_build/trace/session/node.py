@@ -21,7 +21,7 @@ from leapp_build.trace.recorder.hidden import Carried
 from leapp_build.trace.recorder.modules import Modules
 from leapp_build.trace.recorder.shapes import Axis
 from leapp_build.trace.recorder.values import Constant, Input, Refused, Value, ancestry, evaluate
-from leapp_build.trace.session_detour import Detour
+from leapp_build.trace.session.detour import Detour
 
 _TWO_TICKS = "run the pipeline for two ticks or more, with different inputs"
 

@@ -1,0 +1,1 @@
+"""Hears the annotations, and turns what the recorder saw between them into nodes and edges."""
