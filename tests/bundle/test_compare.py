@@ -1,8 +1,8 @@
 import json
 
 import pytest
-from leapp_build.cli.main import main
 
+from leapp_build.cli.main import main
 from tests.runtime.bundles import controller, edit, identity, port
 
 

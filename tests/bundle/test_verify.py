@@ -1,8 +1,8 @@
 import json
 
 import pytest
-from leapp_build.cli.main import main
 
+from leapp_build.cli.main import main
 from leapp_build.runtime.checksums import file_digests
 from tests.runtime.bundles import controller, edit, write_sums
 
