@@ -10,7 +10,8 @@ import sysconfig
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
-from types import FrameType
+from types import FrameType, ModuleType
+from typing import Any
 
 from leapp_build.errors import Location
 
@@ -46,6 +47,18 @@ def user_location() -> Location | None:
     """The innermost line of the user's that is running."""
     frame = next((frame for frame in stack() if is_user_file(frame.f_code.co_filename)), None)
     return frame and location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def user_namespaces() -> list[dict[str, Any]]:
+    """The globals of the user's modules, and of their running code."""
+    running = [frame.f_globals for frame in stack() if is_user_file(frame.f_code.co_filename)]
+    return [*running, *_module_namespaces(len(sys.modules))]
+
+
+@functools.lru_cache(maxsize=1)
+def _module_namespaces(_count: int) -> list[dict[str, Any]]:
+    found = (vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType)
+    return [names for names in found if isinstance(path := names.get("__file__"), str) and is_user_file(path)]
 
 
 def location(path: str, line: int) -> Location:

@@ -24,7 +24,8 @@ class Editor:
     def __init__(self, folder, process):
         self.folder, self.process = folder, process
         self.inbox, self.count, self.diagnostics = queue.Queue(), 0, {}
-        threading.Thread(target=self.listen, daemon=True).start()
+        self.listener = threading.Thread(target=self.listen, daemon=True)
+        self.listener.start()
         capabilities = {"workspace": {"configuration": True}}
         self.ask("initialize", {"processId": os.getpid(), "rootUri": folder.as_uri(), "capabilities": capabilities})
         self.send(method="initialized", params={})
@@ -83,9 +84,10 @@ def editor(tmp_path_factory):
     (folder / "leapp.schema.json").write_text(schema_text(), encoding="utf-8")
     with subprocess.Popen([SERVER, "--stdio"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         try:
-            yield Editor(folder, process)
+            yield (editor := Editor(folder, process))
         finally:
             process.kill()
+        editor.listener.join()
 
 
 def in_node(*lines, pipeline="", defaults=""):

@@ -13,6 +13,7 @@ EXPRESSIONS = """
 x * 2, x[:, 0], x[::-1], x[-1], x.T @ x, np.linalg.norm(x, axis=1), x.sum(0) / x.shape[0], np.median(x, 0)
 x.reshape(x.shape[0], -1, 1), np.ones((x.shape[0], 2)), np.arange(x.shape[0]), np.broadcast_to(x[:, :1], x.shape)
 np.roll(x, 1, 0), np.repeat(x, 2, 0), np.squeeze(x[:, :1], 1), x.argmax(1, keepdims=True), np.hstack([x, x])
+x.sum(0) / len(x), np.zeros((len(x), 1)) + x
 """.strip().splitlines()
 
 

@@ -62,6 +62,8 @@ np.linalg.multi_dot([m, m, m]), np.linalg.lstsq(np.c_[HOME, ORDER], q)[0], np.po
 np.nanmax(np.where(q > 1, np.nan, q)), np.nanstd(m, 0), q.mean(where=q > -1), np.median(q[q > -1]), np.isin(n, [1, 2])
 np.fromiter(q, float), np.ediff1d(q), np.apply_along_axis(np.sum, 1, m), np.array([x for _, x in np.ndenumerate(m)])
 np.interp(q, [0, 1], [2, 5], period=3), np.roll(q, n[0]), *np.unravel_index(t.argmax(), t.shape), q[q > -1][::-1][0]
+*np.histogram(q, 4, (-1, 1)), np.histogram(m, HOME)[0], np.bincount(abs(n), q).sum(), *np.modf(3 * m), (m > 0) @ (m < 0)
+np.inner(q[0], m), q[0].flatten("F"), np.repeat(q[0], 2, 0), q[0].cumsum(0)
 np.zeros_like(q) + q, np.ones_like(q) * q[0], np.full(3, q[0]), np.full_like(q, q[1]), np.eye(3) * m, np.arange(6) * q
 """.strip().splitlines()
 

@@ -6,6 +6,9 @@ from torch.nn import functional
 
 from leapp_build.backends.registry import find_backend
 from leapp_build.errors import ExportError
+from leapp_build.ir.port import Dim
+from leapp_build.ir.recipe import NodeOptions
+from leapp_build.trace.session.session import Session
 from tests.onnx.exporting import BACKENDS, build, capture
 
 pytestmark = pytest.mark.parametrize("backend", BACKENDS)
@@ -50,6 +53,20 @@ def spectra(x, y):
     return torch.linalg.pinv(flat.T, rtol=1e-10), torch.linalg.svdvals(y[:2]), torch.linalg.eigvalsh(x[:2, :2])
 
 
+def frames(x, y):
+    return x.T @ y[0], x.t().mv(y[1]), (2 * x.T) @ y[2], x.view(2, 2, 4).mT @ y[0, :2], torch.matrix_exp(x / 4)
+
+
+def scalars(x, y):
+    one = x[0, 0]
+    return one.prod(-1), one.var(0, unbiased=False), one.scatter(0, one.argmax(0), 2.0), x.prod(-1), *one.sort(0)
+
+
+def axes(x, y):
+    pooled = functional.avg_pool1d(x, 2, 2, 1), functional.max_pool2d(x[None], 3, 2, 1)
+    return *pooled, x.permute(-1, 0), x.unfold(-2, 2, 1), functional.cosine_similarity(x[:, :1], y), x[0, 0].topk(1)[0]
+
+
 def scans(x, y):
     return *x.chunk(3), x.roll(-5), x.cumprod(1), *x.cummax(0), x.median(), torch.searchsorted(y[0].sort().values, x)
 
@@ -60,7 +77,7 @@ def scans(x, y):
         *((division, dtype) for dtype in (torch.float32, torch.int8, torch.int64)),
         *((elementwise, dtype) for dtype in (torch.int16, torch.float64)),
         *((function, torch.float64) for function in (trigonometry, algebra, spectra, scans)),
-        (writes, torch.float32),
+        *((function, torch.float32) for function in (writes, frames, scalars, axes)),
     ],
 )
 def test_matches_torch_on_fresh_inputs(function, dtype, backend, tmp_path):
@@ -76,6 +93,24 @@ def test_windows_on_an_axis_that_varies(backend, tmp_path):
 
     captured = capture(windows, (torch.randn(2, 6, 5),), dynamic=({1: torch.export.Dim.DYNAMIC},))
     build(captured, tmp_path, backend).check(windows, torch.randn(2, 7, 5))
+
+
+def test_products_and_shifts_along_an_axis_that_varies(backend, tmp_path):
+    def along(x):
+        pooled = functional.max_pool1d(x.T, 2, 1)
+        return (
+            torch.tensordot(x, x, ([0], [0])),
+            torch.inner(x, x),
+            torch.cdist(x, x + 1),
+            x.roll((1, -1), (0, 1)),
+            pooled,
+        )
+
+    with Session("pipeline", shared=NodeOptions(dynamic_axes={"x": {0: Dim("n", 2)}})) as session:
+        x = session.inputs("node", {"x": torch.randn(5, 3)})["x"]
+        session.outputs("node", {f"y{index}": y for index, y in enumerate(along(x))}, {}, None, {})
+    traced = session.finish().nodes["node"]
+    build((traced.graph, traced.origins, traced.weights), tmp_path, backend).check(along, torch.randn(7, 3))
 
 
 def test_atan2_on_the_axes(backend, tmp_path):

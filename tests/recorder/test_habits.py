@@ -1,5 +1,6 @@
 """Ways of keeping state, and of using numbers in TorchScript."""
 
+import math
 import random
 import types
 
@@ -162,3 +163,28 @@ def test_a_number_is_followed_into_the_functions_that_take_it():
     assert not refusals(only_shown, ticks=1)
     for step in (through_a_method, through_a_write, through_a_guard):
         assert refusals(step, ticks=1), step.__name__
+
+
+def test_integer_arithmetic_on_items_is_followed():
+    def step(x):
+        place = x.argmax().item()
+        return x * ((1 << place) + (place >> 1) + ~place + math.trunc(3 * x[0, 0].item()) + sum(divmod(7, place + 1)))
+
+    assert_faithful(lambda: step)
+
+
+def test_cond_keeps_both_sides():
+    assert_faithful(
+        lambda: lambda x: sum(torch.cond(x.sum() > 0, lambda a: (a.sin(), a + 1), lambda a: (a.cos(), -a), (x,)))
+    )
+
+
+def test_a_while_loop_is_refused():
+    (refusal,) = refusals(lambda x: torch.while_loop(lambda a: a.abs().sum() > 1, lambda a: (a / 2,), (x,))[0])
+    assert "while_loop" in refusal.message
+    assert refusal.where.file.endswith("test_habits.py")
+
+
+def test_len_is_followed_where_it_meets_the_first_size_that_varies():
+    assert_faithful(lambda: lambda x: x * len(x[x > 0]))
+    assert "len" not in globals()

@@ -12,6 +12,7 @@ from onnxscript import optimizer
 
 from leapp_build.backends.base import ExportJob
 from leapp_build.backends.onnx.editing import SOURCE, Builder, describe, mark_sources, source_in, source_name
+from leapp_build.backends.onnx.fusions import avoid_bad_fusions
 from leapp_build.backends.onnx.kernels import fit_kernels
 from leapp_build.backends.onnx.opsets import convert_opset
 from leapp_build.backends.onnx.options import Options
@@ -39,14 +40,15 @@ class Converted:
 
 def convert(program: Program, exporter: Exporter, options: Options) -> Converted:
     """An operator whose translation fails gets a second chance as its decomposition."""
-    avoided: set[str] = set()
+    avoided: dict[str, Untranslatable] = {}
     failures: dict[int | None, Untranslatable] = {}
     opset = options.opset_version
     while True:
         try:
             simple = simplify(program, lambda target: target not in avoided and exporter.translates(target, opset))
         except Untranslatable as failure:
-            raise failures.get(failure.index, failure) from failure.__cause__
+            # If a decomposition is what failed, the operation to name is the one whose translation did.
+            raise failures.get(failure.index) or [failure, *avoided.values()][-1] from failure.__cause__
         try:
             return _convert(simple, exporter, options)
         except Untranslatable as failure:
@@ -56,7 +58,7 @@ def convert(program: Program, exporter: Exporter, options: Options) -> Converted
             failures.setdefault(failure.index, failure)
             if target in avoided:
                 raise failures[failure.index] from failure.__cause__
-            avoided.add(target)
+            avoided[target] = failure
 
 
 def unsupported(job: ExportJob, exporter: Exporter) -> list[str]:
@@ -83,6 +85,7 @@ def _convert(program: Program, exporter: Exporter, options: Options) -> Converte
     _fold(model, options)
     convert_opset(model, options.opset_version)
     mark_sources(graph)
+    avoid_bad_fusions(graph)
     narrowed = fit_kernels(model, options)
     if options.optimize:
         passes.CommonSubexpressionEliminationPass()(model)

@@ -131,7 +131,12 @@ def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: flo
 
 
 def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
-    return x.roll(tuple(shifts), tuple(dims)) if dims else x.reshape(-1).roll(tuple(shifts), 0).reshape(x.shape)
+    if not dims:
+        return _roll(x.reshape(-1), shifts, [0]).reshape(x.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        size = x.shape[dim]
+        x = x.roll(shift, dim) if isinstance(size, int) else x.index_select(dim, (torch.arange(size) - shift) % size)
+    return x
 
 
 def _pad(x: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 _LARGEST, _LARGEST_ROTATED = 64, 16
+_SQUARINGS = 24
 
 
 def _order(matrix: Tensor, largest: int = _LARGEST) -> int:
@@ -133,6 +134,16 @@ def _eigenvalues(a: Tensor, UPLO: str = "L") -> Tensor:
     return _singular_values(full + shift * torch.eye(_order(a))).flip(-1) - shift.squeeze(-1)
 
 
+def _exponential(a: Tensor) -> Tensor:
+    """Scaling and squaring, on the difference from the identity so that small terms keep their digits."""
+    small = a.double() / 2**_SQUARINGS
+    square = small @ small
+    rest = small + square / 2 + square @ small / 6
+    for _ in range(_SQUARINGS):
+        rest = rest + rest + rest @ rest
+    return torch.add(rest, torch.eye(_order(a), dtype=torch.float64))
+
+
 def _with_status(function: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, Tensor]]:
     """The `_ex` form, whose second result is zero on success. A failure shows as NaN or infinity."""
 
@@ -152,6 +163,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "aten.linalg_inv": _inverse,
     "aten.linalg_inv_ex": _with_status(_inverse),
     **dict.fromkeys(("aten.linalg_pinv", "aten.pinverse"), _pseudo_inverse),
+    **dict.fromkeys(("aten.linalg_matrix_exp", "aten.matrix_exp"), _exponential),
     "aten.linalg_solve": _solve,
     "aten.linalg_solve_ex": _with_status(_solve),
     "aten.linalg_solve_triangular": _solve_triangular,

@@ -6,7 +6,7 @@ Each function is traced in place of its operator, after type promotion. Calling 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -118,6 +118,28 @@ def _searchsorted(
     return torch.sum(~(edges > x if right or side == "right" else edges >= x), -1)
 
 
+def _cosine_similarity(a: Tensor, b: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """torch broadcasts before it takes the lengths, and holds each above `eps` by itself."""
+    both = (each.to(torch.result_type(a, b)) for each in torch.broadcast_tensors(a, b))
+    a, b = (each / each.norm(dim=dim, keepdim=True).clamp(min=eps) for each in both)
+    return (a * b).sum(dim)
+
+
+def _distances(a: Tensor, b: Tensor, p: float = 2, compute_mode: int | None = None) -> Tensor:
+    return torch.norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)  # type: ignore[no-any-return]
+
+
+def _tensordot(a: Tensor, b: Tensor, own: Sequence[int], other: Sequence[int]) -> Tensor:
+    """torch's own needs every size as a number."""
+    a = a.movedim(list(own), list(range(-len(own), 0)))
+    b = b.movedim(list(other), list(range(len(other))))
+    rows, columns = a.shape[: a.dim() - len(own)], b.shape[len(other) :]
+    shared = torch.broadcast_shapes(a.shape[len(rows) :], b.shape[: len(other)])
+    a, b = a.expand([*rows, *shared]), b.expand([*shared, *columns])
+    product = a.reshape(math.prod(rows), math.prod(shared)) @ b.reshape(math.prod(shared), math.prod(columns))
+    return product.reshape([*rows, *columns])
+
+
 def _gru_cell(x: Tensor, h: Tensor, w_x: Tensor, w_h: Tensor, b_x: Any = None, b_h: Any = None) -> Tensor:
     (r_x, z_x, n_x), (r_h, z_h, n_h) = linear(x, w_x, b_x).chunk(3, -1), linear(h, w_h, b_h).chunk(3, -1)
     new = (n_x + (r_x + r_h).sigmoid() * n_h).tanh()
@@ -131,12 +153,14 @@ def _lstm_cell(x: Tensor, state: Any, w_x: Tensor, w_h: Tensor, b_x: Any = None,
 
 
 REWRITES: dict[str, Callable[..., Any]] = {
+    "aten.addcmul": lambda x, a, b, *, value=1: x + value * a * b,
     "aten.amax": lambda x, dim=(), keepdim=False: x.amax(dim or list(range(x.dim())), keepdim) if x.dim() else x,
     "aten.amin": lambda x, dim=(), keepdim=False: x.amin(dim or list(range(x.dim())), keepdim) if x.dim() else x,
     "aten.atan2": _atan2,
     "aten.bucketize": lambda x, edges, **options: _searchsorted(edges, x, **options),
     "aten.copy": lambda x, source, *_: source.expand(x.shape),
     "aten.copysign": lambda x, sign: torch.where(_signbit(sign), -x.abs(), x.abs()),
+    "aten.cosine_similarity": _cosine_similarity,
     "aten.cummax": _running(torch.maximum),
     "aten.cummin": _running(torch.minimum),
     "aten.cumprod": _scan(torch.mul),
@@ -171,7 +195,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
 """By overload, or by operator for all its overloads."""
 
 FALLBACKS: dict[str, Callable[..., Any]] = {
-    "aten._cdist_forward": lambda a, b, p, _: torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1),
+    **dict.fromkeys(("aten.cdist", "aten._cdist_forward"), _distances),
     "aten.acosh": lambda x: (x + (x - 1).sqrt() * (x + 1).sqrt()).log(),
     "aten.asinh": lambda x: x.sign() * (x.abs() + x * (x / (1 + x.hypot(x.new_ones(()))))).log1p(),
     "aten.atanh": lambda x: (x.log1p() - (-x).log1p()) / 2,
@@ -183,10 +207,12 @@ FALLBACKS: dict[str, Callable[..., Any]] = {
     "aten.fmax": lambda a, b: torch.where((a > b) | (b != b), a, b),
     "aten.fmin": lambda a, b: torch.where((a < b) | (b != b), a, b),
     "aten.gru_cell": _gru_cell,
+    "aten.inner": lambda a, b: _tensordot(a, b, [-1], [-1]) if a.dim() and b.dim() else a * b,
     "aten.lstm_cell": _lstm_cell,
     "aten.logcumsumexp": _scan(torch.logaddexp),
     "aten.rsub": lambda x, other, alpha=1: torch.sub(other, x, alpha=alpha),
     "aten.sym_numel": lambda x: math.prod(x.shape),
+    "aten.tensordot": _tensordot,
     "aten.trunc": lambda x: torch.where(x < 0, x.ceil(), x.floor()),
 }
 """For an exporter that lacks the operator, where torch's own decomposition leads nowhere or is slow to load."""

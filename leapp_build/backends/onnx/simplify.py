@@ -19,7 +19,7 @@ from leapp_build.aten.interpreter import resolve_argument, resolve_target
 from leapp_build.aten.private import onnx as private
 from leapp_build.aten.private.export import operator_name
 from leapp_build.aten.tensors import dtype_name
-from leapp_build.backends.onnx import promotion
+from leapp_build.backends.onnx import axes, promotion
 from leapp_build.backends.onnx.program import CAST, CONSTANT, Program, Untranslatable, is_static
 from leapp_build.backends.onnx.rehearsal import rehearse
 from leapp_build.backends.onnx.rewrites import FALLBACKS, REWRITES
@@ -54,7 +54,7 @@ _ROUNDINGS = {"math.floor": "aten.floor.default", "math.ceil": "aten.ceil.defaul
 _NEEDS_LAPACK = tuple(
     f"aten.{prefix}{name}"
     for prefix in ("", "linalg_", "_linalg_")
-    for name in ("svd", "eig", "qr", "pinv", "lstsq", "lu", "matrix_rank", "matrix_exp", "cond")
+    for name in ("svd", "eig", "qr", "pinv", "lstsq", "lu", "matrix_rank", "cond")
 )
 """These decompose, but only into each other."""
 _LARGEST_CONSTANT = 1 << 14
@@ -161,8 +161,12 @@ class _Simplifier:
             return [self.constant(tensor)]
         if any(output.dtype in self.autocast_dtypes for output in op.outputs):
             return self.rounded_once(op, within)
-        op = promotion.promote(op, self.values, self.cast)
+        op = axes.counted_from_front(promotion.promote(op, self.values, self.cast), self.values)
         family = _family(op.target)
+        if axes.lacks_a_batch(op, self.values):
+            return self.batched(op, within)
+        if axes.names_an_axis_of_a_scalar(op, self.values):
+            return self.replace(op, functools.partial(axes.on_one_element, op.target), (*within, "one element"))
         if (rewrite := _rewrite(op.target)) and family not in within:
             return self.replace(op, rewrite, (*within, family))
         if self.translates(op.target):
@@ -196,6 +200,15 @@ class _Simplifier:
         if _family(op.target) != "aten.squeeze":
             return False
         return len(self.values[op.args[0].index].shape or ()) == len(op.outputs[0].shape or ())
+
+    def batched(self, op: Op, within: tuple[str, ...]) -> list[Ref]:
+        def grown(value: Value) -> tuple[Value]:
+            return (Value(value.dtype, (1, *(value.shape or ()))),)
+
+        x, *rest = op.args
+        (x,) = self.emit(Op("aten.unsqueeze.default", (x, 0), {}, grown(self.values[x.index])))
+        (pooled,) = self.expand(Op(op.target, (x, *rest), op.kwargs, grown(op.outputs[0])), within)
+        return self.emit(Op("aten.squeeze.dim", (pooled, 0), {}, op.outputs))
 
     def evaluate(self, op: Op) -> torch.Tensor | None:
         """The value of a small factory such as `linspace`, which exporters would work out in float32."""

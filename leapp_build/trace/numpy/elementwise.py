@@ -38,7 +38,7 @@ def _vecdot(x: Tensor, y: Tensor) -> Tensor:
 
 _SAME_NAME = (
     *("ceil", "cos", "cosh", "exp", "expm1", "floor", "fmod", "log", "log10", "log1p", "log2", "reciprocal"),
-    *("remainder", "sign", "sin", "sinh", "sqrt", "tan", "tanh", "trunc", "matmul"),
+    *("remainder", "sign", "sin", "sinh", "sqrt", "tan", "tanh", "trunc"),
     *("copysign", "floor_divide", "hypot", "logaddexp", "signbit"),
     *("logical_and", "logical_not", "logical_or", "logical_xor"),
 )
@@ -72,6 +72,7 @@ KERNELS |= {
     "left_shift": torch.bitwise_left_shift,
     "less": torch.lt,
     "less_equal": torch.le,
+    "matmul": _for_bools(lambda x, y: x.long() @ y.long() > 0, torch.matmul),
     "matvec": lambda matrix, vector: _vecdot(matrix, vector.unsqueeze(-2)),
     "maximum": _for_bools(torch.logical_or, torch.maximum),
     "minimum": _for_bools(torch.logical_and, torch.minimum),

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from leapp_build.trace.numpy.bridge import carriers, is_traced, operand, plain, sizes
+from leapp_build.trace.numpy.bridge import carriers, constant_like, is_traced, operand, plain, sizes
 from leapp_build.trace.numpy.follow import choose_by
 
 _INDEX, _BOOL = np.dtype(np.int64), np.dtype(bool)
@@ -34,7 +34,7 @@ def reshaped(want: Any, a: Any, *shape: Any, order: str = "C", **options: Any) -
     if order == "K":
         x = x.permute(sorted(range(x.ndim), key=lambda axis: -abs(a.strides[axis])))
     elif order == "F" or (order == "A" and np.isfortran(a)):
-        return x.permute(*range(x.ndim)[::-1]).reshape(want.shape[::-1]).permute(*range(want.ndim)[::-1])
+        return x.permute([*range(x.ndim)[::-1]]).reshape(want.shape[::-1]).permute([*range(want.ndim)[::-1]])
     return x.reshape(sizes(shape[0] if len(shape) == 1 else shape) if shape else [-1])
 
 
@@ -115,7 +115,7 @@ def block(want: Any, arrays: Any) -> Tensor:
 
 
 def repeat(want: Any, a: Any, repeats: Any, axis: int | None = None) -> Tensor:
-    x = operand(a).reshape(-1) if axis is None else operand(a)
+    x = operand(a).reshape(-1) if axis is None else torch.atleast_1d(operand(a))
     size = x.shape[axis or 0]
     if type(repeats) is int and type(size) is not int:
         return x.index_select(axis or 0, torch.arange(size * repeats) // repeats)
@@ -172,6 +172,21 @@ def digitize(want: Any, x: Any, bins: Any, right: bool = False) -> Tensor:
     edges, points = operand(bins, dtype), operand(x, dtype)
     passed = searchsorted(want, edges, points, "left" if right else "right")
     return torch.where(edges[0] <= edges[-1], passed, torch.ones_like(edges).long().sum() - passed)
+
+
+def bincount(want: Any, x: Any, weights: Any = None, minlength: int = 0) -> Tensor:
+    index = operand(x, _INDEX)
+    hits = index.unsqueeze(-1) == torch.arange((index.max() + 1).clamp(min=minlength).item())
+    return (hits.long() if weights is None else hits * operand(weights, want.dtype).unsqueeze(-1)).sum(0)
+
+
+def histogram(want: Any, a: Any, bins: Any = 10, range: Any = None) -> tuple[Tensor, Tensor]:
+    if range is None and not np.ndim(plain(bins)):
+        raise NotImplementedError("edges that follow the data")
+    x = operand(a, want[1].dtype).reshape(-1, 1)
+    edges = operand(bins, want[1].dtype) if np.ndim(plain(bins)) else constant_like(want[1])
+    below = torch.cat([x < edges[:-1], x <= edges[-1:]], 1).long().sum(0)  # The last bin is closed.
+    return below[1:] - below[:-1], edges.clone()
 
 
 def interp(want: Any, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Tensor:
@@ -244,12 +259,14 @@ def nan_to_num(want: Any, x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf:
 
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    np.bincount: bincount,
     np.block: block,
     np.concatenate: concatenate,
     np.convolve: _sliding(flipped=True, default_mode="full"),
     np.correlate: _sliding(flipped=False, default_mode="valid"),
     np.delete: delete,
     np.digitize: digitize,
+    np.histogram: histogram,
     np.insert: insert,
     np.interp: interp,
     np.isclose: isclose,

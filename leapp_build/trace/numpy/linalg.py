@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from leapp_build.trace.numpy.bridge import operand
+from leapp_build.trace.numpy.bridge import operand, plain
 from leapp_build.trace.numpy.follow import Unfollowed
 
 
@@ -65,7 +65,7 @@ def vdot(want: Any, a: Any, b: Any) -> Tensor:
 
 def inner(want: Any, a: Any, b: Any) -> Tensor:
     right = operand(b, want.dtype)
-    return dot(want, a, right.transpose(-1, -2) if right.ndim > 1 else right)
+    return dot(want, a, right.transpose(-1, -2) if right.ndim > 1 and np.ndim(plain(a)) else right)
 
 
 def einsum(want: Any, subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = False) -> Tensor:

@@ -49,7 +49,7 @@ def _reducing(ufunc: np.ufunc, dtype: Any = None) -> Handler:
 
 def _accumulating(ufunc: np.ufunc) -> Handler:
     def accumulate(a: Array, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
-        return ufunc.accumulate(a.ravel() if axis is None else a, axis or 0, dtype, out=out)
+        return ufunc.accumulate(a.ravel() if axis is None or not a.ndim else a, axis or 0, dtype, out=out)
 
     return _rewritten(accumulate)
 

@@ -24,13 +24,16 @@ _OPTIONS = {"casting", "dtype", "order", "subok"}
 
 def _is_known(ufunc: np.ufunc) -> bool:
     homes = (np, sys.modules.get("scipy.special"))
-    named = ufunc.__name__ in KERNELS or ufunc is np.divmod
+    named = ufunc.__name__ in KERNELS or ufunc in (np.divmod, np.modf)
     return named and any(getattr(home, ufunc.__name__, None) is ufunc for home in homes)
 
 
 def _apply(want: Any, ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
     if ufunc is np.divmod:
         return _apply(want[0], np.floor_divide, *inputs), _apply(want[1], np.remainder, *inputs)
+    if ufunc is np.modf:
+        x = operand(inputs[0], want[0].dtype)
+        return torch.where(x.isinf(), torch.zeros_like(x), x - x.trunc()), x.trunc()
     kernel, common = KERNELS[ufunc.__name__], want.dtype
     if common.kind == "b" and not ufunc.__name__.startswith("logical"):
         weak = (each if type(each) in (bool, int, float) else np.asarray(each) for each in plain(inputs))

@@ -34,7 +34,8 @@ def emit(tape: Tape, operator: Operator, named: Mapping[str, Any], forms: list[F
         if operator.target in _RESHAPES:
             operator, named = describe(aten.reshape.default), {"self": this, "shape": named["size"]}
         elif name in ("numpy_T", "mT") or (name in ("matrix_H", "mH") and not this.form.dtype.is_complex):
-            dims = [*range(rank - 2), rank - 1, rank - 2] if name in ("mT", "mH") else [*reversed(range(rank))]
+            batch = max(rank - 2, 0) if name in ("mT", "mH") else 0
+            dims = [*range(batch), *reversed(range(batch, rank))]
             operator, named = describe(aten.permute.default), {"self": this, "dims": dims}
         elif name == "select" and isinstance(index := named["index"], Symbol) and _is_data(index):
             return [_select(tape, this, named["dim"] % rank, value_of(tape, index), forms[0])]

@@ -67,11 +67,32 @@ class FunctionMode(TorchFunctionMode):
             return args[0].detach().clone()
         if name in _CONSTRUCTORS and (built := self._from_elements(function, name, args, kwargs)) is not None:
             return built
+        if getattr(function, "namespace", None) == "higher_order":
+            return self._control_flow(function, name, args, kwargs)
         if not recorder.tape.open:
             return function(*args, **kwargs)
         if name in _SIZES and isinstance(args[0], torch.Tensor):
             return self._size(name, function(*args, **kwargs), *args, **kwargs)
         return self._call(function, name, args, kwargs)
+
+    def _control_flow(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
+        """An operator that takes functions, as `torch.cond` and `torch.while_loop` do."""
+        if name != "cond":
+            self._recorder.refuse(f"torch's `{name}` cannot be traced", "write it with plain tensor operations")
+            with without_modes():
+                return function(*args, **kwargs)
+        test, if_true, if_false, operands = args
+        with self:
+            if not (self._recorder.tape.open and self._is_carrier(test)):
+                return (if_true if test else if_false)(*operands)
+            test = (test.tensor if type(test) is TracedNumber else test).reshape(()).bool()
+            chosen, others = if_true(*operands), leaves(if_false(*operands))
+            return map_leaves(torch.Tensor, lambda each: self._either(test, each, next(others)), chosen)
+
+    def _either(self, test: torch.Tensor, first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+        if first.shape == second.shape:
+            return torch.where(test, first, second)
+        return first if test else second
 
     def _numbers(self, name: str, tensor: torch.Tensor) -> Any:
         recorder = self._recorder

@@ -27,7 +27,7 @@ _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _TARGETS = {name: f"{name}.Tensor" for name in ("add", "sub", "mul", *_COMPARISONS)}
 _TARGETS |= {"truediv": "div.Tensor", "mod": "remainder.Tensor", "floordiv": "div.Tensor_mode"}
 _TARGETS |= {"pow": "pow.Tensor_Tensor", "and": "bitwise_and.Tensor", "or": "bitwise_or.Tensor"}
-_TARGETS |= {"xor": "bitwise_xor.Tensor"}
+_TARGETS |= {"xor": "bitwise_xor.Tensor", "lshift": "bitwise_left_shift.Tensor", "rshift": "bitwise_right_shift.Tensor"}
 
 
 class TracedNumber:
@@ -122,6 +122,18 @@ class TracedNumber:
 
     def __ceil__(self) -> Any:
         return self._unary("ceil", math.ceil(self.symbol.plain))
+
+    def __trunc__(self) -> Any:
+        return self._unary("trunc", math.trunc(self.symbol.plain))
+
+    def __invert__(self) -> Any:
+        return _binary("sub", ~0, self)
+
+    def __divmod__(self, other: Any) -> Any:
+        return _binary("floordiv", self, other), _binary("mod", self, other)
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return _binary("floordiv", other, self), _binary("mod", other, self)
 
     def __round__(self, digits: int | None = None) -> Any:
         if digits is not None:
@@ -219,6 +231,7 @@ def _with_array(compute: Callable[[Any, Any], Any], left: Any, right: Any) -> An
     names = {"__sub__": "subtract", "__mul__": "multiply", "__truediv__": "divide", "__floordiv__": "floor_divide"}
     names |= {"__pow__": "power", "__lt__": "less", "__le__": "less_equal", "__gt__": "greater", "__eq__": "equal"}
     names |= {"__ge__": "greater_equal", "__ne__": "not_equal", "__add__": "add", "__mod__": "remainder"}
+    names |= {"__lshift__": "left_shift", "__rshift__": "right_shift"}
     key = f"__{compute.__name__.strip('_')}__"
     return getattr(np, names.get(key, f"bitwise_{key.strip('_')}"))(left, right)
 

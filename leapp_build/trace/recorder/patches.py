@@ -15,6 +15,7 @@ import torch.utils.dlpack
 
 from leapp_build.aten.private.dispatch import SCRIPT_CALLABLES, DispatchMode, below_autograd, without_function_modes
 from leapp_build.aten.private.scalars import scalars_of
+from leapp_build.trace.frames import user_namespaces
 from leapp_build.trace.numpy.gate import own_work
 from leapp_build.trace.recorder import hooks
 from leapp_build.trace.recorder.core import Recorder
@@ -80,6 +81,10 @@ def running_node(recorder: Recorder) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.callback(setattr, recorder.tape, "on_variation", recorder.tape.on_variation)
         recorder.tape.on_variation = follow_sizes
+        # In `len(x[mask])`, the name is looked up before any size varies. Libraries keep the real one until then.
+        for names in user_namespaces():
+            if names.setdefault("len", length) is length:
+                stack.callback(names.pop, "len", None)
         stack.enter_context(scalars_of(TracedNumber))
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))

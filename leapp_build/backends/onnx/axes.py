@@ -1,0 +1,43 @@
+"""Liberties that torch takes with axes and an exporter does not."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from leapp_build.aten.interpreter import resolve_target
+from leapp_build.backends.onnx.promotion import named_arguments, parameters
+from leapp_build.ir.graph import Op, Value
+
+_MISCOUNTED = ("aten.permute.default", "aten.unfold.default")
+_POOL = re.compile(r"aten\.(?:avg|max)_pool(\d)d\.default")
+
+
+def counted_from_front(op: Op, values: Sequence[Value]) -> Op:
+    if op.target not in _MISCOUNTED or not (rank := len(values[op.args[0].index].shape or ())):
+        return op
+    x, axes, *rest = op.args
+    axes = tuple(axis % rank for axis in axes) if isinstance(axes, tuple) else axes % rank
+    return dataclasses.replace(op, args=(x, axes, *rest))
+
+
+def lacks_a_batch(op: Op, values: Sequence[Value]) -> bool:
+    pool = _POOL.fullmatch(op.target)
+    return pool is not None and len(values[op.args[0].index].shape or ()) == int(pool[1]) + 1
+
+
+def names_an_axis_of_a_scalar(op: Op, values: Sequence[Value]) -> bool:
+    """torch lets a tensor of no dimensions pass for one of one."""
+    if any(each.shape != () for each in (*(values[ref.index] for ref in op.refs()), *op.outputs)):
+        return False
+    given = named_arguments(op)
+    return any(given.get(name, 0) not in (None, ()) for name in ("dim", "dims") if name in parameters(op.target))
+
+
+def on_one_element(target: str, *args: Any, **kwargs: Any) -> Any:
+    result = resolve_target(target)(*(x.reshape(1) if isinstance(x, torch.Tensor) else x for x in args), **kwargs)
+    return result.reshape(()) if isinstance(result, torch.Tensor) else [each.reshape(()) for each in result]
