@@ -48,6 +48,7 @@ PROGRAMS = {
     ),
     "sizes from data": lambda net, x: (x[x > 0], x[x > 0].shape[0] * x, x * x.sum().item()),
     "undefined on zeros": lambda net, x: (torch.linalg.inv(x[0].abs().diag()), x.long() // x.abs().ceil().long()),
+    "short inner axes": lambda net, x: (x[::2].T.reshape(-1), torch.cat([x[:1], x[1:] - x[:-1]])),
     "writes": writes,
 }
 

@@ -67,6 +67,19 @@ def axes(x, y):
     return *pooled, x.permute(-1, 0), x.unfold(-2, 2, 1), functional.cosine_similarity(x[:, :1], y), x[0, 0].topk(1)[0]
 
 
+def ellipses(x, y):
+    cube = y.view(2, 2, 4)
+    return (
+        torch.einsum("...ij,...kj->...ik", x, cube),
+        torch.einsum("...i,...i", x[0], cube),
+        torch.einsum("i...,i...->...", x, y),
+    )
+
+
+def tails(x, y):
+    return functional.logsigmoid(40 * x), (40 * y).logcumsumexp(1)
+
+
 def scans(x, y):
     return *x.chunk(3), x.roll(-5), x.cumprod(1), *x.cummax(0), x.median(), torch.searchsorted(y[0].sort().values, x)
 
@@ -77,7 +90,7 @@ def scans(x, y):
         *((division, dtype) for dtype in (torch.float32, torch.int8, torch.int64)),
         *((elementwise, dtype) for dtype in (torch.int16, torch.float64)),
         *((function, torch.float64) for function in (trigonometry, algebra, spectra, scans)),
-        *((function, torch.float32) for function in (writes, frames, scalars, axes)),
+        *((function, torch.float32) for function in (writes, frames, scalars, axes, ellipses, tails)),
     ],
 )
 def test_matches_torch_on_fresh_inputs(function, dtype, backend, tmp_path):

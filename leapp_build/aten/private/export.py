@@ -42,6 +42,26 @@ def torchscript_enabled() -> Iterator[None]:
         switch.enabled = before
 
 
+def admit_sizes(program: Any, shapes: Mapping[str, Sequence[int]]) -> None:
+    """Lift the guards that rule out these shapes of the arguments, which the caller must then prove by a run.
+
+    For the sake of strides, torch assumes that no inner axis, such as that of `x[1:]`, is ever 0 or 1.
+    """
+    given = {"L": {name: torch.empty(shape, device="meta") for name, shape in shapes.items()}, "math": math}
+
+    def admits(guard: str) -> bool:
+        with contextlib.suppress(Exception):
+            return bool(eval(guard, given))
+        return True
+
+    program._guards_code = list(filter(admits, getattr(program, "_guards_code", ())))
+    inputs = program.graph.find_nodes(op="placeholder")[-len(shapes) :]
+    for node, shape in zip(inputs, shapes.values(), strict=False):
+        for traced, size in zip(node.meta["val"].shape, shape, strict=True):
+            if isinstance(traced, torch.SymInt) and (bounds := program.range_constraints.get(traced.node.expr)):
+                program.range_constraints[traced.node.expr] = type(bounds)(min(bounds.lower, size), bounds.upper)
+
+
 def reread_torchscript_switch() -> None:
     """torch reads `PYTORCH_JIT` only as it is imported."""
     torch.jit._state._enabled.enabled = torch.jit._state.EnabledProxy().enabled

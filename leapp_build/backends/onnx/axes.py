@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
+import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,24 @@ def counted_from_front(op: Op, values: Sequence[Value]) -> Op:
     x, axes, *rest = op.args
     axes = tuple(axis % rank for axis in axes) if isinstance(axes, tuple) else axes % rank
     return dataclasses.replace(op, args=(x, axes, *rest))
+
+
+def without_ellipses(op: Op, values: Sequence[Value]) -> Op:
+    """In ONNX, each `...` of an equation must stand for as many axes as the others."""
+    if op.target != "aten.einsum.default" or "..." not in op.args[0]:
+        return op
+    equation, operands, *rest = op.args
+    left, arrow, right = equation.replace(" ", "").partition("->")
+    terms, free = left.split(","), "".join(letter for letter in string.ascii_letters if letter not in equation)
+    spans = [
+        len(values[ref.index].shape or ()) - len(term.replace("...", ""))
+        for term, ref in zip(terms, operands, strict=True)
+    ]
+    shared = free[: max(spans)]
+    if not arrow:
+        right = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
+    terms = [term.replace("...", shared[len(shared) - span :]) for term, span in zip(terms, spans, strict=True)]
+    return dataclasses.replace(op, args=(f"{','.join(terms)}->{right.replace('...', shared)}", operands, *rest))
 
 
 def lacks_a_batch(op: Op, values: Sequence[Value]) -> bool:

@@ -90,6 +90,11 @@ def _scan(combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
     return scan
 
 
+def _logcumsumexp(x: Tensor, dim: int) -> Tensor:
+    """The exporter takes one maximum for the whole axis, which loses the sums that come before it."""
+    return _scan(torch.logaddexp)(x, dim) if isinstance(x.shape[dim], int) else x.logcumsumexp(dim)
+
+
 def _running(best: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, int], tuple[Tensor, Tensor]]:
     def running(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
         values = _scan(best)(x, dim)
@@ -180,7 +185,9 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "aten.rad2deg": lambda x: x * (180 / math.pi),
     **dict.fromkeys(("aten.__lshift__", "aten.bitwise_left_shift"), lambda x, bits: x * 2**bits),
     **dict.fromkeys(("aten.__rshift__", "aten.bitwise_right_shift"), lambda x, bits: x.long() // 2 ** bits.long()),
+    "aten.log_sigmoid": lambda x: -torch.nn.functional.softplus(-x),
     "aten.logaddexp": _logaddexp,
+    "aten.logcumsumexp": _logcumsumexp,
     "aten.median": _median,
     "aten.remainder": _remainder,
     "aten.searchsorted": _searchsorted,
@@ -209,7 +216,6 @@ FALLBACKS: dict[str, Callable[..., Any]] = {
     "aten.gru_cell": _gru_cell,
     "aten.inner": lambda a, b: _tensordot(a, b, [-1], [-1]) if a.dim() and b.dim() else a * b,
     "aten.lstm_cell": _lstm_cell,
-    "aten.logcumsumexp": _scan(torch.logaddexp),
     "aten.rsub": lambda x, other, alpha=1: torch.sub(other, x, alpha=alpha),
     "aten.sym_numel": lambda x: math.prod(x.shape),
     "aten.tensordot": _tensordot,

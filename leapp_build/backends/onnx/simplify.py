@@ -161,7 +161,8 @@ class _Simplifier:
             return [self.constant(tensor)]
         if any(output.dtype in self.autocast_dtypes for output in op.outputs):
             return self.rounded_once(op, within)
-        op = axes.counted_from_front(promotion.promote(op, self.values, self.cast), self.values)
+        op = promotion.promote(op, self.values, self.cast)
+        op = axes.without_ellipses(axes.counted_from_front(op, self.values), self.values)
         family = _family(op.target)
         if axes.lacks_a_batch(op, self.values):
             return self.batched(op, within)

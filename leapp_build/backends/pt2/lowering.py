@@ -11,6 +11,7 @@ import torch
 from torch import fx
 
 from leapp_build.aten.interpreter import unknown_targets
+from leapp_build.aten.private.export import admit_sizes
 from leapp_build.aten.program import OP_INDEX, export_at_ports, to_module
 from leapp_build.backends.archive import read_records, write_records
 from leapp_build.backends.base import ExportJob
@@ -33,6 +34,7 @@ def lower(job: ExportJob, backend: str, path: Path) -> None:
         module, options = _module(graph), {name: job.params[name] for name in ("strict",) if name in job.params}
         try:
             program = export_at_ports(module, graph.inputs, **options)
+            _admit_smallest_sizes(program, graph)
             _save_without_weights(program, path)
         except Exception as error:
             # torch names the node that it was running at the end of its message.
@@ -57,6 +59,20 @@ def _module(graph: Graph) -> fx.GraphModule:
         results[program.call_function(torch.ops.aten.clone.default, (node,)) if shared else node] = None
     program.output(next(iter(results)) if len(results) == 1 else tuple(results))
     return fx.GraphModule(blank_module(graph), program)
+
+
+def _admit_smallest_sizes(program: torch.export.ExportedProgram, graph: Graph) -> None:
+    """Validation runs the program with each dynamic axis at its minimum, and with all at theirs."""
+    names = list(dict.fromkeys(dim.name for port in graph.inputs for dim in port.dynamic.values()))
+    for smallest in [*([name] for name in names), names]:
+        shapes = (
+            [
+                dim.min if (dim := port.dynamic.get(axis)) and dim.name in smallest else n
+                for axis, n in enumerate(port.shape)
+            ]
+            for port in graph.inputs
+        )
+        admit_sizes(program, dict(zip(argument_names(graph), shapes, strict=True)))
 
 
 def _save_without_weights(program: torch.export.ExportedProgram, path: Path) -> None:
