@@ -17,6 +17,7 @@ from markupsafe import Markup, escape
 
 from leapp_build.errors import LeappError, Location
 from leapp_build.reports import plots, text
+from leapp_build.reports.compiled import bytecode_cache
 from leapp_build.reports.view import Report
 from leapp_build.resources import TEMPLATES
 
@@ -98,6 +99,7 @@ def _environment(kind: str, templates: Path | None) -> jinja2.Environment:
         keep_trailing_newline=True,
         # Jinja notices edits by mtime alone, so a project's templates are read on every build.
         cache_size=0 if templates else 50,
+        bytecode_cache=None if templates else bytecode_cache(kind, Path(__file__)),
     )
     prose = _markdown_prose if kind == "markdown" else _markup_prose
     environment.filters.update(duration=text.duration, counted=text.counted, number=_number, share=_share)

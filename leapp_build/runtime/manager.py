@@ -12,6 +12,7 @@ import numpy as np
 from leapp_build.errors import Diagnostic, did_you_mean
 from leapp_build.ir.pipeline import Endpoint
 from leapp_build.ir.tensors import Array, numpy_dtype
+from leapp_build.runtime.circuit import Circuit
 from leapp_build.runtime.models import Provider
 from leapp_build.runtime.nodes import LoadedNode, ValueView
 from leapp_build.runtime.plan import Options, load_plan
@@ -19,6 +20,8 @@ from leapp_build.runtime.sizes import InputError, mock_array, zeros
 from leapp_build.runtime.values import NUMPY, Convention, as_array, convention_of, default_convention
 
 RESULTS = "==out=="
+_Taken = tuple[Convention, list[Array], Sequence[Array]]
+"""How the caller passes values, the inputs, and the state."""
 
 
 class InferenceManager:
@@ -56,8 +59,9 @@ class InferenceManager:
         ports = [self._ports[each] for each in spec.inputs]
         self._expected = [(str(key), numpy_dtype(p.dtype), p.shape) for key, p in zip(spec.inputs, ports, strict=True)]
         self._state_slots = {str(target): index for index, target in enumerate(plan.state)}
-        # A result is copied only if the state holds it too, where the caller's writes would reach the next tick.
-        kept = {edge.source for edge in spec.pipeline.edges if edge.feedback}
+        self._circuit = Circuit.of(plan)
+        # A result is copied only if the state or a circuit holds it too.
+        kept = plan.output_slots if self._circuit else {edge.source for edge in spec.pipeline.edges if edge.feedback}
         self._results = [(str(each), plan.output_slots[each], each in kept) for each in spec.pipeline.outputs]
         self._convention: Convention | None = None
         self.reset()
@@ -99,12 +103,19 @@ class InferenceManager:
 
         A key of `feedback_inputs` replaces that state. A tick that raises changes nothing.
         """
-        convention, values = self._take_usual(inputs) or self._take_any(inputs)
-        self._plan.run(values)
-        results = {key: values[slot].copy() if kept else values[slot] for key, slot, kept in self._results}
-        if convention is not NUMPY:
-            results = {key: convention.give(array) for key, array in results.items()}
-        self._state, self._last, self._convention = self._plan.next_state(values), values, convention
+        convention, values, state = self._take_usual(inputs) or self._take_any(inputs)
+        if (circuit := self._circuit) is not None and state is self._state:
+            circuit.run(values, state)
+            values, state = circuit.values, circuit.state
+        else:
+            values += state
+            self._plan.run(values)
+            state = self._plan.next_state(values)
+        results = {}
+        for key, slot, shared in self._results:
+            array = values[slot].copy() if shared else values[slot]
+            results[key] = array if convention is NUMPY else convention.give(array)
+        self._state, self._last, self._convention = state, values, convention
         if self._held:
             self._held = {key: array for key, array in self._held.items() if key not in inputs}
         return results
@@ -112,7 +123,7 @@ class InferenceManager:
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         return self.run_policy(inputs)
 
-    def _take_usual(self, inputs: Mapping[str, Any]) -> tuple[Convention, list[Array]] | None:
+    def _take_usual(self, inputs: Mapping[str, Any]) -> _Taken | None:
         """The quick way in, for exactly the expected keys, dtypes and shapes, given as on the last tick."""
         convention = self._convention
         if convention is None or type(inputs) is not dict or len(inputs) != len(self._expected):
@@ -123,10 +134,9 @@ class InferenceManager:
             if array is None or array.dtype != dtype or array.shape != shape:
                 return None
             values.append(array)
-        values += self._state
-        return convention, values
+        return convention, values, self._state
 
-    def _take_any(self, inputs: Mapping[str, Any]) -> tuple[Convention, list[Array]]:
+    def _take_any(self, inputs: Mapping[str, Any]) -> _Taken:
         if not isinstance(inputs, Mapping):
             raise InputError(f"the inputs must be a mapping from `node/port` to array, not {type(inputs).__name__}")
         keys = self.inputs
@@ -140,8 +150,8 @@ class InferenceManager:
             raise InputError(*problems)
         given = {key: self._take(key, value) for key, value in inputs.items()}
         values = [given[key] if key in given else self._held[key] for key in keys]
-        values += [given.get(key, array) for key, array in zip(self._state_slots, self._state, strict=True)]
-        return convention_of(inputs.values()) or self._current_convention(), values
+        state = [given.get(key, array) for key, array in zip(self._state_slots, self._state, strict=True)]
+        return convention_of(inputs.values()) or self._current_convention(), values, state
 
     def _take(self, key: str, value: Any) -> Array:
         return self._plan.check_input(key, as_array(value, key))

@@ -105,7 +105,7 @@ def _load_onnx(path: Path, threads: int, providers: Sequence[Provider], node: No
     if any(each.type == _BFLOAT16 for each in (*session.get_inputs(), *outputs)):
         model = _through_ort_values(session, input_names, output_names)
     elif node is not None and not weights and _suits_buffers(session, node, outputs):
-        model = _through_buffers(session, node, input_names, output_names)
+        model = BufferedModel(session, node, input_names, output_names)
     else:
         model = _through_arrays(session, input_names, output_names)
     return (lambda arrays: model([*arrays, *weights.values()])) if weights else model
@@ -144,25 +144,28 @@ def _suits_buffers(session: Any, node: Node, outputs: Sequence[Any]) -> bool:
     )
 
 
-def _through_buffers(session: Any, node: Node, input_names: list[str], output_names: list[str]) -> Function:
+class BufferedModel:
     """Copying small values through buffers that are bound once costs much less than wrapping them on each call."""
-    binding = session.io_binding()
-    run = _runner(session, binding)
-    arguments, results = list(map(zeros, node.inputs)), list(map(zeros, node.outputs))
-    for bind, names, buffers in (
-        (binding.bind_input, input_names, arguments),
-        (binding.bind_output, output_names, results),
-    ):
-        for name, buffer in zip(names, buffers, strict=True):
-            bind(name, "cpu", 0, buffer.dtype.type, buffer.shape, buffer.ctypes.data)
 
-    def call(arrays: Sequence[Array]) -> Sequence[Array]:
-        for index, buffer in enumerate(arguments):
+    def __init__(self, session: Any, node: Node, input_names: list[str], output_names: list[str]) -> None:
+        self._session, self._names = session, (input_names, output_names)
+        self._arguments, self._results = list(map(zeros, node.inputs)), list(map(zeros, node.outputs))
+        self._run = self.bind(self._arguments, self._results)
+
+    def bind(self, arguments: Sequence[Array], results: Sequence[Array]) -> Callable[[], None]:
+        """A call that runs the model on these buffers, which the caller must keep alive."""
+        binding = self._session.io_binding()
+        sides = zip((binding.bind_input, binding.bind_output), self._names, (arguments, results), strict=True)
+        for bind, names, buffers in sides:
+            for name, buffer in zip(names, buffers, strict=True):
+                bind(name, "cpu", 0, buffer.dtype.type, buffer.shape, buffer.ctypes.data)
+        return _runner(self._session, binding)
+
+    def __call__(self, arrays: Sequence[Array]) -> Sequence[Array]:
+        for index, buffer in enumerate(self._arguments):
             buffer[...] = arrays[index]
-        run()
-        return list(map(np.ndarray.copy, results))
-
-    return call
+        self._run()
+        return list(map(np.ndarray.copy, self._results))
 
 
 def _runner(session: Any, binding: Any) -> Callable[[], None]:

@@ -36,7 +36,9 @@ class Options:
 @dataclass(slots=True)
 class Step:
     node: Node
+    loaded: Function
     model: Function
+    """`loaded`, with its results checked on the first call."""
     gather: Function
     """Picks the node's inputs out of the tick's values."""
 
@@ -72,7 +74,7 @@ class Plan:
         model = load_model(saved.runtime, saved.files[0].path, node=node, **vars(options))
         targets = [Endpoint(node.name, port.name) for port in node.inputs]
         gather = _gather([self.input_slots[target] for target in targets])
-        step = Step(node, model, gather)
+        step = Step(node, model, model, gather)
         if initial is not None:
             check = SizeCheck(node, {index: initial[each] for index, each in enumerate(targets) if each in initial})
             step.gather = lambda values: check(gather(values))
@@ -93,7 +95,7 @@ class Plan:
             except LeappError:
                 raise
             except Exception as error:
-                raise BundleError(f"the node `{step.node.name}` failed: {error}") from error
+                raise node_failure(step.node, error) from error
 
     def replay(self, ticks: Iterable[Mapping[str, Array]]) -> Iterator[dict[str, Array]]:
         """The results of consecutive ticks from the initial state. Inputs and results are by `node/port`."""
@@ -109,6 +111,10 @@ class Plan:
         if problem := misfit(array, self._ports[Endpoint(node, port)]):
             raise InputError(f"`{key}` {problem}")
         return array
+
+
+def node_failure(node: Node, error: Exception) -> BundleError:
+    return BundleError(f"the node `{node.name}` failed: {error}")
 
 
 def load_plan(path: str | os.PathLike[str], options: Options) -> Plan:

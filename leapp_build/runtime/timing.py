@@ -47,12 +47,14 @@ def time_ticks(manager: InferenceManager, inputs: Sequence[Mapping[str, Array]],
 
     # A second pass, so that the nodes' clocks do not count towards the tick.
     shares: dict[str, list[int]] = {step.node.name: [] for step in plan.steps}
-    models = [step.model for step in plan.steps]
+    models, circuit = [step.model for step in plan.steps], manager._circuit
     try:
+        manager._circuit = None
         for step in plan.steps:
             step.model = _timed(step.model, shares[step.node.name])
         _run(manager, inputs, len(whole), None)
     finally:
+        manager._circuit = circuit
         for step, model in zip(plan.steps, models, strict=True):
             step.model = model
 

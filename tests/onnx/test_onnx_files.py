@@ -219,3 +219,13 @@ def test_autocast_rounds_where_torch_does(dtype, tmp_path):
         return torch.nn.functional.linear(x.to(dtype), weight.to(dtype), bias.to(dtype)).tanh().float()
 
     build(capture(autocast, (x,)), tmp_path).check(autocast, x, rtol=0, atol=0)
+
+
+def test_a_run_of_reshapes_becomes_one_and_a_reordering_stays(tmp_path):
+    def shuffled(x):
+        return x[None, :].transpose(0, 1)[:, 0].unsqueeze(-1).flatten().sin(), x.T.flatten(), x.flip(0)[None][0]
+
+    built = build(capture(shuffled, (torch.randn(2, 3),)), tmp_path)
+    built.check(shuffled, torch.randn(2, 3))
+    kinds = sorted(node.op_type for node in built.proto.graph.node if node.op_type != "Constant")
+    assert kinds == ["Identity", "Reshape", "Reshape", "Sin", "Slice", "Transpose"]

@@ -17,6 +17,7 @@ from leapp_build.backends.onnx.kernels import fit_kernels
 from leapp_build.backends.onnx.opsets import convert_opset
 from leapp_build.backends.onnx.options import Options
 from leapp_build.backends.onnx.program import Program, Untranslatable
+from leapp_build.backends.onnx.reshapes import merge_reshapes
 from leapp_build.backends.onnx.sessions import lowest_ir_version, open_session
 from leapp_build.backends.onnx.simplify import isolated, simplify
 
@@ -85,6 +86,8 @@ def _convert(program: Program, exporter: Exporter, options: Options) -> Converte
     _fold(model, options)
     convert_opset(model, options.opset_version)
     mark_sources(graph)
+    if options.optimize:
+        merge_reshapes(graph)
     avoid_bad_fusions(graph)
     narrowed = fit_kernels(model, options)
     if options.optimize:

@@ -1,0 +1,46 @@
+"""A pipeline of small ONNX models, bound once to shared buffers, so that a tick copies only what enters and leaves."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from leapp_build.ir.pipeline import Endpoint
+from leapp_build.ir.tensors import Array
+from leapp_build.runtime.models import BufferedModel
+from leapp_build.runtime.plan import Plan, node_failure
+from leapp_build.runtime.sizes import zeros
+
+
+class Circuit:
+    def __init__(self, plan: Plan, models: Sequence[BufferedModel]) -> None:
+        spec = plan.spec
+        ports = spec.ports("input")
+        self.inputs = [zeros(ports[each]) for each in spec.inputs]
+        self.state = [zeros(ports[each]) for each in plan.state]
+        self.values = [*self.inputs, *self.state, *map(zeros, spec.ports("output").values())]
+        """Laid out as the plan's. Each tick overwrites them."""
+        self._runs = []
+        for step, model in zip(plan.steps, models, strict=True):
+            slots = [plan.output_slots[Endpoint(step.node.name, port.name)] for port in step.node.outputs]
+            self._runs.append((step.node, model.bind(step.gather(self.values), [self.values[at] for at in slots])))
+        self._feedback = list(zip(self.state, plan.next_state(self.values), strict=True))
+
+    @staticmethod
+    def of(plan: Plan) -> Circuit | None:
+        models = [step.loaded for step in plan.steps if isinstance(step.loaded, BufferedModel)]
+        return Circuit(plan, models) if len(models) == len(plan.steps) else None
+
+    def run(self, inputs: Sequence[Array], state: Sequence[Array]) -> None:
+        """Leaves the next state in `self.state`, unless it raises."""
+        for buffer, array in zip(self.inputs, inputs):  # noqa: B905  The check costs as much as a copy.
+            buffer[...] = array
+        if state is not self.state:
+            for buffer, array in zip(self.state, state, strict=True):
+                buffer[...] = array
+        for node, run in self._runs:
+            try:
+                run()
+            except Exception as error:
+                raise node_failure(node, error) from error
+        for buffer, array in self._feedback:
+            buffer[...] = array
