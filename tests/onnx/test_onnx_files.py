@@ -228,4 +228,4 @@ def test_a_run_of_reshapes_becomes_one_and_a_reordering_stays(tmp_path):
     built = build(capture(shuffled, (torch.randn(2, 3),)), tmp_path)
     built.check(shuffled, torch.randn(2, 3))
     kinds = sorted(node.op_type for node in built.proto.graph.node if node.op_type != "Constant")
-    assert kinds == ["Identity", "Reshape", "Reshape", "Sin", "Slice", "Transpose"]
+    assert kinds == ["Reshape", "Reshape", "Sin", "Slice", "Transpose"]

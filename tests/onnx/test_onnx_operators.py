@@ -67,6 +67,10 @@ def axes(x, y):
     return *pooled, x.permute(-1, 0), x.unfold(-2, 2, 1), functional.cosine_similarity(x[:, :1], y), x[0, 0].topk(1)[0]
 
 
+def shared_axes(x, y):
+    return x.repeat_interleave(2, -1), y[:-1], y.softmax(-1), x.index_fill(-2, torch.tensor([0]), 0.5), y.tile(3, 2)
+
+
 def ellipses(x, y):
     cube = y.view(2, 2, 4)
     return (
@@ -90,7 +94,7 @@ def scans(x, y):
         *((division, dtype) for dtype in (torch.float32, torch.int8, torch.int64)),
         *((elementwise, dtype) for dtype in (torch.int16, torch.float64)),
         *((function, torch.float64) for function in (trigonometry, algebra, spectra, scans)),
-        *((function, torch.float32) for function in (writes, frames, scalars, axes, ellipses, tails)),
+        *((function, torch.float32) for function in (writes, frames, scalars, axes, shared_axes, ellipses, tails)),
     ],
 )
 def test_matches_torch_on_fresh_inputs(function, dtype, backend, tmp_path):

@@ -12,18 +12,27 @@ import torch
 
 from leapp_build.aten.interpreter import resolve_target
 from leapp_build.backends.onnx.promotion import named_arguments, parameters
-from leapp_build.ir.graph import Op, Value
+from leapp_build.ir.graph import Op, Ref, Value
 
-_MISCOUNTED = ("aten.permute.default", "aten.unfold.default")
+_AXES = ("dim", "dims", "dimension")
+_WHOLE_AT_MINUS_ONE = ("aten._weight_norm.default", "aten.norm_except_dim.default")
 _POOL = re.compile(r"aten\.(?:avg|max)_pool(\d)d\.default")
 
 
 def counted_from_front(op: Op, values: Sequence[Value]) -> Op:
-    if op.target not in _MISCOUNTED or not (rank := len(values[op.args[0].index].shape or ())):
+    """The TorchScript exporter misreads a negative axis, or adds the rank to a constant that other nodes share."""
+    ranks = [len(values[ref.index].shape or ()) for ref in op.refs()]
+    if not (op.args and isinstance(op.args[0], Ref) and 0 < ranks[0] == max(ranks)) or op.target in _WHOLE_AT_MINUS_ONE:
         return op
-    x, axes, *rest = op.args
-    axes = tuple(axis % rank for axis in axes) if isinstance(axes, tuple) else axes % rank
-    return dataclasses.replace(op, args=(x, axes, *rest))
+    rank = ranks[0] + (op.target == "aten.unsqueeze.default")
+
+    def counted(name: str, axis: Any) -> Any:
+        if isinstance(axis, tuple):
+            return tuple(counted(name, each) for each in axis)
+        return axis + rank if name in _AXES and isinstance(axis, int) and axis < 0 else axis
+
+    args = tuple(map(counted, parameters(op.target), op.args))
+    return dataclasses.replace(op, args=args, kwargs={name: counted(name, each) for name, each in op.kwargs.items()})
 
 
 def without_ellipses(op: Op, values: Sequence[Value]) -> Op:
@@ -54,7 +63,7 @@ def names_an_axis_of_a_scalar(op: Op, values: Sequence[Value]) -> bool:
     if any(each.shape != () for each in (*(values[ref.index] for ref in op.refs()), *op.outputs)):
         return False
     given = named_arguments(op)
-    return any(given.get(name, 0) not in (None, ()) for name in ("dim", "dims") if name in parameters(op.target))
+    return any(given.get(name, 0) not in (None, ()) for name in _AXES if name in parameters(op.target))
 
 
 def on_one_element(target: str, *args: Any, **kwargs: Any) -> Any:
