@@ -130,6 +130,11 @@ def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: flo
     return _write(x, _positions(x).index_select(dim, index), source * alpha, accumulate=True)
 
 
+def _index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+    value = value if isinstance(value, Tensor) else torch.full((), value, dtype=x.dtype)
+    return _write(x, torch.atleast_1d(_positions(x)).index_select(dim, index.reshape(-1)), value)
+
+
 def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
     if not dims:
         return _roll(x.reshape(-1), shifts, [0]).reshape(x.shape)
@@ -158,6 +163,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "aten.diagonal_scatter": _through(torch.diagonal),
     "aten.index": _index,
     "aten.index_add": _index_add,
+    "aten.index_fill": _index_fill,
     "aten.index_put": _index_put,
     "aten.masked_select": lambda x, mask: _index((both := torch.broadcast_tensors(x, mask))[0], both[1:]),
     "aten.pad": _pad,

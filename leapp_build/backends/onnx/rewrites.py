@@ -163,6 +163,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "aten.amin": lambda x, dim=(), keepdim=False: x.amin(dim or list(range(x.dim())), keepdim) if x.dim() else x,
     "aten.atan2": _atan2,
     "aten.bucketize": lambda x, edges, **options: _searchsorted(edges, x, **options),
+    **dict.fromkeys(("aten.cdist", "aten._cdist_forward"), _distances),
     "aten.copy": lambda x, source, *_: source.expand(x.shape),
     "aten.copysign": lambda x, sign: torch.where(_signbit(sign), -x.abs(), x.abs()),
     "aten.cosine_similarity": _cosine_similarity,
@@ -202,7 +203,6 @@ REWRITES: dict[str, Callable[..., Any]] = {
 """By overload, or by operator for all its overloads."""
 
 FALLBACKS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("aten.cdist", "aten._cdist_forward"), _distances),
     "aten.acosh": lambda x: (x + (x - 1).sqrt() * (x + 1).sqrt()).log(),
     "aten.asinh": lambda x: x.sign() * (x.abs() + x * (x / (1 + x.hypot(x.new_ones(()))))).log1p(),
     "aten.atanh": lambda x: (x.log1p() - (-x).log1p()) / 2,
