@@ -108,7 +108,12 @@ def _scatter(x: Tensor, dim: int, index: Tensor, source: Any, *, reduce: str | N
 
 def _cropped(source: Tensor, index: Tensor) -> Tensor:
     """torch ignores the part of the source that the index does not reach, and ONNX rejects it."""
-    return source[tuple(slice(size) for size in index.shape)]
+    for axis, (have, want) in enumerate(zip(source.shape, index.shape, strict=True)):
+        if not (isinstance(have, int) and isinstance(want, int)):
+            source = source.index_select(axis, torch.arange(want))  # Older torch cannot slice by a size from data.
+        elif have > want:
+            source = source.narrow(axis, 0, want)
+    return source
 
 
 def _scatter_reduce(

@@ -48,6 +48,7 @@ def recording(recorder: Recorder) -> Iterator[None]:
         replace(torch.compiler, "is_compiling", _is_compiling)
         replace(torch.utils.dlpack, "to_dlpack", _to_dlpack)
         replace(torch, "to_dlpack", _to_dlpack)
+        replace(torch, "cond", _cond)
         for kind in SCRIPT_CALLABLES:
             replace(kind, "__call__", _script_call)
         stack.enter_context(FunctionMode(recorder))
@@ -113,6 +114,15 @@ def _is_compiling(recorder: Recorder, original: Callable[[], bool]) -> Callable[
         return bool(recorder.tape.open and not recorder.paused and asked_by.startswith(_ASK_IF_COMPILING)) or original()
 
     return is_compiling
+
+
+def _cond(recorder: Recorder, original: Callable[..., Any]) -> Callable[..., Any]:
+    """The original would compile both sides, and our modes with them."""
+
+    def cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
+        return torch.ops.higher_order.cond(pred, true_fn, false_fn, tuple(operands))
+
+    return cond
 
 
 def _to_dlpack(recorder: Recorder, original: Callable[..., Any]) -> Callable[..., Any]:
