@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.measure import LEAPP, PEER_PYTHON, Cost, compare, medians
@@ -13,6 +15,8 @@ from benchmarks.project import Project
 
 _ON_PEER = ("balance:run", "checkpoint=policy.pt")
 _CHECKPOINTS = 20
+_BURST = 500
+"""Ticks in a turn. A machine's speed drifts over seconds, so the runtimes take short turns."""
 
 
 def _three_nodes(folder: Path, **keys: object) -> Project:
@@ -107,17 +111,25 @@ def tick(folder: Path, repeats: int) -> None:
     project.build()
     project.peer(*_ON_PEER)
 
-    def timed(spec: str, mode: str) -> Cost:
-        python = PEER_PYTHON if mode == "leapp" else sys.executable
-        output = subprocess.run([python, "tick.py", spec, mode], cwd=folder, capture_output=True, check=True).stdout
-        return Cost(float(output.split()[-1]))
+    def runtime(stack: contextlib.ExitStack, spec: str, mode: str) -> Callable[[], Cost]:
+        command = [PEER_PYTHON if mode == "leapp" else sys.executable, "tick.py", spec, mode]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        process = stack.enter_context(subprocess.Popen(command, cwd=folder, text=True, **pipes))
+
+        def burst() -> Cost:
+            print(_BURST, file=process.stdin, flush=True)
+            return Cost(next(float(line.split()[1]) for line in process.stdout if line.startswith("seconds")))
+
+        return burst
 
     specs = {"three nodes": "build/robot/robot.yaml", "linked": "build/robot/linked/robot.yaml"}
     runs = {
         f"Control tick, {name}, {mode} in": (spec, mode) for name, spec in specs.items() for mode in ("numpy", "torch")
     }
     sides = [("peer/robot/robot.yaml", "leapp"), (specs["three nodes"], "bare"), *runs.values()]
-    peer, bare, *ours = medians(repeats, *(lambda side=side: timed(*side) for side in sides))
+    with contextlib.ExitStack() as stack:
+        peer, bare, *ours = medians(30 * repeats, *(runtime(stack, *side) for side in sides))
     for case, cost in zip(runs, ours, strict=True):
         compare(case, cost, peer)
-    compare("Control tick, three nodes, numpy in", ours[0], bare, "bare sessions")
+    for case, cost in list(zip(runs, ours, strict=True))[:2]:
+        compare(case, cost, bare, "bare sessions")

@@ -1,6 +1,8 @@
-"""Prints the median seconds of a control tick. Usage: tick.py SPEC leapp|torch|numpy|bare [TICKS]"""
+"""Runs control ticks. Usage: tick.py SPEC leapp|torch|numpy|bare [TICKS]
 
-import statistics
+Without TICKS, it reads a count from each line of its input, and answers with the mean seconds of that many.
+"""
+
 import sys
 import time
 from pathlib import Path
@@ -34,11 +36,8 @@ else:
         manager.run_policy(feed)
 
 
-def timed():
+for count in map(int, sys.argv[3:] or sys.stdin):
     began = time.perf_counter()
-    for _ in range(100):
+    for _ in range(count):
         tick()
-    return (time.perf_counter() - began) / 100
-
-
-print(statistics.median(timed() for _ in range(int(sys.argv[3]) // 100 if len(sys.argv) > 3 else 100)))
+    print("seconds", (time.perf_counter() - began) / count, flush=True)

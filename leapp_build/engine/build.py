@@ -31,6 +31,7 @@ from leapp_build.ir.outcome import BuildOutcome, Progress, TaskOutcome
 from leapp_build.ir.pipeline import Pipeline
 from leapp_build.manifest.model import Manifest
 from leapp_build.manifest.settings import NodeSettings
+from leapp_build.reports import render
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def build(manifest: Manifest, targets: Sequence[str], options: Options, progress
     with project_context(manifest, options, progress, pool) as context:
         plans = [PipelinePlan(context, manifest.pipelines[name], nodes) for name, nodes in wanted.items()]
         reporter = reporting.Reporter(context, manifest.templates)
-        context.idle_work.append(reporting.warm_up)
+        context.idle_work.append(render.warm_up)
         outcome = carry_out(context, plans, details=reporter.is_due)
         reports, problems = reporter.write(outcome)
     outcome = replace(outcome, diagnostics=outcome.diagnostics + problems, seconds=time.monotonic() - context.began)

@@ -123,7 +123,15 @@ def bundle(
         settings = {node.name: each for node, (_, each) in nodes}
         notes += _link(pipeline, parts, settings, out, target, picture)
     write_sums(out, hash_file)
-    return {"notes": to_data(list(dict.fromkeys(notes)))}
+    # Stored with the bundle, the report's drawing costs a build from a cache no layout library.
+    backends = {node.name: find_backend(each.backend).name for node, (_, each) in nodes}
+    return {"notes": to_data(list(dict.fromkeys(notes))), "drawing": _drawing(pipeline, backends) if picture else ""}
+
+
+def _drawing(pipeline: Pipeline, backends: Mapping[str, str]) -> str:
+    from leapp_build.bundle.picture import draw_svg
+
+    return draw_svg(pipeline, backends)
 
 
 def _link(

@@ -129,6 +129,7 @@ class PipelinePlan:
         return replace(
             brief,
             pipeline=pipeline,
+            drawing=published.result.data["drawing"] if published else "",
             backends={name: each.backend.name for step in self.traces for name, each in step.nodes.items()},
             models={name: export.model for name, export in self._exports.items() if export.succeeded},
             verdicts={step.export.name: verdict for step in self._validations if (verdict := step.verdict)},

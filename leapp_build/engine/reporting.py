@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import os
 import re
 from collections.abc import Sequence
@@ -14,18 +13,11 @@ from leapp_build.engine.store.digests import hash_file
 from leapp_build.engine.store.local import Store
 from leapp_build.engine.store.sealed import digest_of, read_sealed, seal, write_whole
 from leapp_build.errors import Diagnostic, LeappError
-from leapp_build.ir.outcome import BuildOutcome, TaskOutcome
-from leapp_build.reports import render
+from leapp_build.ir.outcome import BuildOutcome, PipelineOutcome, TaskOutcome
 from leapp_build.reports.render import BUILT_IN as BUILT_IN
 from leapp_build.reports.render import append_step_summary, write_reports
 
 _OUR_HEADING = re.compile(rb'(^## |<title>)leapp build (passed|failed)|<testsuites name="leapp build"', re.MULTILINE)
-
-
-def warm_up() -> None:
-    """For while the build waits on its workers."""
-    importlib.import_module("leapp_build.bundle.picture")
-    render.warm_up()
 
 
 class Reporter:
@@ -60,9 +52,7 @@ class Reporter:
         if foreign := [name for name in plain if not _is_ours(self._folder / name, self._context.store)]:
             problem = f"no reports were written, as they would overwrite {self._folder / foreign[0]}"
             return [], (Diagnostic(problem, hint="move that file, or change `output`", level="warning"),)
-        from leapp_build.bundle.picture import draw_svg
-
-        graphs = {each.name: draw_svg(each.pipeline, each.backends) for each in outcome.pipelines if each.pipeline}
+        graphs = {each.name: drawing for each in outcome.pipelines if (drawing := _drawing(each))}
         try:
             written = write_reports(outcome, self._folder, self._templates, graphs)
             append_step_summary(self._folder)
@@ -80,6 +70,14 @@ def remove_reports(folder: Path, store: Store) -> int:
     for path in ours:
         path.unlink()
     return len(ours)
+
+
+def _drawing(outcome: PipelineOutcome) -> str:
+    if outcome.drawing or outcome.pipeline is None:
+        return outcome.drawing
+    from leapp_build.bundle.picture import draw_svg
+
+    return draw_svg(outcome.pipeline, outcome.backends)
 
 
 def _ledger(store: Store) -> Path:

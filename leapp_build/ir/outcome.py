@@ -53,6 +53,8 @@ class PipelineOutcome:
     """The published folder, if this build left it current."""
     checksums: Mapping[str, str] = field(default_factory=dict)
     """The SHA-256 of each file of the bundle."""
+    drawing: str = ""
+    """As SVG, if the bundle's task drew it."""
 
 
 @dataclass(frozen=True)
