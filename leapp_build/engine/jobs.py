@@ -119,19 +119,18 @@ def bundle(
     reserved = {SUMS_FILE, LINKED_FOLDER, f"{pipeline.name}.yaml", f"{pipeline.name}.png"}
     parts = {name: part if part.model.external else _place(part, out, reserved) for name, part in parts.items()}
     notes = list(assemble(pipeline, parts, out, target=target, picture=picture, run=run, linked=link))
+    settings = {node.name: each for node, (_, each) in nodes}
     if link:
-        settings = {node.name: each for node, (_, each) in nodes}
         notes += _link(pipeline, parts, settings, out, target, picture)
     write_sums(out, hash_file)
-    # Stored with the bundle, the report's drawing costs a build from a cache no layout library.
-    backends = {node.name: find_backend(each.backend).name for node, (_, each) in nodes}
-    return {"notes": to_data(list(dict.fromkeys(notes))), "drawing": _drawing(pipeline, backends) if picture else ""}
+    return {"notes": to_data(list(dict.fromkeys(notes))), "drawing": _drawing(pipeline, settings) if picture else ""}
 
 
-def _drawing(pipeline: Pipeline, backends: Mapping[str, str]) -> str:
+def _drawing(pipeline: Pipeline, settings: Mapping[str, NodeSettings]) -> str:
+    """For the report. Stored with the bundle, it spares a build from a cache the layout library."""
     from leapp_build.bundle.picture import draw_svg
 
-    return draw_svg(pipeline, backends)
+    return draw_svg(pipeline, {node: find_backend(each.backend).name for node, each in settings.items()})
 
 
 def _link(

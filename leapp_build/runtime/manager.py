@@ -101,7 +101,7 @@ class InferenceManager:
     def run_policy(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """One tick. The results are torch tensors if an input is one, else NumPy arrays, and belong to the caller.
 
-        A key of `feedback_inputs` replaces that state. A tick that raises changes nothing.
+        A key of `feedback_inputs` replaces that state. A tick that raises leaves the state as it was.
         """
         convention, values, state = self._take_usual(inputs) or self._take_any(inputs)
         if (circuit := self._circuit) is not None and state is self._state:

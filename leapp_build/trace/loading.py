@@ -75,7 +75,7 @@ def raised_at(error: BaseException) -> Location | None:
 
 
 def in_a_file(where: Location | None) -> Location | None:
-    """Below our own calls, the nearest line that is not ours is the worker's `python -c`."""
+    """None for a place such as `<string>`, which the user cannot open."""
     return where if where and not where.file.startswith("<") else None
 
 

@@ -41,7 +41,8 @@ class Converted:
 
 def convert(program: Program, exporter: Exporter, options: Options) -> Converted:
     """An operator whose translation fails gets a second chance as its decomposition."""
-    avoided: dict[str, Untranslatable] = {}
+    avoided: set[str] = set()
+    latest: Untranslatable | None = None
     failures: dict[int | None, Untranslatable] = {}
     opset = options.opset_version
     while True:
@@ -49,7 +50,7 @@ def convert(program: Program, exporter: Exporter, options: Options) -> Converted
             simple = simplify(program, lambda target: target not in avoided and exporter.translates(target, opset))
         except Untranslatable as failure:
             # If a decomposition is what failed, the operation to name is the one whose translation did.
-            raise failures.get(failure.index) or [failure, *avoided.values()][-1] from failure.__cause__
+            raise failures.get(failure.index) or latest or failure from failure.__cause__
         try:
             return _convert(simple, exporter, options)
         except Untranslatable as failure:
@@ -59,7 +60,8 @@ def convert(program: Program, exporter: Exporter, options: Options) -> Converted
             failures.setdefault(failure.index, failure)
             if target in avoided:
                 raise failures[failure.index] from failure.__cause__
-            avoided[target] = failure
+            avoided.add(target)
+            latest = failure
 
 
 def unsupported(job: ExportJob, exporter: Exporter) -> list[str]:

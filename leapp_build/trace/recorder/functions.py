@@ -87,12 +87,7 @@ class FunctionMode(TorchFunctionMode):
                 return (if_true if test else if_false)(*operands)
             test = (test.tensor if type(test) is TracedNumber else test).reshape(()).bool()
             chosen, others = if_true(*operands), leaves(if_false(*operands))
-            return map_leaves(torch.Tensor, lambda each: self._either(test, each, next(others)), chosen)
-
-    def _either(self, test: torch.Tensor, first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
-        if first.shape == second.shape:
-            return torch.where(test, first, second)
-        return first if test else second
+            return map_leaves(torch.Tensor, lambda each: _either(test, each, next(others)), chosen)
 
     def _numbers(self, name: str, tensor: torch.Tensor) -> Any:
         recorder = self._recorder
@@ -230,6 +225,12 @@ class FunctionMode(TorchFunctionMode):
         if any(type(leaf) is TracedNumber for leaf in leaves((args, kwargs))):
             args, kwargs = map_leaves(TracedNumber, lambda each: each.leave(f"an argument of `{name}`"), (args, kwargs))
         return function(*args, **kwargs)
+
+
+def _either(test: torch.Tensor, first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    if first.shape == second.shape:
+        return torch.where(test, first, second)
+    return first if test else second  # A branch like any other, and refused as one.
 
 
 @functools.cache

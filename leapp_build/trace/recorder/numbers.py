@@ -127,7 +127,7 @@ class TracedNumber:
         return self._unary("trunc", math.trunc(self.symbol.plain))
 
     def __invert__(self) -> Any:
-        return _binary("sub", ~0, self)
+        return _binary("sub", -1, self)
 
     def __divmod__(self, other: Any) -> Any:
         return _binary("floordiv", self, other), _binary("mod", self, other)

@@ -15,13 +15,12 @@ from leapp_build.trace.session.session import Session
 class ConfiguredSession(Session):
     def __init__(self, name: str, nodes: Mapping[str, NodeOptions], shared: NodeOptions, warn_one_tick: bool) -> None:
         super().__init__(name, nodes, shared, warn_one_tick)
-        self._named, self._others = nodes, shared
         self._first_sizes: dict[tuple[str, int], int] = {}
         self.has_heard = False
 
     def inputs(self, node: str, values: Values) -> dict[str, Any]:
         self.has_heard = True
-        for axis, dim in self._named.get(node, self._others).input_axes.items():
+        for axis, dim in self._options_of(node).input_axes.items():
             for port, value in values.items():
                 if axis < value.ndim:
                     size = int(value.shape[axis])
@@ -37,6 +36,6 @@ class ConfiguredSession(Session):
     def outputs(
         self, node: str, values: Values, static: Values, export_with: str | None, backend_params: Mapping[str, Any]
     ) -> None:
-        if path := self._named.get(node, self._others).model_path:
+        if path := self._options_of(node).model_path:
             backend_params = {"model_path": path, **backend_params}
         super().outputs(node, values, static, export_with, backend_params)

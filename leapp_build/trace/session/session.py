@@ -76,7 +76,7 @@ class Session:
         done = {}
         with without_modes():
             for record in records:
-                assume = [*self._options.get(record.name, self._shared).assume, *self._assume]
+                assume = [*self._options_of(record.name).assume, *self._assume]
                 done[record.name] = finish_node(record, assume, self._is_disabled(record.name), self._warn_one_tick)
         return wire(self._name, records, done, self._configs, self._idle_assumptions(records))
 
@@ -155,7 +155,7 @@ class Session:
 
     def _idle_assumptions(self, records: list[NodeRecord]) -> list[Diagnostic]:
         used = {entry for record in records for entry in record.assumed}
-        given = [entry for record in records for entry in self._options.get(record.name, self._shared).assume]
+        given = [entry for record in records for entry in self._options_of(record.name).assume]
         hint = "if the code has moved, use the entry that the refusal gives; else remove it"
         return [
             Diagnostic(f"the `assume` entry `{entry}` matches nothing in the trace", hint=hint, level="warning")
@@ -163,12 +163,15 @@ class Session:
             if entry not in used
         ]
 
+    def _options_of(self, node: str) -> NodeOptions:
+        return self._options.get(node, self._shared)
+
     def _is_disabled(self, node: str) -> bool:
         return self._disabled == "all" or node in self._disabled
 
     def _record(self, node: str) -> NodeRecord:
         if node not in self._records:
-            asked = self._options.get(node, self._shared).dynamic_axes
+            asked = self._options_of(node).dynamic_axes
             self._records[node] = NodeRecord(node, {port: dict(axes) for port, axes in asked.items()})
         return self._records[node]
 
