@@ -22,9 +22,9 @@ from leapp_build.aten.private.export import operator_name
 from leapp_build.aten.tensors import to_array, to_tensor
 from leapp_build.backends.base import ExportJob
 from leapp_build.backends.onnx import OnnxBackend, OnnxDynamo, OnnxTorchScript
-from leapp_build.backends.onnx.audit import audit_model, record_audit, weight_name
 from leapp_build.backends.onnx.options import DEFAULT_OPSET
-from leapp_build.backends.onnx.simplify import can_simplify
+from leapp_build.backends.onnx.translate.simplify import can_simplify
+from leapp_build.backends.onnx.write.audit import audit_model, record_audit, weight_name
 from leapp_build.errors import ExportError, UsageError, ValidationError, did_you_mean
 from leapp_build.ir.target import Target
 from leapp_build.ir.verdict import Tolerance

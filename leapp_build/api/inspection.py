@@ -14,8 +14,14 @@ from leapp_build.backends.registry import find_backend
 from leapp_build.errors import UsageError, did_you_mean
 from leapp_build.ir.graph import Graph, Origin, load_origins
 from leapp_build.ir.pipeline import Node, Pipeline
-from leapp_build.reports.inspection import Inspection, describe_bundle, describe_graph, describe_node, describe_pipeline
 from leapp_build.runtime.spec import read_spec
+from leapp_build.tools.inspect.facts import (
+    Inspection,
+    describe_bundle,
+    describe_graph,
+    describe_node,
+    describe_pipeline,
+)
 
 if TYPE_CHECKING:
     import torch
@@ -85,7 +91,7 @@ def inspect_module(
     """Describe one call of a module, with no project. The module and its tensor arguments are on the meta device."""
     import torch
 
-    from leapp_build.trace.declared.meta import outline_module
+    from leapp_build.tools.inspect.meta import outline_module
 
     args = (args,) if isinstance(args, torch.Tensor) else args
     ordered = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
@@ -148,6 +154,6 @@ def _outlined(manifest: Manifest, config: PipelineConfig, wanted: str) -> tuple[
         needed |= more
     config = replace(config, nodes={name: node for name, node in config.nodes.items() if name in needed})
     recipes = [node.recipe for node in config.nodes.values()]
-    outlines = call_in_project(manifest, "leapp_build.trace.declared.meta:outline_nodes", recipes, config.edges)
+    outlines = call_in_project(manifest, "leapp_build.tools.inspect.meta:outline_nodes", recipes, config.edges)
     graphs = {name: (each.graph, each.origins) for name, each in zip(config.nodes, outlines, strict=True) if each.graph}
     return compose(config, [each.pipeline for each in outlines]), graphs

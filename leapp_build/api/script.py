@@ -23,7 +23,7 @@ from leapp_build.trace.annotations import Listener, listener, starting
 
 if TYPE_CHECKING:
     from leapp_build.ir.pipeline import Pipeline
-    from leapp_build.trace.session.session import Session
+    from leapp_build.trace.annotated.session import Session
 
 assumed: list[str] = []
 """Branches that `leapp run --assume` accepts for every trace of the script."""
@@ -78,7 +78,7 @@ def start(
     export = _Export(folder, verbose, dry_run, host=listener())
     with contextlib.ExitStack() as running:
         if (target := export.host) is None:
-            from leapp_build.trace.session.session import Session
+            from leapp_build.trace.annotated.session import Session
 
             target = export.session = Session(folder.name)
             running.enter_context(target)

@@ -74,7 +74,7 @@ def assemble(
         system |= {"reference ticks": reference.name, "reference ticks sha256sum": file_digests(reference, "sha256")[0]}
         write_spec()
     if picture:
-        from leapp_build.bundle.picture import draw_png
+        from leapp_build.tools.picture import draw_png
 
         backends = {name: model.runtime or "none" for name, model in spec.models.items()}
         draw_png(saved, backends, folder / f"{pipeline.name}.png")

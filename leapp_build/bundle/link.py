@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from leapp_build.bundle.link_ports import Linking, plan_linking
+from leapp_build.backends.onnx.link.ports import Linking, plan_linking
 from leapp_build.bundle.saved import as_saved, saved_names
 from leapp_build.errors import BundleError, Diagnostic, LeappError
 from leapp_build.ir.files import Model, Part, TraceFiles
@@ -38,7 +38,7 @@ _ORDINARY = ("trace", "rollout")
 
 def link_parts(pipeline: Pipeline, parts: Mapping[str, Part], folder: Path) -> tuple[Pipeline, dict[str, Part]]:
     """Write the fused model into `folder`. Its node has the pipeline's name; its samples last as long as its Part."""
-    from leapp_build.bundle.link_onnx import fuse
+    from leapp_build.backends.onnx.link.models import fuse
 
     if problems := list(_not_onnx(pipeline, parts)):
         raise BundleError(*problems)

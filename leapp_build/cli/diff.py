@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 from leapp_build.cli.terminal import clean
 
 if TYPE_CHECKING:
-    from leapp_build.bundle.compare import Comparison
+    from leapp_build.tools.diff import Comparison
 
 _SHOWN_TENSORS = 12
 
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from leapp_build.bundle.compare import compare_bundles
+    from leapp_build.tools.diff import compare_bundles
 
     found = compare_bundles(args.old, args.new)
     if args.json:

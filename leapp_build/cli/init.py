@@ -17,9 +17,9 @@ from pathlib import Path
 from leapp_build.cli import terminal
 from leapp_build.errors import Diagnostic, Location, UsageError
 from leapp_build.ir.draft import Draft
-from leapp_build.manifest import scaffold
 from leapp_build.manifest.model import Manifest
 from leapp_build.manifest.names import clean_path
+from leapp_build.tools.init import scaffold
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -87,7 +87,7 @@ def _draft(model: str, weights: str | None) -> Draft:
     from leapp_build.engine.build import call_in_project
 
     project = Manifest(Path.cwd() / "leapp.yaml", {}, Path.cwd() / "build")
-    draft: Draft = call_in_project(project, "leapp_build.trace.declared.draft:draft_node", model, weights)
+    draft: Draft = call_in_project(project, "leapp_build.tools.init.draft:draft_node", model, weights)
     if weights and draft.is_function:
         raise UsageError(f"`{model}` is a function, so it cannot load weights", hint="name a class")
     return draft

@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from leapp_build.bundle.interface import LOCK_FILE, interface_of, update_lock
     from leapp_build.engine.build import trace_pipelines
+    from leapp_build.tools.lock import LOCK_FILE, interface_of, update_lock
 
     manifest = load_project(args)
     # An interface belongs to a whole pipeline, so PIPELINE/NODE stands for its pipeline.

@@ -25,8 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from leapp_build.bundle.verify import verify_bundle
     from leapp_build.runtime.plan import Options
+    from leapp_build.tools.verify import verify_bundle
 
     if not all(0 <= each < math.inf for each in (args.rtol, args.atol)):
         raise UsageError("--rtol and --atol must be finite and not negative")

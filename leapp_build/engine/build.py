@@ -13,7 +13,7 @@ from typing import Any
 
 from leapp_build.engine import reporting
 from leapp_build.engine.context import Context, Options
-from leapp_build.engine.inputs.world import Project, World
+from leapp_build.engine.inputs.fingerprints import Project, World
 from leapp_build.engine.plan import PipelinePlan, select
 from leapp_build.engine.scheduler import run_plans
 from leapp_build.engine.steps.step import file_error

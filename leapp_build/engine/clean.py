@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 
 from leapp_build.bundle.publish import unpublish
-from leapp_build.engine.inputs.world import Project
+from leapp_build.engine.inputs.fingerprints import Project
 from leapp_build.engine.plan import select
 from leapp_build.engine.reporting import remove_reports
 from leapp_build.engine.store.history import History

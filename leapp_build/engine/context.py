@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from leapp_build.engine.inputs import installed
-from leapp_build.engine.inputs.world import World
+from leapp_build.engine.inputs.fingerprints import World
 from leapp_build.engine.store.local import Result, Store
 from leapp_build.engine.workers.job import Executor, Job
 from leapp_build.ir.outcome import Progress

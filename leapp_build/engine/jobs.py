@@ -34,7 +34,7 @@ LINKED_FOLDER = "linked"
 
 
 def trace_entry(workspace: Workspace, recipe: EntryRecipe) -> Any:
-    from leapp_build.trace import entry
+    from leapp_build.trace.annotated import entry
 
     # A script sees the API's warnings in its log, which nobody reads in a worker.
     warnings = BufferingHandler(sys.maxsize)
@@ -46,7 +46,7 @@ def trace_entry(workspace: Workspace, recipe: EntryRecipe) -> Any:
 
 
 def probe_entry(workspace: Workspace, recipe: EntryRecipe) -> Any:
-    from leapp_build.trace.probing import probes
+    from leapp_build.trace.probes import reruns as probes
 
     linked = []
     for file in workspace.mount("trace").iterdir():
@@ -128,7 +128,7 @@ def bundle(
 
 def _drawing(pipeline: Pipeline, settings: Mapping[str, NodeSettings]) -> str:
     """For the report. Stored with the bundle, it spares a build from a cache the layout library."""
-    from leapp_build.bundle.picture import draw_svg
+    from leapp_build.tools.picture import draw_svg
 
     return draw_svg(pipeline, {node: find_backend(each.backend).name for node, each in settings.items()})
 

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from leapp_build.engine.context import Context
+from leapp_build.engine.store.checked_json import digest_of, read_sealed, seal, write_whole
 from leapp_build.engine.store.digests import hash_file
 from leapp_build.engine.store.local import Store
-from leapp_build.engine.store.sealed import digest_of, read_sealed, seal, write_whole
 from leapp_build.errors import Diagnostic, LeappError
 from leapp_build.ir.outcome import BuildOutcome, PipelineOutcome, TaskOutcome
 from leapp_build.reports.render import BUILT_IN as BUILT_IN
@@ -75,7 +75,7 @@ def remove_reports(folder: Path, store: Store) -> int:
 def _drawing(outcome: PipelineOutcome) -> str:
     if outcome.drawing or outcome.pipeline is None:
         return outcome.drawing
-    from leapp_build.bundle.picture import draw_svg
+    from leapp_build.tools.picture import draw_svg
 
     return draw_svg(outcome.pipeline, outcome.backends)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from leapp_build.engine.build import carry_out, open_context
 from leapp_build.engine.context import Options
-from leapp_build.engine.inputs.world import Project
+from leapp_build.engine.inputs.fingerprints import Project
 from leapp_build.engine.plan import PipelinePlan
 from leapp_build.engine.steps.trace import ScriptTrace
 from leapp_build.engine.store.local import STATE_FOLDER, Result

@@ -11,7 +11,7 @@ from pathlib import Path
 from leapp_build.backends.registry import find_backend
 from leapp_build.engine.build import Built, project_of
 from leapp_build.engine.inputs import installed
-from leapp_build.engine.inputs.world import Project
+from leapp_build.engine.inputs.fingerprints import Project
 from leapp_build.engine.store.digests import signature
 from leapp_build.engine.workers import warm_up
 from leapp_build.engine.workers.pool import Pool

@@ -12,7 +12,7 @@ import numpy as np
 from leapp_build.errors import Diagnostic, did_you_mean
 from leapp_build.ir.pipeline import Endpoint
 from leapp_build.ir.tensors import Array, numpy_dtype
-from leapp_build.runtime.circuit import Circuit
+from leapp_build.runtime.bound_buffers import Circuit
 from leapp_build.runtime.models import Provider
 from leapp_build.runtime.nodes import LoadedNode, ValueView
 from leapp_build.runtime.plan import Options, load_plan

@@ -29,7 +29,7 @@ import sys
 from leapp_build import annotate, start, Kind, ExportManager
 annotate.output_tensors("n", {"y": annotate.input_tensors("n", {"x": [1]})})
 assert annotate.method()(abs)(-1) == 1
-heavy = ("torch", "numpy", "leapp_build.engine", "leapp_build.trace.recorder", "leapp_build.trace.session.session")
+heavy = ("torch", "numpy", "leapp_build.engine", "leapp_build.trace.recorder", "leapp_build.trace.annotated.session")
 assert not [name for name in heavy if name in sys.modules]
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from leapp_build.bundle.interface import check_locked, interface_of, read_lock, update_lock
 from leapp_build.errors import BundleError
 from leapp_build.ir.pipeline import Endpoint, Node, Pipeline
 from leapp_build.ir.port import Dim
+from leapp_build.tools.lock import check_locked, interface_of, read_lock, update_lock
 from tests.runtime.bundles import edge, port
 
 JOINTS = ["hip", "knee", "on", "膝"]

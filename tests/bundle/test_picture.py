@@ -5,10 +5,10 @@ from xml.etree import ElementTree
 import pytest
 from PIL import Image
 
-from leapp_build.bundle.picture import draw_png, draw_svg
-from leapp_build.bundle.picture.cards import Card
-from leapp_build.bundle.picture.routing import Routes
 from leapp_build.ir.pipeline import Endpoint, Node, Pipeline
+from leapp_build.tools.picture import draw_png, draw_svg
+from leapp_build.tools.picture.cards import Card
+from leapp_build.tools.picture.routing import Routes
 from tests.runtime.bundles import edge, port
 
 

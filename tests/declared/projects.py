@@ -17,10 +17,10 @@ from leapp_build.ir.samples import load_samples
 from leapp_build.ir.serial import from_data
 from leapp_build.ir.tensors import load_tensors, save_tensors
 from leapp_build.ir.verdict import Tolerances
+from leapp_build.trace.annotated.entry import trace_entry
 from leapp_build.trace.declared.tracer import trace_declared
-from leapp_build.trace.entry import trace_entry
 from leapp_build.trace.loading import Restarter
-from leapp_build.trace.probing.probes import probe_entry
+from leapp_build.trace.probes.reruns import probe_entry
 from leapp_build.validate.node import validate_node
 from leapp_build.validate.reference import graph_step
 

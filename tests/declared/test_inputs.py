@@ -5,7 +5,7 @@ from leapp_build.errors import TraceError
 from leapp_build.ir.port import Dim, Port
 from leapp_build.ir.recipe import Input, NodeOptions
 from leapp_build.ir.tensors import load_tensors, save_tensors
-from leapp_build.trace.probing.feeds import Feed
+from leapp_build.trace.probes.feeds import Feed
 
 DOUBLE = "def f(x): return torch.mul(x, 2)"
 

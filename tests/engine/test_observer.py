@@ -9,13 +9,14 @@ import sys
 
 import pytest
 
-from leapp_build.engine.inputs.world import Project as Layout
-from leapp_build.engine.inputs.world import World
+from leapp_build.engine.inputs.fingerprints import Project as Layout
+from leapp_build.engine.inputs.fingerprints import World
 from tests.support import Project
 
 OBSERVE = """
 import glob, json, os, pathlib, pickle, shutil, sqlite3, sys
-from leapp_build.engine.inputs import hooks, installed, observer, world
+from leapp_build.engine.inputs import fingerprints as world
+from leapp_build.engine.inputs import hooks, installed, observer
 installed.search_path()
 project = world.Project(pathlib.Path.cwd(), ("../lib",), ("build",))
 sys.path[:0] = project.import_folders()

@@ -10,7 +10,7 @@ from leapp_build.errors import BundleError, Location, UsageError
 from leapp_build.ir.graph import Graph, Op, Origin, Ref, Value, Weight
 from leapp_build.ir.pipeline import Node
 from leapp_build.ir.port import Dim, Port
-from leapp_build.reports.inspection import Inspection, describe_graph, describe_node
+from leapp_build.tools.inspect.facts import Inspection, describe_graph, describe_node
 
 HOSTILE = 'a"]) --> <b>`x`\x1b[2J\nend'
 SPEC = """

@@ -10,7 +10,7 @@ from leapp_build.errors import TraceError
 from leapp_build.ir.pipeline import Edge, Endpoint
 from leapp_build.ir.port import Dim
 from leapp_build.ir.recipe import Checkpoint, DeclaredRecipe, Input, NodeOptions, Output, State
-from leapp_build.trace.declared.meta import outline_nodes
+from leapp_build.tools.inspect.meta import outline_nodes
 
 SCALE = torch.tensor([1.0, 2.0, 3.0])
 

@@ -11,9 +11,9 @@ import yaml
 
 from leapp_build.errors import UsageError
 from leapp_build.ir.draft import Draft
-from leapp_build.manifest import scaffold
 from leapp_build.manifest.load import load_manifest
-from leapp_build.trace.declared.draft import draft_node
+from leapp_build.tools.init import scaffold
+from leapp_build.tools.init.draft import draft_node
 
 ROOT = Path(__file__).parents[2]
 ACTIONLINT = os.environ.get("LEAPP_ACTIONLINT") or shutil.which("actionlint")

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from leapp_build.aten.interpreter import run_graph
-from leapp_build.trace.session.session import Session
+from leapp_build.trace.annotated.session import Session
 
 
 def as_tuple(result):

@@ -7,7 +7,7 @@ import torch
 from leapp_build.aten.interpreter import run_graph
 from leapp_build.ir.port import Dim
 from leapp_build.ir.recipe import NodeOptions
-from leapp_build.trace.session.session import Session
+from leapp_build.trace.annotated.session import Session
 
 EXPRESSIONS = """
 x * 2, x[:, 0], x[::-1], x[-1], x.T @ x, np.linalg.norm(x, axis=1), x.sum(0) / x.shape[0], np.median(x, 0)

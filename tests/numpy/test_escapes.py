@@ -15,7 +15,7 @@ import scipy.special
 import torch
 from scipy.spatial.transform import Rotation
 
-from leapp_build.trace.session.session import Session
+from leapp_build.trace.annotated.session import Session
 from tests.numpy.harness import eager, trace
 
 # `obs` is a plain buffer, older than the trace, that holds a copy of q.

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy import asarray, tanh
 
-from leapp_build.trace.numpy.interpose import Patches, constructor_of
+from leapp_build.trace.patches.patch_c_types import Patches, constructor_of
 
 
 def noting(calls, native):

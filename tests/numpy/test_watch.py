@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from leapp_build.trace.numpy.compiled import compiled_name
-from leapp_build.trace.numpy.watch import Watch
+from leapp_build.trace.numpy.compiled_call_guard import Watch
 
 TRACED, OTHER = np.ones(3), np.zeros(3)
 HOLDER = types.SimpleNamespace(inner=types.SimpleNamespace(array=TRACED), checksum=zlib.crc32)

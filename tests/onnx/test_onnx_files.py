@@ -12,7 +12,8 @@ import torch
 from torch import nn
 
 from leapp_build.backends.base import ExportJob
-from leapp_build.backends.onnx import OnnxDynamo, bind
+from leapp_build.backends.onnx import OnnxDynamo
+from leapp_build.backends.onnx.write import bind
 from leapp_build.errors import ExportError
 from leapp_build.ir.port import Dim, Port
 from leapp_build.ir.tensors import save_tensors

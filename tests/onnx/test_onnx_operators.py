@@ -8,7 +8,7 @@ from leapp_build.backends.registry import find_backend
 from leapp_build.errors import ExportError
 from leapp_build.ir.port import Dim
 from leapp_build.ir.recipe import NodeOptions
-from leapp_build.trace.session.session import Session
+from leapp_build.trace.annotated.session import Session
 from tests.onnx.exporting import BACKENDS, build, capture
 
 pytestmark = pytest.mark.parametrize("backend", BACKENDS)

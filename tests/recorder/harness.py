@@ -5,7 +5,7 @@ import torch
 from leapp_build.aten.interpreter import run_graph
 from leapp_build.aten.tensors import to_tensor
 from leapp_build.ir.recipe import NodeOptions
-from leapp_build.trace.session.session import Session
+from leapp_build.trace.annotated.session import Session
 
 
 def sample(seed, shape=(2, 3)):

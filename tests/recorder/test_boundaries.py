@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from leapp_build.ir.recipe import NodeOptions
-from leapp_build.trace.session.session import Session
+from leapp_build.trace.annotated.session import Session
 from tests.recorder.harness import sample, trace
 
 

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from leapp_build.errors import TraceError
+from leapp_build.trace.annotated.session import Session
 from leapp_build.trace.recorder.values import Result
-from leapp_build.trace.session.session import Session
 from tests.recorder.harness import assert_faithful, refusals, sample, trace
 
 

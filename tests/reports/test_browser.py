@@ -10,9 +10,9 @@ import subprocess
 
 import pytest
 
-from leapp_build.bundle.picture import draw_svg
 from leapp_build.reports.render import write_reports
 from leapp_build.reports.text import printable
+from leapp_build.tools.picture import draw_svg
 from tests.reports.outcomes import MARKUP, failing, passing
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)

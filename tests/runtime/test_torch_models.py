@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from leapp_build.bundle.compare import compare_bundles
 from leapp_build.errors import BundleError, UsageError
 from leapp_build.ir.files import Model
 from leapp_build.ir.pipeline import Node, Pipeline
 from leapp_build.runtime.manager import InferenceManager
 from leapp_build.runtime.models import load_model
+from leapp_build.tools.diff import compare_bundles
 from tests.runtime.bundles import edge, finish, floats, part, port
 
 

@@ -36,7 +36,7 @@ class OnnxBackend(Backend):
         warm_up(self.exporter)
 
     def warm_up_binding(self) -> None:
-        importlib.import_module("leapp_build.backends.onnx.bind")
+        importlib.import_module("leapp_build.backends.onnx.write.bind")
 
     def unsupported(self, graph: Graph, params: Mapping[str, Any]) -> Sequence[str]:
         from leapp_build.backends.onnx.convert import unsupported
@@ -49,7 +49,7 @@ class OnnxBackend(Backend):
         lower(job, self.exporter, folder)
 
     def bind(self, job: ExportJob, lowered: Path, weights: Mapping[str, Array], name: str, folder: Path) -> Model:
-        from leapp_build.backends.onnx.bind import bind
+        from leapp_build.backends.onnx.write.bind import bind
 
         return bind(job, lowered, weights, name, folder)
 
@@ -57,10 +57,10 @@ class OnnxBackend(Backend):
 class OnnxDynamo(OnnxBackend):
     name = "onnx-dynamo"
     params = DYNAMO_PARAMS
-    exporter_module = "leapp_build.backends.onnx.dynamo"
+    exporter_module = "leapp_build.backends.onnx.translate.dynamo"
 
 
 class OnnxTorchScript(OnnxBackend):
     name = "onnx-torchscript"
     params = TORCHSCRIPT_PARAMS
-    exporter_module = "leapp_build.backends.onnx.torchscript"
+    exporter_module = "leapp_build.backends.onnx.translate.torchscript"

@@ -11,15 +11,15 @@ from onnx_ir.passes import common as passes
 from onnxscript import optimizer
 
 from leapp_build.backends.base import ExportJob
-from leapp_build.backends.onnx.editing import SOURCE, Builder, describe, mark_sources, source_in, source_name
-from leapp_build.backends.onnx.fusions import avoid_bad_fusions
-from leapp_build.backends.onnx.kernels import fit_kernels
-from leapp_build.backends.onnx.opsets import convert_opset
 from leapp_build.backends.onnx.options import Options
-from leapp_build.backends.onnx.program import Program, Untranslatable
-from leapp_build.backends.onnx.reshapes import merge_reshapes
+from leapp_build.backends.onnx.passes.editing import SOURCE, Builder, describe, mark_sources, source_in, source_name
+from leapp_build.backends.onnx.passes.fusions import avoid_bad_fusions
+from leapp_build.backends.onnx.passes.kernels import fit_kernels
+from leapp_build.backends.onnx.passes.opsets import convert_opset
+from leapp_build.backends.onnx.passes.reshapes import merge_reshapes
 from leapp_build.backends.onnx.sessions import lowest_ir_version, open_session
-from leapp_build.backends.onnx.simplify import isolated, simplify
+from leapp_build.backends.onnx.translate.program import Program, Untranslatable
+from leapp_build.backends.onnx.translate.simplify import isolated, simplify
 
 _LARGEST_FOLDED = 1 << 14
 

@@ -17,13 +17,13 @@ from leapp_build.aten.interpreter import run_graph
 from leapp_build.aten.tensors import to_array, to_tensor
 from leapp_build.backends.base import ExportJob
 from leapp_build.backends.onnx.convert import Exporter, convert
-from leapp_build.backends.onnx.editing import SOURCE
-from leapp_build.backends.onnx.folding import find_folds, fold_model, static_shape
-from leapp_build.backends.onnx.functions import outline, scopes_of
 from leapp_build.backends.onnx.options import Options
-from leapp_build.backends.onnx.plan import MODEL_FILE, Names, Plan, Remark, Stored, fold_file, port_names
-from leapp_build.backends.onnx.program import Program, Untranslatable
+from leapp_build.backends.onnx.passes.editing import SOURCE
+from leapp_build.backends.onnx.passes.folding import find_folds, fold_model, static_shape
+from leapp_build.backends.onnx.passes.functions import outline, scopes_of
 from leapp_build.backends.onnx.sessions import lowest_ir_version, open_session
+from leapp_build.backends.onnx.translate.program import Program, Untranslatable
+from leapp_build.backends.onnx.write.plan import MODEL_FILE, Names, Plan, Remark, Stored, fold_file, port_names
 from leapp_build.errors import ExportError
 from leapp_build.ir.graph import Graph, Op, Ref, Value
 from leapp_build.ir.tensors import Array, numpy_dtype

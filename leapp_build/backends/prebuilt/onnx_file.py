@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 
 from leapp_build.backends.base import ExportJob
-from leapp_build.backends.onnx.plan import Names, port_names
+from leapp_build.backends.onnx.write.plan import Names, port_names
 from leapp_build.errors import Diagnostic, ExportError
 from leapp_build.ir.files import Model
 from leapp_build.ir.port import Port

@@ -17,8 +17,8 @@ from urllib.parse import unquote, urlsplit
 
 from leapp_build.engine.inputs import installed, listings, native
 from leapp_build.engine.inputs.callers import find_caller
+from leapp_build.engine.inputs.fingerprints import SHELL_VARIABLES
 from leapp_build.engine.inputs.observer import Observer
-from leapp_build.engine.inputs.world import SHELL_VARIABLES
 
 _SYSTEM_FILES = ("/etc/", "/usr/share/", "/usr/lib/")
 _ABOUT_MACHINE = re.compile(

@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 
 from leapp_build import resources
+from leapp_build.engine.store.checked_json import digest_of
 from leapp_build.engine.store.digests import ABSENT, hash_file
-from leapp_build.engine.store.sealed import digest_of
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 OURS = str(Path(resources.__file__).parent) + os.sep

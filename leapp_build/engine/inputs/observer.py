@@ -16,7 +16,7 @@ from pathlib import Path
 
 from leapp_build import resources
 from leapp_build.engine.inputs import installed
-from leapp_build.engine.inputs.world import Observations, Project, World, listing_digest, order_digest, path_of
+from leapp_build.engine.inputs.fingerprints import Observations, Project, World, listing_digest, order_digest, path_of
 from leapp_build.engine.store.digests import ABSENT, hash_file, signature
 
 _SYSTEM = re.compile(r"/(proc|sys|dev(?!/shm/))/")

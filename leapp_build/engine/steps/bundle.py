@@ -13,9 +13,9 @@ from leapp_build.engine.context import Context
 from leapp_build.engine.steps.export import ExportStep
 from leapp_build.engine.steps.step import Step
 from leapp_build.engine.steps.validate import part_mounts
+from leapp_build.engine.store.checked_json import digest_of
 from leapp_build.engine.store.history import History
 from leapp_build.engine.store.local import Files, Result
-from leapp_build.engine.store.sealed import digest_of
 from leapp_build.engine.workers import warm_up
 from leapp_build.engine.workers.job import Job
 from leapp_build.errors import BundleError, Diagnostic
@@ -64,7 +64,7 @@ class BundleStep(Step):
     def own_inputs(self) -> dict[str, str]:
         context, pipeline = self.context, self._pipeline()
         if context.options.locked:
-            from leapp_build.bundle.interface import LOCK_FILE, check_locked
+            from leapp_build.tools.lock import LOCK_FILE, check_locked
 
             check_locked(context.world.project.root / LOCK_FILE, self._whole(), self.backends)
         tolerances = [export.traced.settings.tolerances for export in self._exports]

@@ -14,9 +14,9 @@ from leapp_build.engine.context import Context
 from leapp_build.engine.inputs import installed
 from leapp_build.engine.steps.step import Step
 from leapp_build.engine.steps.trace import TracedNode, TraceStep
+from leapp_build.engine.store.checked_json import digest_of
 from leapp_build.engine.store.digests import hash_file
 from leapp_build.engine.store.local import Result
-from leapp_build.engine.store.sealed import digest_of
 from leapp_build.engine.workers import warm_up
 from leapp_build.engine.workers.job import Job
 from leapp_build.errors import Diagnostic

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from leapp_build.engine.context import Context
-from leapp_build.engine.inputs.world import describe_change
+from leapp_build.engine.inputs.fingerprints import describe_change
+from leapp_build.engine.store.checked_json import digest_of
 from leapp_build.engine.store.local import Files, Result
-from leapp_build.engine.store.sealed import digest_of
 from leapp_build.engine.workers.job import InputChangedError, Job, StoppedError
 from leapp_build.errors import Diagnostic, LeappError
 from leapp_build.ir.outcome import Status, TaskId, TaskOutcome

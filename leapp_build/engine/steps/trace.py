@@ -10,11 +10,11 @@ from pathlib import Path
 
 from leapp_build.backends.registry import find_backend
 from leapp_build.engine.context import Context
-from leapp_build.engine.inputs.world import describe_change, path_of
+from leapp_build.engine.inputs.fingerprints import describe_change, path_of
 from leapp_build.engine.steps.step import Step
+from leapp_build.engine.store.checked_json import digest_of
 from leapp_build.engine.store.digests import ABSENT
 from leapp_build.engine.store.local import Result, Store
-from leapp_build.engine.store.sealed import digest_of
 from leapp_build.engine.workers import warm_up
 from leapp_build.engine.workers.job import InputChangedError, Job
 from leapp_build.errors import Diagnostic, TraceError, did_you_mean

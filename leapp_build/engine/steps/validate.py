@@ -9,8 +9,8 @@ from dataclasses import replace
 from leapp_build.engine.context import Context
 from leapp_build.engine.steps.export import ExportStep
 from leapp_build.engine.steps.step import Step
+from leapp_build.engine.store.checked_json import digest_of
 from leapp_build.engine.store.local import Files, Result
-from leapp_build.engine.store.sealed import digest_of
 from leapp_build.engine.workers import warm_up
 from leapp_build.engine.workers.job import Job
 from leapp_build.errors import Diagnostic, ValidationError

@@ -8,7 +8,7 @@ import stat
 import time
 from pathlib import Path
 
-from leapp_build.engine.store.sealed import read_sealed, seal, write_whole
+from leapp_build.engine.store.checked_json import read_sealed, seal, write_whole
 
 ABSENT = "absent"
 _SECOND = 10**9

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from leapp_build.engine.store.sealed import read_sealed, seal, write_whole
+from leapp_build.engine.store.checked_json import read_sealed, seal, write_whole
 
 _VALUES = "_values_:"
 

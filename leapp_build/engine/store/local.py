@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from leapp_build.bundle.publish import link_or_copy
+from leapp_build.engine.store.checked_json import STATE_FOLDER as STATE_FOLDER
+from leapp_build.engine.store.checked_json import digest_of, make_way, read_sealed, seal, write_whole
 from leapp_build.engine.store.digests import FileDigests, hash_file, signature
-from leapp_build.engine.store.sealed import STATE_FOLDER as STATE_FOLDER
-from leapp_build.engine.store.sealed import digest_of, make_way, read_sealed, seal, write_whole
 
 FORMAT = "v1"
 """Another version's store lies in another folder, so it is ignored and never misread."""

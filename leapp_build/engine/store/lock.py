@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from leapp_build.engine.store.sealed import make_way
+from leapp_build.engine.store.checked_json import make_way
 from leapp_build.errors import Diagnostic, LeappError
 from leapp_build.ir.outcome import Progress
 

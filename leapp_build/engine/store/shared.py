@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from leapp_build.engine.store.checked_json import digest_of, unseal, write_whole
 from leapp_build.engine.store.local import FORMAT, Result, Store, candidates, index_entries, object_path, record_path
 from leapp_build.engine.store.remote import Pace, open_remote, redacted
-from leapp_build.engine.store.sealed import digest_of, unseal, write_whole
 from leapp_build.errors import Diagnostic
 
 T = TypeVar("T")

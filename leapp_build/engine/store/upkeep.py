@@ -6,9 +6,9 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from leapp_build.engine.store.checked_json import read_sealed
 from leapp_build.engine.store.history import History
 from leapp_build.engine.store.local import FORMAT, Store
-from leapp_build.engine.store.sealed import read_sealed
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from leapp_build.engine.inputs.world import World, describe_change, path_of
+from leapp_build.engine.inputs.fingerprints import World, describe_change, path_of
 from leapp_build.engine.store.local import Result, Store
 from leapp_build.engine.store.shared import SharedCache
 from leapp_build.engine.workers.cluster_node import Assignment, WorkerLostError, run_assignment, toolchain

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from leapp_build.engine.inputs import installed
-from leapp_build.engine.inputs.world import Project, World
+from leapp_build.engine.inputs.fingerprints import Project, World
 from leapp_build.engine.store.local import STATE_FOLDER, Result, Store
 from leapp_build.engine.store.shared import SharedCache
 from leapp_build.engine.workers.job import Job, JobFailedError

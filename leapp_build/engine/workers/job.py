@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from leapp_build.engine.inputs.world import Observations, Project
+from leapp_build.engine.inputs.fingerprints import Observations, Project
 from leapp_build.engine.store.local import Files, Result
 from leapp_build.errors import Diagnostic, LeappError
 

@@ -7,7 +7,7 @@ import signal
 import threading
 from pathlib import Path
 
-from leapp_build.engine.inputs.world import Observations, World, describe_change, path_of
+from leapp_build.engine.inputs.fingerprints import Observations, World, describe_change, path_of
 from leapp_build.engine.store.digests import signature
 from leapp_build.engine.store.local import Result, Store
 from leapp_build.engine.workers.job import (

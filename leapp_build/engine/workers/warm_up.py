@@ -14,7 +14,7 @@ TRACING: Warmth = ("torch", "trace")
 _JIT_SWITCH = "PYTORCH_JIT"
 _MODULES = {
     "trace": [
-        *(f"leapp_build.trace.{name}" for name in ("declared.tracer", "entry", "probing.probes")),
+        *(f"leapp_build.trace.{name}" for name in ("declared.tracer", "annotated.entry", "probes.reruns")),
         *(f"leapp_build.{name}" for name in ("api.alias", "engine.inputs.hooks")),
         "safetensors.torch",
     ],

@@ -15,8 +15,8 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, NoReturn
 
+from leapp_build.engine.inputs.fingerprints import Project
 from leapp_build.engine.inputs.observer import Observer
-from leapp_build.engine.inputs.world import Project
 from leapp_build.engine.workers.job import JOB_FILE, LOG_FILE, REPLY_FILE, Job, Reply, Workspace
 from leapp_build.errors import Diagnostic, LeappError
 

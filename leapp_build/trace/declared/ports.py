@@ -17,7 +17,7 @@ from leapp_build.ir.recipe import DeclaredRecipe, Input, Output, State
 from leapp_build.ir.samples import load_samples
 from leapp_build.ir.tensors import Array, load_tensors, numpy_dtype
 from leapp_build.trace.loading import missing_file_hint
-from leapp_build.trace.probing.feeds import Feed
+from leapp_build.trace.probes.feeds import Feed
 
 Upstream = Mapping[str, tuple[Port, Path]]
 

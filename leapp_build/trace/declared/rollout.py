@@ -10,8 +10,8 @@ from leapp_build.ir.recipe import NodeOptions
 from leapp_build.ir.samples import Run, Tick
 from leapp_build.ir.tensors import Array
 from leapp_build.trace.declared.runner import Runner
-from leapp_build.trace.probing.evidence import dropped_note, raised, size_error, undefined
-from leapp_build.trace.probing.feeds import Feed
+from leapp_build.trace.probes.evidence import dropped_note, raised, size_error, undefined
+from leapp_build.trace.probes.feeds import Feed
 from leapp_build.validate.effort import affordable_growth, affordable_probes, affordable_ticks
 from leapp_build.validate.sizes import other_sizes, resized, shape_at
 

@@ -19,7 +19,7 @@ from leapp_build.trace.declared.checkpoints import load_checkpoint
 from leapp_build.trace.declared.results import Attribute, as_value, pick_outputs
 from leapp_build.trace.declared.signature import Arguments
 from leapp_build.trace.loading import call_with, member, missing_file_hint, resolve, user_code
-from leapp_build.trace.probing.evidence import snapshot
+from leapp_build.trace.probes.evidence import snapshot
 from leapp_build.trace.recorder.hooks import paused
 
 

@@ -16,14 +16,14 @@ from leapp_build.ir.recipe import DeclaredRecipe
 from leapp_build.ir.tensors import Array
 from leapp_build.ir.trace import NodeTrace, Trace
 from leapp_build.ir.verdict import Tolerance
+from leapp_build.trace.annotated.configured import ConfiguredSession
 from leapp_build.trace.declared.ports import Upstream, check_outputs, fed_back_of, feeds_of, initial_of
 from leapp_build.trace.declared.prebuilt import trace_prebuilt
 from leapp_build.trace.declared.rollout import Ports, Rollout
 from leapp_build.trace.declared.runner import Code, Runner
 from leapp_build.trace.declared.signature import numpy_use
 from leapp_build.trace.loading import Restarter, in_a_file, user_code
-from leapp_build.trace.probing.evidence import first_mismatch, frozen_size, undefined
-from leapp_build.trace.session.configured import ConfiguredSession
+from leapp_build.trace.probes.evidence import first_mismatch, frozen_size, undefined
 from leapp_build.trace.unused_weights import unused_weights, watching_loads
 from leapp_build.validate.compare import compare
 from leapp_build.validate.effort import LEAST, cost_of

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from leapp_build.aten.private.dispatch import without_modes
 from leapp_build.trace.numpy import memory
-from leapp_build.trace.numpy.gate import gate, own_work, programs_work
 from leapp_build.trace.numpy.memory import Array
 from leapp_build.trace.numpy.nested import SEQUENCES, leaves, map_nested
+from leapp_build.trace.numpy.reentrancy import gate, own_work, programs_work
 from leapp_build.trace.numpy.scalar import TracedScalar
 from leapp_build.trace.recorder import hooks
 

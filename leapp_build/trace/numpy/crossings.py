@@ -12,8 +12,8 @@ from torch.overrides import TorchFunctionMode
 
 from leapp_build.trace.numpy import bridge, memory
 from leapp_build.trace.numpy.follow import natively
-from leapp_build.trace.numpy.gate import gate, own_work
 from leapp_build.trace.numpy.nested import SEQUENCES, leaves, map_nested
+from leapp_build.trace.numpy.reentrancy import gate, own_work
 from leapp_build.trace.numpy.scalar import TracedScalar
 
 _FROM_DATA = {torch.tensor: 0, torch.as_tensor: 0, torch.asarray: 0, Tensor.new_tensor: 1}

@@ -21,10 +21,10 @@ from leapp_build.aten.private.dispatch import without_modes
 from leapp_build.errors import LeappError
 from leapp_build.trace.numpy import bridge, memory
 from leapp_build.trace.numpy.bridge import carriers, cast, operand, plain
-from leapp_build.trace.numpy.gate import gate, own_work
+from leapp_build.trace.numpy.compiled_call_guard import calling_code
 from leapp_build.trace.numpy.memory import Array
+from leapp_build.trace.numpy.reentrancy import gate, own_work
 from leapp_build.trace.numpy.scalar import TracedScalar
-from leapp_build.trace.numpy.watch import calling_code
 from leapp_build.trace.recorder import hooks
 
 Translation = Callable[..., Any]

@@ -25,8 +25,8 @@ from leapp_build.trace.numpy.follow import (
     store,
     unfollowed,
 )
-from leapp_build.trace.numpy.gate import own_work
 from leapp_build.trace.numpy.memory import Array
+from leapp_build.trace.numpy.reentrancy import own_work
 from leapp_build.trace.numpy.scalar import TracedScalar
 
 _NAME = "indexing"

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from leapp_build.aten.private.dispatch import without_modes
-from leapp_build.trace.numpy.gate import gate, own_work
+from leapp_build.trace.numpy.reentrancy import gate, own_work
 from leapp_build.trace.recorder import hooks
 from leapp_build.trace.recorder.core import Recorder
 

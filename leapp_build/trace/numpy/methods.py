@@ -14,8 +14,8 @@ from torch import Tensor
 from leapp_build.trace.numpy import bridge, functions, indexing, linalg, memory, reductions
 from leapp_build.trace.numpy.bridge import operand
 from leapp_build.trace.numpy.follow import Translation, compute, is_followed, natively, store, unfollowed
-from leapp_build.trace.numpy.gate import Handler, gate, hooked, own_work
 from leapp_build.trace.numpy.memory import Array
+from leapp_build.trace.numpy.reentrancy import Handler, gate, hooked, own_work
 from leapp_build.trace.numpy.routines import view_of_memory, view_or_copy
 
 _UNTOUCHED = {

@@ -10,8 +10,8 @@ import torch
 
 from leapp_build.trace.numpy import bridge, memory
 from leapp_build.trace.numpy.follow import is_followed, natively
-from leapp_build.trace.numpy.gate import hooked, own_work
-from leapp_build.trace.numpy.interpose import Patches
+from leapp_build.trace.numpy.reentrancy import hooked, own_work
+from leapp_build.trace.patches.patch_c_types import Patches
 from leapp_build.trace.recorder import hooks
 
 _NOT_DRAWS = {"get_state", "seed", "set_state", "spawn"}

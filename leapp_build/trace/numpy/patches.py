@@ -16,10 +16,10 @@ from torch import Tensor
 
 from leapp_build.errors import TraceError
 from leapp_build.trace.numpy import bridge, follow, memory, methods, noise, routines, ufuncs
+from leapp_build.trace.numpy.compiled_call_guard import Watch
 from leapp_build.trace.numpy.crossings import Crossings
-from leapp_build.trace.numpy.gate import gate, hooked, own_work
-from leapp_build.trace.numpy.interpose import Patches, constructor_of
-from leapp_build.trace.numpy.watch import Watch
+from leapp_build.trace.numpy.reentrancy import gate, hooked, own_work
+from leapp_build.trace.patches.patch_c_types import Patches, constructor_of
 
 _SCALAR_TYPES = dict.fromkeys(np.dtype(code).type for code in "?bBhHiIlLqQefd")
 

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 
 from leapp_build.trace.numpy import memory
-from leapp_build.trace.numpy.gate import own_work
 from leapp_build.trace.numpy.nested import map_nested
+from leapp_build.trace.numpy.reentrancy import own_work
 
 
 def _leaving(how: str, convert: Callable[..., Any]) -> Callable[..., Any]:

@@ -15,7 +15,7 @@ from leapp_build.trace.numpy import indexing, reductions
 from leapp_build.trace.numpy.bridge import cast, operand, plain
 from leapp_build.trace.numpy.elementwise import KERNELS
 from leapp_build.trace.numpy.follow import assign, compute, is_followed, natively, store, unfollowed
-from leapp_build.trace.numpy.gate import Handler
+from leapp_build.trace.numpy.reentrancy import Handler
 from leapp_build.trace.numpy.scalar import TracedScalar
 
 _OPTIONS = {"casting", "dtype", "order", "subok"}

@@ -11,7 +11,7 @@ import torch
 
 from leapp_build.errors import Location
 from leapp_build.trace.recorder.canonical import CASTS
-from leapp_build.trace.recorder.exits import Exit
+from leapp_build.trace.recorder.escapes import Exit
 from leapp_build.trace.recorder.layout import storage_of
 from leapp_build.trace.recorder.operators import Operator
 from leapp_build.trace.recorder.tape import Tape

@@ -14,12 +14,12 @@ from leapp_build.errors import Diagnostic
 from leapp_build.trace.frames import user_location
 from leapp_build.trace.recorder import canonical
 from leapp_build.trace.recorder.boundaries import Between, Twins
-from leapp_build.trace.recorder.exits import Exit, Kind, running_frames
-from leapp_build.trace.recorder.harmless import is_harmless
+from leapp_build.trace.recorder.escapes import Exit, Kind, running_frames
 from leapp_build.trace.recorder.layout import Layout, addresses_at, storage_of
 from leapp_build.trace.recorder.memory import Memory, View
+from leapp_build.trace.recorder.number_sentinels import StandIns
 from leapp_build.trace.recorder.operators import Operator, describe, functional, unrepeatable
-from leapp_build.trace.recorder.stand_ins import StandIns
+from leapp_build.trace.recorder.print_or_assert import is_harmless
 from leapp_build.trace.recorder.tape import Tape
 from leapp_build.trace.recorder.values import Form, Phase, Symbol, Value, leaves, map_leaves, reads_old_memory
 

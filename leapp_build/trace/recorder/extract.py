@@ -11,7 +11,7 @@ from leapp_build.aten.tensors import dtype_name, to_array
 from leapp_build.ir import graph as ir
 from leapp_build.ir.port import Dim, Port
 from leapp_build.ir.tensors import Array
-from leapp_build.trace.recorder.hidden import Carried, own
+from leapp_build.trace.recorder.hidden_state import Carried, own
 from leapp_build.trace.recorder.layout import Layout
 from leapp_build.trace.recorder.shapes import Axis
 from leapp_build.trace.recorder.values import Call, Constant, Form, Result, Value

@@ -13,10 +13,10 @@ from torch.overrides import TorchFunctionMode
 from leapp_build.aten.private.dispatch import below_autograd, without_modes
 from leapp_build.trace.recorder import indexing
 from leapp_build.trace.recorder.core import Recorder
-from leapp_build.trace.recorder.exits import Kind
+from leapp_build.trace.recorder.escapes import Kind
 from leapp_build.trace.recorder.layout import Layout, storage_of
+from leapp_build.trace.recorder.number_sentinels import StandIns
 from leapp_build.trace.recorder.numbers import TracedNumber, TracedSize, number, plain_of
-from leapp_build.trace.recorder.stand_ins import StandIns
 from leapp_build.trace.recorder.values import leaves, map_leaves
 
 _POINTERS = ("data_ptr", "__dlpack__", "__cuda_array_interface__", "untyped_storage", "storage", "__reduce_ex__")

@@ -11,8 +11,8 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 
 from leapp_build.aten.private.dispatch import without_modes
 from leapp_build.trace.frames import stack
-from leapp_build.trace.recorder.holders import module_attributes
 from leapp_build.trace.recorder.layout import Layout, storage_of
+from leapp_build.trace.recorder.object_scan import module_attributes
 from leapp_build.trace.recorder.tape import Tape
 
 

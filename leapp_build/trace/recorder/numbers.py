@@ -17,7 +17,7 @@ from leapp_build.aten.private.dispatch import without_modes
 from leapp_build.trace.frames import is_user_file, stack
 from leapp_build.trace.recorder.canonical import value_of
 from leapp_build.trace.recorder.core import Recorder
-from leapp_build.trace.recorder.exits import Exit
+from leapp_build.trace.recorder.escapes import Exit
 from leapp_build.trace.recorder.shapes import SMALLEST, WORLDS
 from leapp_build.trace.recorder.values import Form, Symbol, Value, map_leaves
 

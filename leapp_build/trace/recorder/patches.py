@@ -16,12 +16,12 @@ import torch.utils.dlpack
 from leapp_build.aten.private.dispatch import SCRIPT_CALLABLES, DispatchMode, below_autograd, without_function_modes
 from leapp_build.aten.private.scalars import scalars_of
 from leapp_build.trace.frames import user_namespaces
-from leapp_build.trace.numpy.gate import own_work
+from leapp_build.trace.numpy.reentrancy import own_work
 from leapp_build.trace.recorder import hooks
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.functions import FunctionMode
+from leapp_build.trace.recorder.number_sentinels import StandIns
 from leapp_build.trace.recorder.numbers import TracedNumber
-from leapp_build.trace.recorder.stand_ins import StandIns
 from leapp_build.trace.recorder.values import leaves, map_leaves
 
 _SIZED_FUNCTIONS = ("zeros", "ones", "empty", "rand", "randn")

@@ -15,7 +15,7 @@ from leapp_build.ir.graph import Origin
 from leapp_build.ir.tensors import Array
 
 if TYPE_CHECKING:
-    from leapp_build.trace.recorder.exits import Exit
+    from leapp_build.trace.recorder.escapes import Exit
     from leapp_build.trace.recorder.layout import Layout
 
 Shape = tuple[int, ...]

@@ -1,0 +1,1 @@
+"""Joins the ONNX files of a pipeline's nodes into one."""

@@ -1,0 +1,172 @@
+"""Joins the ONNX files of a pipeline's nodes into one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from leapp_build.backends.onnx.link.ports import free_name
+from leapp_build.errors import BundleError, Diagnostic
+from leapp_build.ir.pipeline import Edge, Endpoint, Pipeline
+from leapp_build.ir.port import Port
+
+_INLINE_BYTES = 2**31 - 2**26
+"""Protobuf's limit, less room for the graph."""
+
+
+def fuse(
+    saved: Pipeline,
+    files: Mapping[str, Path],
+    inputs: Mapping[Endpoint, Port],
+    outputs: Mapping[Endpoint, Port],
+    path: Path,
+) -> tuple[tuple[str, ...], int]:
+    """The names of the files that it wrote, and their opset. `inputs` and `outputs` are the ports that stay ports."""
+    models = {node.name: _load(files[node.name]) for node in saved.nodes}
+    opsets = _common_opsets(models)
+    if problems := [*_unfit(saved, models), *_raise_opsets(models, opsets)]:
+        raise BundleError(*problems)
+
+    graph = ir.Graph([], [], nodes=[], opset_imports=opsets, name=saved.name)
+    version = max(4, *(model.ir_version for model in models.values()))  # Until 4, a weight had to be an input too.
+    linked = ir.Model(graph, ir_version=version, producer_name="leapp-build")
+    names = {port.name for port in (*inputs.values(), *outputs.values())}
+    given = {target: _port_value(ir.Value(), port) for target, port in inputs.items()}
+    graph.inputs.extend(given.values())
+    made: dict[Endpoint, ir.Value] = {}
+    edges: dict[Endpoint, Edge] = {edge.target: edge for edge in saved.edges}
+    for node in saved.nodes:
+        model = models[node.name]
+        _move_functions(model, linked)
+        _make_private(model, node.name, names)
+        targets = [Endpoint(node.name, port.name) for port in node.inputs]
+        feeds = [given[each] if each in given else made[edges[each].source] for each in targets]
+        sources = [Endpoint(node.name, port.name) for port in node.outputs]
+        made |= dict(zip(sources, _move_graph(model.graph, feeds, graph), strict=True))
+    for source, port in outputs.items():
+        # One value may be an input, a weight, or the result of several ports, and has only one name.
+        graph.append(identity := ir.node("Identity", [made[source]], name=free_name(f"{port.name}/output", names)))
+        graph.outputs.append(_port_value(identity.outputs[0], port))
+    return _save(linked, path), opsets[""]
+
+
+def _load(path: Path) -> ir.Model:
+    model = passes.RemoveInitializersFromInputsPass()(ir.load(path, format="protobuf")).model
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
+    return passes.RemoveUnusedOpsetsPass()(model).model
+
+
+def _unfit(saved: Pipeline, models: Mapping[str, ir.Model]) -> Iterator[Diagnostic]:
+    for node in saved.nodes:
+        if len(models[node.name].graph.inputs) != len(node.inputs):
+            problem = f"`{node.name}` cannot be linked: its model takes inputs that are not its ports"
+            yield Diagnostic(problem, hint="turn `weights_as_inputs` off")
+
+
+def _common_opsets(models: Mapping[str, ir.Model]) -> dict[str, int]:
+    imports = [each for model in models.values() for each in model.opset_imports.items()]
+    return dict(sorted([("", 1), *imports]))
+
+
+def _raise_opsets(models: Mapping[str, ir.Model], opsets: Mapping[str, int]) -> Iterator[Diagnostic]:
+    for name, model in models.items():
+        reason = _convert(model, opsets[""]) if model.opset_imports.get("", opsets[""]) != opsets[""] else ""
+        local = {function.domain for function in model.functions.values()}
+        for domain, version in model.opset_imports.items():
+            if version != opsets[domain] and domain not in local:
+                newest = next(other for other in models if models[other].opset_imports.get(domain) == opsets[domain])
+                yield Diagnostic(
+                    f"`{name}` cannot be linked: its opset {version}{domain and f' of {domain}'} "
+                    f"does not convert to the opset {opsets[domain]} of `{newest}`",
+                    hint="give the nodes one `opset_version`",
+                    details=reason,
+                )
+
+
+def _convert(model: ir.Model, opset: int) -> str:
+    """Why it failed, if it says. The model's opset tells whether it did."""
+    from onnxscript.version_converter import convert_version
+
+    try:
+        convert_version(model, opset, fallback=True)
+    except Exception as error:
+        return str(error)
+    return ""
+
+
+def _nodes(model: ir.Model) -> Iterator[ir.Node]:
+    yield from ir.traversal.RecursiveGraphIterator(model.graph)
+    for function in model.functions.values():
+        yield from ir.traversal.RecursiveGraphIterator(function)
+
+
+def _move_functions(model: ir.Model, linked: ir.Model) -> None:
+    """Two nodes may give one name to different functions."""
+    taken = {name for _, name, _ in (*linked.functions, *model.functions)}
+    renamed: dict[ir.OperatorIdentifier, str] = {}
+    for key in model.functions:
+        if key in linked.functions:
+            taken.add(renamed.setdefault(key, free_name(key[1], taken)))
+    for node in _nodes(model):
+        node.op_type = renamed.get(node.op_identifier(), node.op_type)
+    for key, function in model.functions.items():
+        function.name = renamed.get(key, function.name)
+        linked.functions[function.identifier()] = function
+
+
+def _make_private(model: ir.Model, prefix: str, names: set[str]) -> None:
+    """Give every value and operation a name that no other node's has. Sizes lose theirs, which are the node's own."""
+    for graph in list(model.graphs()):
+        weights = list(graph.initializers.values())
+        graph.initializers.clear()
+        for value in dict.fromkeys([*graph.inputs, *weights, *(value for node in graph for value in node.outputs)]):
+            if value.name:
+                value.name = free_name(f"{prefix}/{value.name}", names)
+                names.add(value.name)
+            if value.shape is not None:
+                value.shape = ir.Shape([size if isinstance(size, int) else None for size in value.shape])
+        for weight in weights:
+            graph.register_initializer(weight)
+        for index, node in enumerate(graph):
+            node.name = f"{prefix}/{index}/{node.op_type}"
+
+
+def _move_graph(source: ir.Graph, feeds: list[ir.Value], target: ir.Graph) -> list[ir.Value]:
+    """The values of its outputs."""
+    fed = dict(zip(source.inputs, feeds, strict=True))
+    results, weights, nodes = list(source.outputs), list(source.initializers.values()), list(source)
+    source.outputs.clear()
+    source.initializers.clear()
+    source.remove(nodes)
+    for old, new in fed.items():
+        ir.convenience.replace_all_uses_with(old, new)
+    for weight in weights:
+        target.register_initializer(weight)
+    target.extend(nodes)
+    return [fed.get(result, result) for result in results]
+
+
+def _port_value(value: ir.Value, port: Port) -> ir.Value:
+    value.name = port.name
+    value.dtype = ir.DataType[{"float32": "float", "float64": "double"}.get(port.dtype, port.dtype).upper()]
+    value.shape = ir.Shape([port.dynamic[at].name if at in port.dynamic else n for at, n in enumerate(port.shape)])
+    return value
+
+
+def _save(model: ir.Model, path: Path) -> tuple[str, ...]:
+    """Weights go to a side file if a node had them in one, or if together they need one."""
+    for node in _nodes(model):
+        for name, attribute in list(node.attributes.items()):
+            if isinstance(attribute.value, ir.ExternalTensor):
+                node.attributes[name] = ir.AttrTensor(name, ir.tensor(attribute.value.numpy()))
+    weights = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
+    apart = any(isinstance(weight, ir.ExternalTensor) for weight in weights)
+    if not apart and sum(weight.nbytes for weight in weights if weight is not None) < _INLINE_BYTES:
+        ir.save(model, path, format="protobuf")
+        return (path.name,)
+    ir.save(model, path, format="protobuf", external_data=f"{path.name}.data")
+    return tuple(name for name in (path.name, f"{path.name}.data") if (path.parent / name).exists())

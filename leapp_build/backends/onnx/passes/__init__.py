@@ -1,0 +1,1 @@
+"""Edits of an ONNX graph that leave what it computes alone."""

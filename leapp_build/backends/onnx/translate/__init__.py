@@ -1,0 +1,1 @@
+"""From a graph to ONNX operators, with either of torch's exporters."""

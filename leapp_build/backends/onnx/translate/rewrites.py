@@ -1,0 +1,224 @@
+"""Operators that the exporters lack or get wrong, written with ones that they get right.
+
+Each function is traced in place of its operator, after type promotion. Calling that operator leaves it to the exporter.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+from leapp_build.backends.onnx.translate import indexing, linalg, windows
+
+
+def _atan2(y: Tensor, x: Tensor) -> Tensor:
+    """The exporters divide by zero on the axes, and put the negative x axis at -pi."""
+    steep = y.abs() > x.abs()
+    small, large = torch.where(steep, x, y).abs(), torch.where(steep, y, x).abs()
+    angle = torch.atan(torch.where(small == large, (small != 0).to(y.dtype), small / large))
+    angle = torch.where(steep, math.pi / 2 - angle, angle)
+    angle = torch.where(_signbit(x), math.pi - angle, angle)
+    return torch.where(_signbit(y), -angle, angle)
+
+
+def _signbit(x: Tensor) -> Tensor:
+    return (x < 0) | (x.reciprocal() < 0) if x.is_floating_point() else x < 0
+
+
+def _remainder(a: Tensor, b: Tensor) -> Tensor:
+    """`a - floor(a / b) * b` loses the digits that a phase needs once the clock is large."""
+    if not a.is_floating_point():
+        return torch.remainder(a, b)
+    rest = torch.fmod(a, b)
+    return torch.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+
+
+def _fmod(a: Tensor, b: Tensor) -> Tensor:
+    """ONNX Runtime works out an integer `fmod` in floating point."""
+    if a.is_floating_point():
+        return torch.fmod(a, b)
+    rest = torch.remainder(a, b)
+    return torch.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
+
+
+def _floor_divide(a: Tensor, b: Tensor) -> Tensor:
+    if a.is_floating_point():
+        return torch.where(b == 0, a / b, ((a - a % b) / b).round())
+    return a.div(b, rounding_mode="trunc") - ((a % b != 0) & ((a < 0) != (b < 0))).to(a.dtype)
+
+
+def _div(a: Tensor, b: Tensor, *, rounding_mode: str | None = None) -> Tensor:
+    return torch.floor_divide(a, b) if rounding_mode == "floor" else a.div(b, rounding_mode=rounding_mode)
+
+
+def _log1p(x: Tensor) -> Tensor:
+    """Kahan's correction for the digits of a small `x` that `1 + x` drops; likewise in `_expm1`."""
+    u = 1 + x
+    return torch.where(u == 1, x, torch.where(x.abs() < 1, u.log() * (x / (u - 1)), u.log()))
+
+
+def _expm1(x: Tensor) -> Tensor:
+    u = x.exp()
+    return torch.where(u == 1, x, torch.where(x.abs() < 1, (u - 1) * (x / u.log()), u - 1))
+
+
+def _logaddexp(a: Tensor, b: Tensor) -> Tensor:
+    return torch.maximum(a, b) + torch.where(a == b, 0, -(a - b).abs()).exp().log1p()
+
+
+def _softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
+    if beta == 1 and threshold >= 20:
+        return torch.nn.functional.softplus(x)
+    return torch.where(x * beta > threshold, x, torch.nn.functional.softplus(x * beta) / beta)
+
+
+def _scan(combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    """A running product or the like, in log(n) steps."""
+
+    def scan(x: Tensor, dim: int, **_: Any) -> Tensor:
+        size, step = int(x.shape[dim]) if x.dim() else 1, 1
+        while step < size:
+            rest = combine(x.narrow(dim, 0, size - step), x.narrow(dim, step, size - step))
+            x, step = torch.cat([x.narrow(dim, 0, step), rest], dim), step * 2
+        return x
+
+    return scan
+
+
+def _logcumsumexp(x: Tensor, dim: int) -> Tensor:
+    """The exporter takes one maximum for the whole axis, which loses the sums that come before it."""
+    return _scan(torch.logaddexp)(x, dim) if isinstance(x.shape[dim], int) else x.logcumsumexp(dim)
+
+
+def _running(best: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, int], tuple[Tensor, Tensor]]:
+    def running(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+        values = _scan(best)(x, dim)
+        places = torch.ones_like(x, dtype=torch.int64).cumsum(dim) - 1
+        return values, _scan(torch.maximum)(torch.where(x == values, places, 0), dim)
+
+    return running
+
+
+def _median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    if dim is None:
+        return _median(x.reshape(-1), 0)[0]
+    return _kthvalue(x, (x.shape[dim] + 1) // 2, dim, keepdim)
+
+
+def _kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> list[Tensor]:
+    return [each.narrow(dim, k - 1, 1) if keepdim else each.select(dim, k - 1) for each in x.sort(dim)]
+
+
+def _searchsorted(
+    edges: Tensor, x: Any, *, right: bool = False, side: str | None = None, sorter: Tensor | None = None, **_: Any
+) -> Tensor:
+    """Counting needs no order, so `sorter` changes nothing. NaN sorts last."""
+    x = x.unsqueeze(-1) if isinstance(x, Tensor) else x
+    edges = edges.unsqueeze(-2) if edges.dim() > 1 else edges
+    return torch.sum(~(edges > x if right or side == "right" else edges >= x), -1)
+
+
+def _cosine_similarity(a: Tensor, b: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """torch broadcasts before it takes the lengths, and holds each above `eps` by itself."""
+    both = (each.to(torch.result_type(a, b)) for each in torch.broadcast_tensors(a, b))
+    a, b = (each / each.norm(dim=dim, keepdim=True).clamp(min=eps) for each in both)
+    return (a * b).sum(dim)
+
+
+def _distances(a: Tensor, b: Tensor, p: float = 2, compute_mode: int | None = None) -> Tensor:
+    return torch.norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)  # type: ignore[no-any-return]
+
+
+def _tensordot(a: Tensor, b: Tensor, own: Sequence[int], other: Sequence[int]) -> Tensor:
+    """torch's own needs every size as a number."""
+    a = a.movedim(list(own), list(range(-len(own), 0)))
+    b = b.movedim(list(other), list(range(len(other))))
+    rows, columns = a.shape[: a.dim() - len(own)], b.shape[len(other) :]
+    shared = torch.broadcast_shapes(a.shape[len(rows) :], b.shape[: len(other)])
+    a, b = a.expand([*rows, *shared]), b.expand([*shared, *columns])
+    product = a.reshape(math.prod(rows), math.prod(shared)) @ b.reshape(math.prod(shared), math.prod(columns))
+    return product.reshape([*rows, *columns])
+
+
+def _gru_cell(x: Tensor, h: Tensor, w_x: Tensor, w_h: Tensor, b_x: Any = None, b_h: Any = None) -> Tensor:
+    (r_x, z_x, n_x), (r_h, z_h, n_h) = linear(x, w_x, b_x).chunk(3, -1), linear(h, w_h, b_h).chunk(3, -1)
+    new = (n_x + (r_x + r_h).sigmoid() * n_h).tanh()
+    return new + (h - new) * (z_x + z_h).sigmoid()
+
+
+def _lstm_cell(x: Tensor, state: Any, w_x: Tensor, w_h: Tensor, b_x: Any = None, b_h: Any = None) -> list[Tensor]:
+    enter, forget, new, leave = (linear(x, w_x, b_x) + linear(state[0], w_h, b_h)).chunk(4, -1)
+    cell = forget.sigmoid() * state[1] + enter.sigmoid() * new.tanh()
+    return [leave.sigmoid() * cell.tanh(), cell]
+
+
+REWRITES: dict[str, Callable[..., Any]] = {
+    "aten.addcmul": lambda x, a, b, *, value=1: x + value * a * b,
+    "aten.amax": lambda x, dim=(), keepdim=False: x.amax(dim or list(range(x.dim())), keepdim) if x.dim() else x,
+    "aten.amin": lambda x, dim=(), keepdim=False: x.amin(dim or list(range(x.dim())), keepdim) if x.dim() else x,
+    "aten.atan2": _atan2,
+    "aten.bucketize": lambda x, edges, **options: _searchsorted(edges, x, **options),
+    **dict.fromkeys(("aten.cdist", "aten._cdist_forward"), _distances),
+    "aten.copy": lambda x, source, *_: source.expand(x.shape),
+    "aten.copysign": lambda x, sign: torch.where(_signbit(sign), -x.abs(), x.abs()),
+    "aten.cosine_similarity": _cosine_similarity,
+    "aten.cummax": _running(torch.maximum),
+    "aten.cummin": _running(torch.minimum),
+    "aten.cumprod": _scan(torch.mul),
+    "aten.expm1": _expm1,
+    "aten.floor_divide": _floor_divide,
+    "aten.fmod": _fmod,
+    "aten.hypot": lambda a, b: (a.double().square() + b.double().square()).sqrt(),
+    "aten.isfinite": lambda x: x.abs() < math.inf if x.is_floating_point() else x == x,
+    "aten.isinf": lambda x: x.abs() == math.inf if x.is_floating_point() else x != x,
+    "aten.isneginf": lambda x: x == -math.inf,
+    "aten.isposinf": lambda x: x == math.inf,
+    "aten.kthvalue": _kthvalue,
+    "aten.log10": lambda x: x.log() / math.log(10),
+    "aten.log1p": _log1p,
+    "aten.log2": lambda x: x.log() / math.log(2),
+    "aten.deg2rad": lambda x: x * (math.pi / 180),
+    "aten.rad2deg": lambda x: x * (180 / math.pi),
+    **dict.fromkeys(("aten.__lshift__", "aten.bitwise_left_shift"), lambda x, bits: x * 2**bits),
+    **dict.fromkeys(("aten.__rshift__", "aten.bitwise_right_shift"), lambda x, bits: x.long() // 2 ** bits.long()),
+    "aten.log_sigmoid": lambda x: -torch.nn.functional.softplus(-x),
+    "aten.logaddexp": _logaddexp,
+    "aten.logcumsumexp": _logcumsumexp,
+    "aten.median": _median,
+    "aten.remainder": _remainder,
+    "aten.searchsorted": _searchsorted,
+    "aten.signbit": _signbit,
+    "aten.softplus": _softplus,
+    "aten.sort.stable": lambda x, *, stable, dim=-1, descending=False: x.sort(dim, descending),
+    "aten.div.Tensor_mode": _div,
+    **indexing.REWRITES,
+    **linalg.REWRITES,
+    **windows.REWRITES,
+}
+"""By overload, or by operator for all its overloads."""
+
+FALLBACKS: dict[str, Callable[..., Any]] = {
+    "aten.acosh": lambda x: (x + (x - 1).sqrt() * (x + 1).sqrt()).log(),
+    "aten.asinh": lambda x: x.sign() * (x.abs() + x * (x / (1 + x.hypot(x.new_ones(()))))).log1p(),
+    "aten.atanh": lambda x: (x.log1p() - (-x).log1p()) / 2,
+    "aten.cosh": lambda x: (x.exp() + (-x).exp()) / 2,
+    "aten.sinh": lambda x: (x.expm1() - (-x).expm1()) / 2,
+    "aten.angle": lambda x: torch.atan2(x.imag, x.real) if x.is_complex() else (x < 0).to(x.dtype) * math.pi,
+    "aten.erfc": lambda x: 1 - x.erf(),
+    "aten.exp2": lambda x: 2**x,
+    "aten.fmax": lambda a, b: torch.where((a > b) | (b != b), a, b),
+    "aten.fmin": lambda a, b: torch.where((a < b) | (b != b), a, b),
+    "aten.gru_cell": _gru_cell,
+    "aten.inner": lambda a, b: _tensordot(a, b, [-1], [-1]) if a.dim() and b.dim() else a * b,
+    "aten.lstm_cell": _lstm_cell,
+    "aten.rsub": lambda x, other, alpha=1: torch.sub(other, x, alpha=alpha),
+    "aten.sym_numel": lambda x: math.prod(x.shape),
+    "aten.tensordot": _tensordot,
+    "aten.trunc": lambda x: torch.where(x < 0, x.ceil(), x.floor()),
+}
+"""For an exporter that lacks the operator, where torch's own decomposition leads nowhere or is slow to load."""

@@ -1,0 +1,316 @@
+"""Reduces a graph to the operations that an exporter translates, with torch's implicit conversions spelt out.
+
+A graph already has every dtype and shape, so only an operation that is decomposed has to run.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from leapp_build.aten.interpreter import resolve_argument, resolve_target
+from leapp_build.aten.private import onnx as private
+from leapp_build.aten.private.export import operator_name
+from leapp_build.aten.tensors import dtype_name
+from leapp_build.backends.onnx.translate import axes, promotion
+from leapp_build.backends.onnx.translate.eager_trace import rehearse
+from leapp_build.backends.onnx.translate.program import CAST, CONSTANT, Program, Untranslatable, is_static
+from leapp_build.backends.onnx.translate.rewrites import FALLBACKS, REWRITES
+from leapp_build.ir.graph import Op, Ref, TorchName, Value
+
+_CASTS = {
+    *("aten._to_copy", "aten.to", "aten.type_as", "prims.convert_element_type", "aten.scalar_tensor"),
+    *("aten.clone", "aten.alias", "aten.detach", "aten.contiguous", "aten.lift_fresh", "aten.lift_fresh_copy"),
+    *("torch.sym_float", "torch.sym_int", "operator.pos", "math.trunc"),
+}
+_CHECKS = ("aten._assert", "aten.sym_constrain", "aten._linalg_check_errors")
+_READS_ONLY_SHAPE = ("_like.default", ".new_zeros.default", ".new_ones.default", ".new_full.default")
+_ON_NUMBERS = {
+    **{f"operator.{name}": f"aten.{name}.Tensor" for name in ("add", "sub", "mul", "eq", "ne", "lt", "le", "gt", "ge")},
+    "operator.truediv": "aten.div.Tensor",
+    "operator.floordiv": "aten.floor_divide.default",
+    "operator.mod": "aten.remainder.Tensor",
+    "operator.pow": "aten.pow.Tensor_Tensor",
+    "operator.neg": "aten.neg.default",
+    "operator.abs": "aten.abs.default",
+    "operator.and_": "aten.bitwise_and.Tensor",
+    "operator.or_": "aten.bitwise_or.Tensor",
+    "operator.not_": "aten.logical_not.default",
+    "torch.sym_not": "aten.logical_not.default",
+    "torch.sym_max": "aten.maximum.default",
+    "torch.sym_min": "aten.minimum.default",
+    "torch.sym_ite": "aten.where.self",
+    "torch.sym_sqrt": "aten.sqrt.default",
+    "aten.size.int": "aten.sym_size.int",
+}
+_ROUNDINGS = {"math.floor": "aten.floor.default", "math.ceil": "aten.ceil.default"}
+_NEEDS_LAPACK = tuple(
+    f"aten.{prefix}{name}"
+    for prefix in ("", "linalg_", "_linalg_")
+    for name in ("svd", "eig", "qr", "pinv", "lstsq", "lu", "matrix_rank", "cond")
+)
+"""These decompose, but only into each other."""
+_LARGEST_CONSTANT = 1 << 14
+
+
+def simplify(program: Program, translates: Callable[[str], bool]) -> Program:
+    simplifier = _Simplifier(program.inputs, translates)
+    refs = [Ref(index) for index in range(len(program.inputs))]
+    for source, op in zip(program.sources, program.ops, strict=True):
+        simplifier.source = source
+        refs += simplifier.expand(renumbered(op, refs.__getitem__), ())
+    simplifier.program.results = [refs[result.index] for result in program.results]
+    return simplifier.program
+
+
+def can_simplify(target: str) -> bool:
+    """Whether `simplify` has a way to replace the operator."""
+    if _family(target) in _CASTS or target in _ON_NUMBERS or target in _ROUNDINGS or target.startswith(_CHECKS):
+        return True
+    if _rewrite(target) or _family(target) in FALLBACKS:
+        return True
+    return _decomposition(target) is not None and not target.startswith(_NEEDS_LAPACK)
+
+
+def renumbered(op: Op, lookup: Callable[[int], Any]) -> Op:
+    def convert(argument: Any) -> Any:
+        if isinstance(argument, tuple):
+            return tuple(map(convert, argument))
+        return lookup(argument.index) if isinstance(argument, Ref) else argument
+
+    return Op(op.target, convert(op.args), {k: convert(v) for k, v in op.kwargs.items()}, op.outputs, op.unpacks)
+
+
+def isolated(op: Op, values: Sequence[Value]) -> tuple[Program, list[Ref]]:
+    """A program of `op` alone, and the values that are its inputs."""
+    refs = list(dict.fromkeys(op.refs()))
+    alone = renumbered(op, {ref.index: Ref(index) for index, ref in enumerate(refs)}.__getitem__)
+    results = [Ref(len(refs) + index) for index in range(len(op.outputs))]
+    return Program([values[ref.index] for ref in refs], [alone], results, [0]), refs
+
+
+def _family(target: str) -> str:
+    return ".".join(target.split(".")[:2])
+
+
+def _rewrite(target: str) -> Callable[..., Any] | None:
+    return REWRITES.get(target) or REWRITES.get(_family(target))
+
+
+def _decomposition(target: str) -> Callable[..., Any] | None:
+    return FALLBACKS.get(_family(target)) or private.decomposition(resolve_target(target))
+
+
+class _Simplifier:
+    def __init__(self, inputs: list[Value], translates: Callable[[str], bool]) -> None:
+        self.program = Program(inputs)
+        self.values = list(inputs)
+        self.translates = translates
+        self.source = 0
+        self.decomposed: dict[str, Program] = {}
+        self.autocast_dtypes = {"float16", "bfloat16"} - {value.dtype for value in inputs}
+        """A model whose weights or inputs are in half precision keeps its native operators."""
+
+    def emit(self, op: Op) -> list[Ref]:
+        self.program.ops.append(op)
+        self.program.sources.append(self.source)
+        self.values += op.outputs
+        return [Ref(index) for index in range(len(self.values) - len(op.outputs), len(self.values))]
+
+    def constant(self, tensor: torch.Tensor) -> Ref:
+        return self.emit(Op(CONSTANT, (tensor,), {}, (Value(dtype_name(tensor.dtype), tuple(tensor.shape)),)))[0]
+
+    def cast(self, operand: Any, dtype: str) -> Ref:
+        if not isinstance(operand, Ref):
+            exact = torch.tensor(operand, dtype=torch.float64 if isinstance(operand, float) else None)
+            return self.constant(exact.to(getattr(torch, dtype)))
+        value = self.values[operand.index]
+        if value.dtype == dtype and value.shape is not None:
+            return operand
+        return self.emit(Op(CAST, (operand,), {}, (Value(dtype, value.shape or ()),)))[0]
+
+    def expand(self, op: Op, within: tuple[str, ...]) -> list[Ref]:
+        """`within` names the rewrites and decompositions that led here, which must not apply again."""
+        if op.target == CONSTANT:
+            return self.emit(op)
+        if op.target.startswith(_CHECKS) or not op.outputs:
+            return [self.cast(0, "int64") for _ in op.outputs]
+        if op.target in _ROUNDINGS:
+            (whole,) = self.emit(Op(_ROUNDINGS[op.target], op.args, {}, (self.values[op.args[0].index],)))
+            return [self.cast(whole, "int64")]
+        if _family(op.target) in _CASTS or self.squeezes_nothing(op):
+            return [self.cast(op.args[0], op.outputs[0].dtype)]
+        if op.target == "torch.sym_sum":
+            terms = op.args[0] if isinstance(op.args[0], tuple) else op.args
+
+            def add(total: Ref, term: Any) -> Ref:
+                return self.expand(Op("operator.add", (total, term), {}, op.outputs), within)[0]
+
+            return [functools.reduce(add, terms)]
+        op = dataclasses.replace(op, target=_ON_NUMBERS.get(op.target, op.target))
+        if private.schema(resolve_target(op.target)) is None:
+            raise Untranslatable(self.source, "ONNX has no such operation")
+        if (tensor := self.evaluate(op)) is not None:
+            return [self.constant(tensor)]
+        if any(output.dtype in self.autocast_dtypes for output in op.outputs):
+            return self.rounded_once(op, within)
+        op = promotion.promote(op, self.values, self.cast)
+        op = axes.without_ellipses(axes.counted_from_front(op, self.values), self.values)
+        family = _family(op.target)
+        if axes.lacks_a_batch(op, self.values):
+            return self.batched(op, within)
+        if axes.names_an_axis_of_a_scalar(op, self.values):
+            return self.replace(op, functools.partial(axes.on_one_element, op.target), (*within, "one element"))
+        if (rewrite := _rewrite(op.target)) and family not in within:
+            return self.replace(op, rewrite, (*within, family))
+        if self.translates(op.target):
+            return self.emit(op)
+        decomposition = _decomposition(op.target)
+        if decomposition is None or within.count(op.target) > 2:
+            lacking = f"`{op.target}`, which it needs" if within else "it"
+            raise Untranslatable(self.source, f"the exporter has no translation for {lacking}")
+        return self.replace(op, decomposition, (*within, op.target))
+
+    def rounded_once(self, op: Op, within: tuple[str, ...]) -> list[Ref]:
+        """torch computes a half-precision operation in float32 and rounds its result. Runtimes round elsewhere."""
+
+        def widened(argument: Any) -> Any:
+            if isinstance(argument, tuple):
+                return tuple(map(widened, argument))
+            if isinstance(argument, TorchName) and argument.name in self.autocast_dtypes:
+                return TorchName("float32")
+            half = isinstance(argument, Ref) and self.values[argument.index].dtype in self.autocast_dtypes
+            return self.cast(argument, "float32") if half else argument
+
+        outputs = tuple(
+            Value("float32", each.shape) if each.dtype in self.autocast_dtypes else each for each in op.outputs
+        )
+        kwargs = {name: widened(argument) for name, argument in op.kwargs.items()}
+        results = self.expand(Op(op.target, widened(op.args), kwargs, outputs, op.unpacks), within)
+        return [self.cast(result, each.dtype) for result, each in zip(results, op.outputs, strict=True)]
+
+    def squeezes_nothing(self, op: Op) -> bool:
+        """torch leaves an axis alone if its size is not 1, where ONNX fails."""
+        if _family(op.target) != "aten.squeeze":
+            return False
+        return len(self.values[op.args[0].index].shape or ()) == len(op.outputs[0].shape or ())
+
+    def batched(self, op: Op, within: tuple[str, ...]) -> list[Ref]:
+        def grown(value: Value) -> tuple[Value]:
+            return (Value(value.dtype, (1, *(value.shape or ()))),)
+
+        x, *rest = op.args
+        (x,) = self.emit(Op("aten.unsqueeze.default", (x, 0), {}, grown(self.values[x.index])))
+        (pooled,) = self.expand(Op(op.target, (x, *rest), op.kwargs, grown(op.outputs[0])), within)
+        return self.emit(Op("aten.squeeze.dim", (pooled, 0), {}, op.outputs))
+
+    def evaluate(self, op: Op) -> torch.Tensor | None:
+        """The value of a small factory such as `linspace`, which exporters would work out in float32."""
+        target, output = resolve_target(op.target), op.outputs[0]
+        if op.unpacks or output.shape is None or not is_static(output) or output.dtype.startswith("complex"):
+            return None
+        refs = list(op.refs())
+        if refs and not (op.target.endswith(_READS_ONLY_SHAPE) and len(refs) == 1):
+            return None
+        if math.prod(map(int, output.shape)) > _LARGEST_CONSTANT or torch.Tag.nondeterministic_seeded in target.tags:  # type: ignore[attr-defined]
+            return None
+        blank = torch.zeros([int(size) for size in output.shape], dtype=getattr(torch, output.dtype))
+        if "empty" in op.target:
+            return blank
+        blanks: Any = {ref.index: blank for ref in refs}
+        kwargs = {name: resolve_argument(argument, blanks) for name, argument in op.kwargs.items()}
+        if "dtype" in promotion.parameters(op.target)[len(op.args) :]:
+            kwargs["dtype"] = blank.dtype
+        return torch.as_tensor(target(*resolve_argument(op.args, blanks), **kwargs))
+
+    def replace(self, op: Op, function: Callable[..., Any], within: tuple[str, ...]) -> list[Ref]:
+        alone, refs = isolated(op, self.values)
+        key = repr((alone, within[-1]))
+        if key not in self.decomposed:
+            try:
+                self.decomposed[key] = _trace(function, alone)
+            except Exception as error:
+                raise Untranslatable(self.source, private.explain(error)) from error
+        body = self.decomposed[key]
+        for inner in body.ops:
+            refs += self.expand(renumbered(inner, refs.__getitem__), within)
+        pairs = zip(body.results, op.outputs, strict=True)
+        return [self.described(self.cast(refs[ref.index], value.dtype), value) for ref, value in pairs]
+
+    def described(self, ref: Ref, value: Value) -> Ref:
+        """The same value under the graph's shape, which knows sizes that one operation alone does not show."""
+        known = self.values[ref.index].shape == (value.shape or ())
+        return ref if known else self.emit(Op(CAST, (ref,), {}, (value,)))[0]
+
+
+def _trace(function: Callable[..., Any], alone: Program) -> Program:
+    """The operations that `function` runs when it is called in place of the program's one operation."""
+    (op,) = alone.ops
+    numbers = promotion.number_arguments(op)
+
+    def call(*inputs: Any) -> list[Any]:
+        kwargs = {name: resolve_argument(argument, inputs) for name, argument in op.kwargs.items()}
+        result = function(*resolve_argument(op.args, inputs), **kwargs)
+        return list(result) if op.unpacks else [result]
+
+    inputs = [Value(each.dtype, None if Ref(i) in numbers else each.shape or ()) for i, each in enumerate(alone.inputs)]
+    is_ours = function in (_rewrite(op.target), FALLBACKS.get(_family(op.target)))
+    if is_ours and (module := rehearse(call, inputs)) is not None:
+        return _from_fx(module, alone.inputs, int)
+    module, size_of = private.trace_fake(call, inputs)
+    return _from_fx(module, alone.inputs, size_of)
+
+
+def _from_fx(module: fx.GraphModule, inputs: list[Value], size_of: Callable[[Any], int | str]) -> Program:
+    program = Program(inputs)
+    refs: dict[fx.Node, Any] = {}
+    count = len(inputs)
+
+    def value(example: Any) -> Value:
+        if isinstance(example, torch.Tensor):
+            return Value(dtype_name(example.dtype), tuple(map(size_of, example.shape)))
+        if isinstance(example, (bool, torch.SymBool)):
+            return Value("bool", None)
+        return Value("float64" if isinstance(example, (float, torch.SymFloat)) else "int64", None)
+
+    def argument(given: Any) -> Any:
+        if isinstance(given, (list, tuple)):
+            return tuple(map(argument, given))
+        if isinstance(given, (torch.dtype, torch.layout, torch.memory_format)):
+            return TorchName(str(given).removeprefix("torch."))
+        if isinstance(given, torch.device):
+            return None
+        return refs[given] if isinstance(given, fx.Node) else given
+
+    def add(target: str, args: tuple[Any, ...], kwargs: dict[str, Any], example: Any) -> Any:
+        nonlocal count
+        unpacks = isinstance(example, (list, tuple))
+        outputs = tuple(map(value, example if unpacks else [example]))
+        program.ops.append(Op(target, args, kwargs, outputs, unpacks))
+        count += len(outputs)
+        return [Ref(index) for index in range(count - len(outputs), count)] if unpacks else Ref(count - 1)
+
+    def constant(tensor: torch.Tensor) -> Any:
+        return add(CONSTANT, (tensor,), {}, tensor)
+
+    for node in module.graph.nodes:
+        if node.op == "placeholder":
+            refs[node] = Ref(len(refs))
+        elif node.op == "get_attr":
+            refs[node] = constant(getattr(module, node.target))
+        elif node.op == "output":
+            results = argument(node.args[0])
+            program.results = [each if isinstance(each, Ref) else constant(torch.tensor(each)) for each in results]
+        elif node.target is operator.getitem:
+            refs[node] = refs[node.args[0]][node.args[1]]
+        else:
+            kwargs = {name: argument(given) for name, given in node.kwargs.items() if name != "device"}
+            refs[node] = add(str(operator_name(node.target)), argument(node.args), kwargs, node.meta.get("val"))
+    return program

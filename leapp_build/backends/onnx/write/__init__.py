@@ -1,0 +1,1 @@
+"""Puts weights into a lowered model and writes its file. No torch."""

@@ -1,0 +1,252 @@
+"""Answers questions about files, folders, modules and the environment.
+
+A job's observations are such questions, written `kind:subject`, with the answers that they had. Its result holds for
+as long as every answer does. Subjects inside the project are relative, so answers survive a move or a fresh clone.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import glob
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from importlib.machinery import PathFinder, all_suffixes
+from pathlib import Path
+
+from leapp_build.bundle.publish import SUMS_FILE
+from leapp_build.engine.inputs import installed
+from leapp_build.engine.store.checked_json import digest_of
+from leapp_build.engine.store.digests import ABSENT, FileDigests
+from leapp_build.engine.store.local import STATE_FOLDER
+from leapp_build.reports.render import BUILT_IN
+
+SHELL_VARIABLES = frozenset({"_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES", "PYTHONHASHSEED"})
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    python_path: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    """Where builds write, relative to the root. Listings leave out what they write there."""
+
+    def locate(self, spelled: str) -> str:
+        return os.path.normpath(os.path.join(self.root, os.path.expanduser(spelled)))
+
+    def files_read(self, questions: Iterable[str]) -> set[Path]:
+        subjects = (question.removeprefix("file:") for question in questions if question.startswith("file:"))
+        return {Path(self.locate(subject)).resolve() for subject in subjects}
+
+    def import_folders(self) -> list[str]:
+        return [str(self.root), *map(self.locate, self.python_path)]
+
+    def is_output(self, path: str) -> bool:
+        parts = path.split(os.sep)
+        if STATE_FOLDER in parts or "__pycache__" in parts:
+            return True
+        for output in self.output_paths:
+            if (path + os.sep).startswith(output + os.sep):
+                # Checkpoints may lie beside the bundles.
+                top = path[len(output) + 1 :].partition(os.sep)[0]
+                in_bundle = any(os.path.exists(os.path.join(output, inner, SUMS_FILE)) for inner in (top, ""))
+                return in_bundle or top in ("", *BUILT_IN) or top.startswith(".")
+        return False
+
+    @functools.cached_property
+    def output_paths(self) -> tuple[str, ...]:
+        return tuple(map(self.locate, self.outputs))
+
+    def shared_folder(self, path: str) -> str | None:
+        """What holds both the project and `path`, unless that is only the disk or the user's home."""
+        with contextlib.suppress(ValueError):
+            shared = Path(os.path.commonpath([path, self.root]))
+            return None if shared in (shared.parent, Path.home()) else str(shared)
+        return None
+
+    @functools.cached_property
+    def home(self) -> Path:
+        """The folder that moves with the project: its repository, or else its own."""
+        return next((folder for folder in [self.root, *self.root.parents] if (folder / ".git").exists()), self.root)
+
+    @functools.cached_property
+    def _travelling(self) -> tuple[str, ...]:
+        beside = (self.locate(each) for each in self.python_path if not os.path.isabs(os.path.expanduser(each)))
+        return tuple(os.path.join(folder, "") for folder in (str(self.home), *beside))
+
+    def spell(self, path: str, *, relative: bool = False) -> str:
+        """How a subject names the absolute `path`."""
+        if relative or (path + os.sep).startswith(self._travelling):
+            spelled = Path(os.path.relpath(path, self.root)).as_posix()
+            return f"./{spelled}" if spelled.startswith("~") else spelled
+        user = os.path.expanduser("~")
+        return "~" + path[len(user) :] if path.startswith(user + os.sep) else path
+
+
+@dataclass
+class Observations:
+    answers: dict[str, str] = field(default_factory=dict)
+    unhashed: dict[str, list[int] | None] = field(default_factory=dict)
+    """The signature that each file had when it was opened. The build hashes these, as it remembers large files."""
+    own_doing: set[str] = field(default_factory=set)
+    """Questions whose answers the job itself changed."""
+
+
+class World:
+    """Remembers its answers, so one build sees one state until it calls `forget`."""
+
+    def __init__(self, project: Project, digests: FileDigests | None = None) -> None:
+        self.project = project
+        self._digests = digests or FileDigests()
+        self._answers: dict[str, str] = {}
+        self.touched: set[str] = set()
+        """The paths that were asked about, also by jobs that failed."""
+        self.rewritten: set[str] = set()
+        """Those that jobs changed themselves."""
+
+    def ask(self, question: str) -> str:
+        if (answer := self._answers.get(question)) is None:
+            kind, _, subject = question.partition(":")
+            reply: Callable[[str], str] = getattr(self, f"_{kind}")
+            answer = self._answers[question] = reply(subject)
+            self.touched.update(filter(None, [path_of(question)]))
+        return answer
+
+    def forget(self, questions: Iterable[str]) -> None:
+        for question in questions:
+            self._answers.pop(question, None)
+
+    @functools.cached_property
+    def versions(self) -> dict[str, str]:
+        return installed.versions()
+
+    def matches(self, pattern: str) -> list[str]:
+        """The files that a `deps` glob covers, with all that a matching folder holds."""
+        found = glob.glob(os.path.expanduser(pattern), root_dir=self.project.root, recursive=True)
+        paths = [Path(self.project.locate(name)) for name in found]
+        files = {str(file) for path in paths for file in (path, *path.rglob("*")) if file.is_file()}
+        return sorted(file for file in files if not self.project.is_output(file))
+
+    def _file(self, path: str) -> str:
+        return self._digests.of(self.project.locate(path))
+
+    def _spare(self, subject: str) -> str:
+        """A file that may be missing, but must have the given content where it is there."""
+        digest, _, path = subject.partition(":")
+        return str(self._file(path) in (ABSENT, digest))
+
+    def _twin(self, subject: str) -> str:
+        """Two readings of one path, which a move tells apart. The second may be missing, but must not differ."""
+        path, other = json.loads(subject)
+        if self.project.locate(path) == self.project.locate(other) or self._kind(other) == ABSENT:
+            return str(True)
+        return str((self._file(path), self.names(path)) == (self._file(other), self.names(other)))
+
+    def _kind(self, path: str) -> str:
+        path = self.project.locate(path)
+        return "folder" if os.path.isdir(path) else "file" if os.path.exists(path) else ABSENT
+
+    def _size(self, path: str) -> str:
+        return str(os.path.getsize(self.project.locate(path))) if self._kind(path) == "file" else ABSENT
+
+    def _link(self, path: str) -> str:
+        try:
+            target = os.readlink(self.project.locate(path))
+        except OSError:
+            return ABSENT
+        return self.project.spell(target) if os.path.isabs(target) else target
+
+    def names(self, folder: str) -> list[str] | None:
+        try:
+            with os.scandir(self.project.locate(folder)) as entries:
+                kept = [entry for entry in entries if entry.name != ".git" and not self.project.is_output(entry.path)]
+                return sorted(entry.name + "/" * entry.is_dir() for entry in kept)
+        except OSError:
+            return None
+
+    def _list(self, subject: str) -> str:
+        folder, *scratch = json.loads(subject)
+        return listing_digest(self.names(folder), scratch)
+
+    def _order(self, subject: str) -> str:
+        """Files from oldest to newest. The times themselves do not count, so `touch` matters only if it reorders."""
+        clock, *paths = json.loads(subject)
+        present = [path for path in paths if self._kind(path) != ABSENT]
+        return order_digest({path: getattr(os.stat(self.project.locate(path)), clock) for path in present})
+
+    def _module(self, path: str) -> str:
+        """What an import finds under this name in this folder."""
+        stem = self.project.locate(path)
+        forms = [f"{inner}{suffix}" for inner in ("/__init__", "") for suffix in all_suffixes()]
+        plain_folder = os.path.isdir(stem) and not self.project.is_output(stem)
+        return next((form for form in forms if os.path.isfile(stem + form)), "folder" if plain_folder else ABSENT)
+
+    def _import(self, name: str) -> str:
+        """Where a top-level import leads once the project's folders have not had it."""
+        for finder in sys.meta_path:
+            if finder is PathFinder:
+                spec = PathFinder.find_spec(name, installed.search_path())
+            else:
+                # Of the other finders only those of editable installs are the same in every process.
+                spec = finder.find_spec(name, None) if "editable" in repr(finder).lower() else None
+            if spec is not None:
+                place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
+                return "installed" if installed.is_installed(place) else self.project.spell(place)
+        return ABSENT
+
+    def _package(self, name: str) -> str:
+        return self.versions.get(installed.normalized(name), ABSENT)
+
+    def _env(self, name: str) -> str:
+        return digest_of([name, os.environ[name]]) if name in os.environ else ABSENT
+
+    def _variables(self, _: str) -> str:
+        return digest_of(sorted(set(os.environ) - SHELL_VARIABLES))
+
+    def _place(self, _: str) -> str:
+        return digest_of(str(self.project.root))
+
+
+def listing_digest(names: list[str] | None, scratch: Iterable[str]) -> str:
+    """`.` is among the scratch names of a folder that is made on demand, so that missing is the same as empty."""
+    left_out = set(scratch)
+    names = [] if names is None and "." in left_out else names
+    return ABSENT if names is None else digest_of([name for name in names if name.rstrip("/") not in left_out])
+
+
+def order_digest(times: dict[str, int]) -> str:
+    ranks = {time: rank for rank, time in enumerate(sorted(set(times.values())))}
+    return digest_of(sorted((ranks[time], path) for path, time in times.items()))
+
+
+def path_of(question: str) -> str | None:
+    """The file or folder that a question is about."""
+    kind, _, subject = question.partition(":")
+    if kind in ("list", "twin"):
+        return str(json.loads(subject)[0])
+    if kind == "order":
+        return os.path.dirname(json.loads(subject)[1]) or "."
+    if kind == "spare":
+        return subject.partition(":")[2]
+    return subject if kind in ("file", "kind", "size", "link", "module") else None
+
+
+def describe_change(question: str, old: str, new: str) -> str:
+    kind, _, subject = question.partition(":")
+    path = path_of(question)
+    verb = "appeared" if old == ABSENT else "is gone" if new == ABSENT else "changed"
+    return {
+        "list": f"the files in {path}/ changed",
+        "order": f"the order by age of the files in {path}/ changed",
+        "twin": f"{path} differs from its copy where the project was built before",
+        "link": f"the link {path} leads elsewhere",
+        "module": f"{path}{old if new == ABSENT and '.' in old else new if '.' in new else ''} {verb}",
+        "import": f"`import {subject}` leads elsewhere",
+        "package": f"the package {subject} changed from {old} to {new}",
+        "env": f"the environment variable {subject} changed",
+        "variables": "the set of environment variables changed",
+        "place": "the project moved, and its code names the old place",
+    }.get(kind, f"{path} {verb}")

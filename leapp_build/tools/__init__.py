@@ -1,0 +1,1 @@
+"""What users do around a build: diff, lock, verify, inspect, init, and the picture of a pipeline."""

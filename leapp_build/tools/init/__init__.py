@@ -1,0 +1,1 @@
+"""`leapp init`: writes a project that builds."""

@@ -1,0 +1,1 @@
+"""`leapp inspect`: describes a node, a pipeline or a bundle."""

@@ -1,0 +1,69 @@
+"""Whether a call into NumPy is the traced program's, or part of the tracer's own work."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from leapp_build.trace.frames import is_our_file
+from leapp_build.trace.numpy.compiled_call_guard import Watch
+from leapp_build.trace.recorder import numbers
+
+Handler = Callable[..., Any]
+"""Takes NumPy's own function, and then the arguments of the call."""
+
+_FOR_THE_PROGRAM = (os.path.dirname(__file__), numbers.__file__)
+"""Our code that calls NumPy on the program's behalf. So does the recorder's stand-in for `len`."""
+
+
+class _Gate(threading.local):
+    busy = False
+    sizes_vary = False
+    """Whether the trace has met an array whose size can vary."""
+    watch: Watch | None = None
+    """Set in the thread that is traced."""
+
+    def __init__(self) -> None:
+        self.used: set[int] = set()
+        """The identities of the arguments that the running translation has turned into tensors."""
+
+
+gate = _Gate()
+
+
+@contextmanager
+def _working(busy: bool) -> Iterator[None]:
+    was_busy, gate.busy = gate.busy, busy
+    try:
+        yield
+    finally:
+        gate.busy = was_busy
+
+
+own_work = functools.partial(_working, busy=True)
+"""A context in which NumPy runs as it is."""
+programs_work = functools.partial(_working, busy=False)
+
+
+def hooked(native: Callable[..., Any], handler: Handler) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if gate.busy:
+            return native(*args, **kwargs)
+        caller = sys._getframe(1).f_code
+        if _is_tracer(caller.co_filename) and caller is not getattr(builtins.len, "__code__", None):
+            with own_work():
+                return native(*args, **kwargs)
+        return handler(native, *args, **kwargs)
+
+    return functools.update_wrapper(call, native, updated=())
+
+
+@functools.cache
+def _is_tracer(path: str) -> bool:
+    return is_our_file(path) and not path.startswith(_FOR_THE_PROGRAM)

@@ -1,0 +1,1 @@
+"""Everything that a trace replaces in torch, NumPy or Python."""

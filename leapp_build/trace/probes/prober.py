@@ -1,0 +1,129 @@
+"""The listener of an entry's further runs: it hands fresh inputs to the user's code, and notes what comes out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from leapp_build.aten.tensors import to_array, to_tensor
+from leapp_build.ir.port import Dim, Semantics
+from leapp_build.ir.samples import Tick
+from leapp_build.ir.tensors import Array
+from leapp_build.trace.annotations import Listener, Values
+from leapp_build.trace.probes.evidence import snapshot
+from leapp_build.trace.recorder.hooks import paused
+
+Choice = Callable[[str, str, int, Array], Array | None]
+"""From a node, a port, the node's tick and the entry's own value to a replacement, if it gets one."""
+
+
+class Enough(BaseException):
+    """Ends the entry early. It is no Exception, so that the user's handlers let it pass."""
+
+
+class Prober:
+    """Given a `session`, it passes every call on, so that the run is also recorded."""
+
+    def __init__(self, choose: Choice, wanted: Mapping[str, int], session: Listener | None = None) -> None:
+        self._choose, self._wanted, self._session = choose, wanted, session
+        self.ticks: dict[str, list[Tick]] = {node: [] for node in wanted}
+        self.open: dict[str, tuple[dict[str, Array], dict[str, Array]]] = {}
+        """The inputs and outputs so far of each node that is running."""
+        self._closed: dict[str, dict[str, Array]] = {}
+        self._lent: dict[str, list[tuple[Array, Array | None]]] = {}
+        """By running node, the memory of each value that it was given, with what to put back."""
+
+    def inputs(self, node: str, values: Values) -> dict[str, Any]:
+        values = self._replaced(node, values)
+        return self._session.inputs(node, values) if self._session else values
+
+    def state(self, node: str, values: Values) -> dict[str, Any]:
+        values = self._replaced(node, values)
+        return self._session.state(node, values) if self._session else values
+
+    def update_state(self, node: str, values: Values) -> dict[str, Any]:
+        # Some scripts update their state after `output_tensors`.
+        outputs = self.open[node][1] if node in self.open else self._closed.get(node, {})
+        outputs.update(self._copies(node, values))
+        return self._session.update_state(node, values) if self._session else dict(values)
+
+    def outputs(
+        self, node: str, values: Values, static: Values, export_with: str | None, backend_params: Mapping[str, Any]
+    ) -> None:
+        if node in self.open:
+            inputs, outputs = self.open.pop(node)
+            outputs.update(self._copies(node, {**values, **static}))
+            self._closed[node] = outputs
+            for memory, own in self._lent.pop(node, ()):
+                if own is not None:
+                    memory[...] = own
+            if len(self.ticks[node]) < self._wanted[node]:
+                self.ticks[node].append(Tick(inputs, outputs))
+        if self._session:
+            self._session.outputs(node, values, static, export_with, backend_params)
+
+    def buffers(self, node: str, values: Values) -> dict[str, Any]:
+        return self._session.buffers(node, values) if self._session else dict(values)
+
+    def module(self, node: str, module: Any, buffer_names: Sequence[str] | None) -> None:
+        if self._session:
+            self._session.module(node, module, buffer_names)
+
+    def mirror(self, source: Any, target: Any) -> None:
+        if self._session:
+            self._session.mirror(source, target)
+
+    def describe(
+        self, node: str, side: Literal["input", "output"], port: str, semantics: Semantics, dynamic: Mapping[int, Dim]
+    ) -> None:
+        if self._session:
+            self._session.describe(node, side, port, semantics, dynamic)
+
+    def configure(self, **settings: Any) -> None:
+        if self._session:
+            self._session.configure(**settings)
+
+    def _replaced(self, node: str, values: Values) -> dict[str, Any]:
+        if node not in self._wanted:
+            return dict(values)
+        if node not in self.open and all(len(self.ticks[name]) >= count for name, count in self._wanted.items()):
+            raise Enough
+        inputs, _ = self.open.setdefault(node, ({}, {}))
+        given = dict(values)
+        for port, own in self._copies(node, values).items():
+            fresh = self._choose(node, port, len(self.ticks[node]), own)
+            inputs.setdefault(port, own if fresh is None else fresh)
+            with paused():
+                if fresh is not None:
+                    given[port] = _like(values[port], np.array(fresh))
+                if self._session is None and self._lend(node, values[port], own, fresh):
+                    given[port] = _like(values[port], np.array(own if fresh is None else fresh))
+        return given
+
+    def _lend(self, node: str, value: Any, own: Array, fresh: Array | None) -> bool:
+        """The recorder also follows code that goes on with its own tensor, so that holds the probe for the tick.
+
+        Returns whether an earlier port has the same memory, and this one therefore needs a copy.
+        """
+        memory = to_array(value) if isinstance(value, torch.Tensor) else np.asarray(value)
+        lent = self._lent.setdefault(node, [])
+        if any(np.shares_memory(memory, other) for other, _ in lent):
+            return True
+        fits = fresh is not None and fresh.shape == own.shape and memory.flags.writeable and 0 not in memory.strides
+        if fits:
+            memory[...] = fresh
+        lent.append((memory, own if fits else None))
+        return False
+
+    def _copies(self, node: str, values: Values) -> dict[str, Array]:
+        with paused():
+            return {port: snapshot(value) for port, value in values.items()} if node in self._wanted else {}
+
+
+def _like(own: Any, array: Array) -> Any:
+    if isinstance(own, torch.Tensor):
+        return to_tensor(array).to(own.device).requires_grad_(own.requires_grad and own.is_leaf)
+    return array if isinstance(own, np.ndarray) else array[()]

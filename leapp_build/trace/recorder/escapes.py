@@ -1,0 +1,103 @@
+"""Places where a value leaves the graph for Python, and the `assume` entries that accept them."""
+
+from __future__ import annotations
+
+import ast
+import os
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from types import FrameType
+from typing import Literal
+
+import torch
+
+from leapp_build.errors import Diagnostic, Location
+from leapp_build.trace.frames import is_user_file, location, stack
+from leapp_build.trace.recorder.print_or_assert import condition
+from leapp_build.trace.recorder.values import Value
+
+Kind = Literal["branch", "escape", "size", "sensor"]
+
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_PLUMBING = tuple(_TORCH + name for name in ("_tensor.py", "overrides.py", "_ops.py", "utils" + os.sep))
+_MESSAGES: dict[Kind, tuple[str, str]] = {
+    "branch": (
+        "Python branches on a value that changes from tick to tick, and an export would keep only the traced side",
+        "compute both sides and choose with `torch.where`, or limit with `torch.clamp`",
+    ),
+    "escape": (
+        "a value that changes from tick to tick leaves the graph through {how}, and an export would freeze it",
+        "keep it a tensor and use torch or NumPy functions on it; `.item()` and `.tolist()` are followed too",
+    ),
+    "size": (
+        "a size that varies is frozen here by {how}",
+        "pass the size straight to tensor operations, and use those in place of Python loops and conditions",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Exit:
+    problem: Diagnostic
+    kind: Kind | None = None
+    """None for a refusal that no assumption can accept."""
+    places: tuple[tuple[str, int, str], ...] = ()
+    """The file, line and function of the innermost frame, and of the user's innermost."""
+    test: str = ""
+    if_state: Value | None = field(default=None, compare=False)
+    """A value that depends on no input: the exit matters only if it turns out to depend on state."""
+
+    @staticmethod
+    def here(kind: Kind, how: str, frames: list[FrameType], if_state: Value | None = None) -> Exit:
+        mine = [frame for frame in frames if is_user_file(frame.f_code.co_filename)][:1]
+        named = [*frames[:1], *mine]
+        spots = [location(frame.f_code.co_filename, frame.f_lineno) for frame in named]
+        test = condition(frames[0]) if frames else ""
+        kind = "branch" if kind == "escape" and test else kind
+        message, hint = _MESSAGES[kind]
+        where = spots[-1] if spots else None
+        if spots:
+            hint += f"; or, if it is the same on every tick, add `{spots[0]}` to the node's `assume`"
+        details = f"in {spots[0]}: {spots[0].text.strip()}" if spots and spots[0] != where else ""
+        places = tuple((spot.file, spot.line, frame.f_code.co_name) for spot, frame in zip(spots, named, strict=True))
+        return Exit(Diagnostic(message.format(how=how), where, hint, details=details), kind, places, test, if_state)
+
+    @staticmethod
+    def unless_sensor(message: str, where: Location | None, hint: str) -> Exit:
+        """For code that is right if it only stands for the robot."""
+        hint += f"; or, if the robot supplies this value, add `{where}` to the node's `assume`" if where else ""
+        return Exit(Diagnostic(message, where, hint), "sensor", ((where.file, where.line, ""),) if where else ())
+
+    def is_named_by(self, entry: str) -> bool:
+        if self.kind is None:
+            return False
+        file, _, spot = entry.strip().replace("\\", "/").rpartition(":")
+        wanted = PurePosixPath(file).parts
+        for path, line, function in self.places:
+            own = PurePosixPath(path).parts
+            same_file = not file or own[-len(wanted) :] == wanted or os.path.abspath(path) == os.path.abspath(file)
+            if same_file and (spot.rpartition(".")[2] == function or (file and spot == str(line))):
+                return True
+        text = self.problem.where.text.strip() if self.problem.where else ""
+        return entry.strip() == text or bool(self.test and _normalised(entry) == self.test)
+
+    def assumed(self, entry: str) -> Diagnostic:
+        what = f"`{self.test}` is" if self.test else "the value that leaves the graph here is"
+        where: Location | None = self.problem.where
+        if self.kind == "sensor":
+            return Diagnostic(
+                f"assumed that the robot supplies this value as an input (`{entry}`)", where, level="note"
+            )
+        return Diagnostic(f"assumed that {what} on every tick as it was in the trace (`{entry}`)", where, level="note")
+
+
+def running_frames() -> list[FrameType]:
+    """Innermost first, from the code that asked torch for the value."""
+    return [frame for frame in stack() if not frame.f_code.co_filename.startswith(_PLUMBING)]
+
+
+def _normalised(entry: str) -> str:
+    try:
+        return ast.unparse(ast.parse(entry.strip().removeprefix("if ").removesuffix(":"), mode="eval"))
+    except (SyntaxError, ValueError):
+        return entry
