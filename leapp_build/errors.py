@@ -77,12 +77,14 @@ class BundleError(LeappError):
     """A bundle cannot be written or loaded."""
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A hint for a name that is not among `known`."""
+def did_you_mean(word: str, known: Iterable[str], otherwise: str | None = None) -> str:
+    """A hint for a name that is not among `known`. If none is close, it is `otherwise`, or else a list of them."""
     import difflib
 
     names = list(known)
     if close := difflib.get_close_matches(word, names, n=1):
         return f"did you mean `{close[0]}`?"
+    if otherwise is not None:
+        return otherwise
     listed = ", ".join(f"`{name}`" for name in names[:12]) + (", ..." if len(names) > 12 else "")
     return f"choose from {listed}" if names else ""

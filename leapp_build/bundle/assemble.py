@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,13 +33,14 @@ def assemble(
     folder: Path,
     *,
     target: Target,
-    picture: bool,
+    draw: Callable[[Pipeline, Mapping[str, str], Path], None] | None = None,
     run: bool = True,
     linked: bool = False,
 ) -> tuple[Diagnostic, ...]:
     """Returns warnings. `folder` already holds the models; a node without a part is a placeholder.
 
     `run` allows running the models for reference ticks. `linked` says that a fused bundle is published as well.
+    `draw` writes the picture, given the pipeline as it is saved and each node's runtime.
     """
     saved = as_saved(pipeline, parts)
     ticks = {name: _sample_ticks(part) for name, part in parts.items()}
@@ -73,11 +74,9 @@ def assemble(
     if reference.exists():
         system |= {"reference ticks": reference.name, "reference ticks sha256sum": file_digests(reference, "sha256")[0]}
         write_spec()
-    if picture:
-        from leapp_build.tools.picture import draw_png
-
+    if draw:
         backends = {name: model.runtime or "none" for name, model in spec.models.items()}
-        draw_png(saved, backends, folder / f"{pipeline.name}.png")
+        draw(saved, backends, folder / f"{pipeline.name}.png")
     return tuple(notes)
 
 

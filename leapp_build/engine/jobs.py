@@ -7,7 +7,7 @@ import logging
 import pkgutil
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from logging.handlers import BufferingHandler
 from pathlib import Path
@@ -113,24 +113,21 @@ def bundle(
     run: bool,
 ) -> Any:
     from leapp_build.bundle.assemble import assemble
+    from leapp_build.tools.picture import draw_png, draw_svg
 
+    draw = draw_png if picture else None
     out, nodes = workspace.out, list(zip(pipeline.nodes, members, strict=True))
     parts = {node.name: _part(workspace, index, node, model) for index, (node, (model, _)) in enumerate(nodes)}
     reserved = {SUMS_FILE, LINKED_FOLDER, f"{pipeline.name}.yaml", f"{pipeline.name}.png"}
     parts = {name: part if part.model.external else _place(part, out, reserved) for name, part in parts.items()}
-    notes = list(assemble(pipeline, parts, out, target=target, picture=picture, run=run, linked=link))
+    notes = list(assemble(pipeline, parts, out, target=target, draw=draw, run=run, linked=link))
     settings = {node.name: each for node, (_, each) in nodes}
     if link:
-        notes += _link(pipeline, parts, settings, out, target, picture)
+        notes += _link(pipeline, parts, settings, out, target, draw)
     write_sums(out, hash_file)
-    return {"notes": to_data(list(dict.fromkeys(notes))), "drawing": _drawing(pipeline, settings) if picture else ""}
-
-
-def _drawing(pipeline: Pipeline, settings: Mapping[str, NodeSettings]) -> str:
-    """For the report. Stored with the bundle, it spares a build from a cache the layout library."""
-    from leapp_build.tools.picture import draw_svg
-
-    return draw_svg(pipeline, {node: find_backend(each.backend).name for node, each in settings.items()})
+    # Stored with the bundle, the report's drawing need not be laid out again by a build from a cache.
+    backends = {node: find_backend(each.backend).name for node, each in settings.items()}
+    return {"notes": to_data(list(dict.fromkeys(notes))), "drawing": draw_svg(pipeline, backends) if picture else ""}
 
 
 def _link(
@@ -139,7 +136,7 @@ def _link(
     settings: Mapping[str, NodeSettings],
     out: Path,
     target: Target,
-    picture: bool,
+    draw: Callable[..., None] | None,
 ) -> list[Diagnostic]:
     from leapp_build.bundle.assemble import assemble
     from leapp_build.bundle.link import check_linked, link_parts
@@ -147,7 +144,7 @@ def _link(
     folder, spec = out / LINKED_FOLDER, f"{pipeline.name}.yaml"
     folder.mkdir()
     fused, fused_parts = link_parts(pipeline, parts, folder)
-    notes = assemble(fused, fused_parts, folder, target=target, picture=picture)
+    notes = assemble(fused, fused_parts, folder, target=target, draw=draw)
     tolerances = {node: each.tolerances for node, each in settings.items()}
     verdict = check_linked(out / spec, folder / spec, pipeline, parts, tolerances)
     if verdict.failures and all(each.strict for each in settings.values()):

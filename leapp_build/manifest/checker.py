@@ -158,8 +158,6 @@ def _where_it_belongs(key: str, schema: Schema) -> str:
         return "did you mean `backend`?"
     if "backend_params" in known and backends_taking(key):
         return "move it under `backend_params`"
-    if (close := suggest_key(spelt, known)).startswith("did"):
-        return close
     if owners := [inner["title"].lower() for inner in rules().values() if key in inner.get("properties", {})]:
-        return f"it belongs at another level: {either(owners)}"
-    return "put keys of your own under `extra`" if "extra" in known else close
+        return suggest_key(spelt, known, f"it belongs at another level: {either(owners)}")
+    return suggest_key(spelt, known, "put keys of your own under `extra`" if "extra" in known else None)

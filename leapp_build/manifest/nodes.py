@@ -198,9 +198,9 @@ def _check_ports(item: Item, recipe: DeclaredRecipe, context: Context) -> None:
         elif state.attribute and item.intact and "module" not in item:
             problems.add("a state's `attribute` needs `module`", state.where, "pass the state in and return it instead")
         elif produced and state.name not in produced and not state.attribute and _intact(item, "state", state.name):
-            close = did_you_mean(state.name, outputs)
             hint = "add an output of that name, or give the state an `attribute`"
-            hint = f"{hint}; {close}" if close.startswith("did") else hint
+            if close := did_you_mean(state.name, outputs, otherwise=""):
+                hint = f"{hint}; {close}"
             problems.add(f"no output updates the state {quoted(state.name)}", state.where, hint)
     every: tuple[Input | State | Output, ...] = (*recipe.inputs, *recipe.state, *recipe.outputs)
     sizes = [ports.elements(port.shape) for port in every]

@@ -41,10 +41,10 @@ def quoted(text: object) -> str:
     return f"`{shown}`" if len(shown) <= 80 else f"`{shown[:77]}...`"
 
 
-def suggest_key(key: str, known: Collection[str]) -> str:
+def suggest_key(key: str, known: Collection[str], otherwise: str | None = None) -> str:
     """Keys get shortened as well as misspelt, as in `opset` and `freq`."""
     longer = [each for each in known if len(key) > 2 and each.startswith(key)]
-    return did_you_mean(key, known) if len(longer) != 1 else did_you_mean(longer[0], longer)
+    return did_you_mean(longer[0] if len(longer) == 1 else key, known, otherwise)
 
 
 def either(words: Iterable[str]) -> str:

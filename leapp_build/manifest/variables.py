@@ -84,8 +84,8 @@ class Scope:
     def _look_up(self, reference: str, where: Location, depth: int) -> Raw:
         name, *steps = reference.strip().split(".")
         if name not in self._variables and name not in self._filled:
-            close = did_you_mean(name, {**self._variables, **self._filled})
-            hint = close if close.startswith("did") else "define it under `vars`, or pass `--set NAME=VALUE`"
+            otherwise = "define it under `vars`, or pass `--set NAME=VALUE`"
+            hint = did_you_mean(name, {**self._variables, **self._filled}, otherwise)
             self._problems.add(f"there is no variable named {quoted(name)}", where, hint)
             return Raw(None, where)
         if name in self._open:

@@ -105,8 +105,8 @@ def member(owner: Any, name: str, need: str, where: Location | None) -> Any:
 
 def missing_file_hint(path: str) -> str:
     folder = Path(path).parent
-    near = did_you_mean(Path(path).name, sorted(each.name for each in folder.iterdir())) if folder.is_dir() else ""
-    return near if near.startswith("did") else "paths are relative to the folder of leapp.yaml"
+    names = sorted(each.name for each in folder.iterdir()) if folder.is_dir() else []
+    return did_you_mean(Path(path).name, names, otherwise="paths are relative to the folder of leapp.yaml")
 
 
 def call_with(function: Callable[..., Any], args: Any) -> Any:

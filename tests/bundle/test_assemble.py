@@ -18,6 +18,7 @@ from leapp_build.ir.tensors import load_tensors
 from leapp_build.resources import SCHEMAS
 from leapp_build.runtime.manager import InferenceManager
 from leapp_build.runtime.spec import read_spec
+from leapp_build.tools.picture import draw_png
 from tests.runtime import bundles
 from tests.runtime.bundles import controller, controller_parts, edge, finish, floats, identity, onnx_part, port, single
 
@@ -70,7 +71,7 @@ def test_reference_ticks_are_the_closed_loop_on_the_samples(tmp_path):
 
 def test_the_bytes_do_not_depend_on_the_folder(tmp_path):
     for name in ("a", "b"):
-        finish(tmp_path / name, *controller_parts(tmp_path / name), picture=True)
+        finish(tmp_path / name, *controller_parts(tmp_path / name), draw=draw_png)
     sums = [(tmp_path / name / "SHA256SUMS").read_text(encoding="utf-8") for name in ("a", "b")]
     assert sums[0] == sums[1] and "walk.png" in sums[0]
 

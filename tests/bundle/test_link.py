@@ -75,13 +75,12 @@ class Project:
             *link_parts(self.pipeline, self.parts, self.root / folder),
             self.root / folder,
             target=Target(),
-            picture=False,
         )
         onnx.checker.check_model(self.root / folder / "bot.onnx", full_check=True)
         return self.root / folder / "bot.yaml"
 
     def check(self, linked):
-        assemble(self.pipeline, self.parts, self.root / "bundle", target=Target(), picture=False)
+        assemble(self.pipeline, self.parts, self.root / "bundle", target=Target())
         return check_linked(self.root / "bundle/bot.yaml", linked, self.pipeline, self.parts, {})
 
     def linked_and_checked(self):

@@ -82,7 +82,7 @@ def onnx_part(folder, node, ops, weights=None, side_file=None, file=None, **samp
 def finish(folder, pipeline, parts, target=None, **options):
     """Assembles, and writes SHA256SUMS as publishing does. Returns the warnings."""
     by_name = {each.node.name: each for each in parts}
-    notes = assemble(pipeline, by_name, folder, target=target or Target(), **{"picture": False, **options})
+    notes = assemble(pipeline, by_name, folder, target=target or Target(), **options)
     write_sums(folder)
     return notes
 
