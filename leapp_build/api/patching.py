@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from leapp_build.api.nested import is_tensor, leaves
+from leapp_build.trace.patches.apply import Patch, replaced
 
 
 @dataclass(frozen=True)
@@ -21,25 +21,21 @@ class FunctionPatch:
     replacement: Callable[..., Any]
 
 
-@contextlib.contextmanager
-def patched(patches: Iterable[FunctionPatch]) -> Iterator[None]:
-    with contextlib.ExitStack() as undo:
-        seen = set()
-        for patch in patches:
-            if not isinstance(patch, FunctionPatch):
-                raise TypeError(f"`patching` must hold FunctionPatch objects, not {type(patch).__name__}")
-            owner, name = patch.module, patch.function_name
-            target = f"{getattr(owner, '__name__', owner)}.{name}"
-            if not callable(original := getattr(owner, name, None)):
-                raise ValueError(f"`patching` names `{target}`, which is not a function")
-            if not callable(patch.replacement):
-                raise TypeError(f"the replacement for `{target}` is not a function")
-            if (id(owner), name) in seen:
-                raise ValueError(f"`patching` names `{target}` twice")
-            seen.add((id(owner), name))
-            setattr(owner, name, _switch(original, patch.replacement))
-            undo.callback(setattr, owner, name, original)
-        yield
+def switches(patches: Iterable[FunctionPatch]) -> Iterator[Patch]:
+    seen = set()
+    for patch in patches:
+        if not isinstance(patch, FunctionPatch):
+            raise TypeError(f"`patching` must hold FunctionPatch objects, not {type(patch).__name__}")
+        owner, name = patch.module, patch.function_name
+        target = f"{getattr(owner, '__name__', owner)}.{name}"
+        if not callable(original := getattr(owner, name, None)):
+            raise ValueError(f"`patching` names `{target}`, which is not a function")
+        if not callable(patch.replacement):
+            raise TypeError(f"the replacement for `{target}` is not a function")
+        if (id(owner), name) in seen:
+            raise ValueError(f"`patching` names `{target}` twice")
+        seen.add((id(owner), name))
+        yield replaced(owner, {name: _switch(original, patch.replacement)})
 
 
 def _switch(original: Callable[..., Any], replacement: Callable[..., Any]) -> Callable[..., Any]:

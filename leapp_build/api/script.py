@@ -16,10 +16,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from leapp_build.api import tracing
-from leapp_build.api.patching import FunctionPatch, patched
+from leapp_build.api.patching import FunctionPatch, switches
 from leapp_build.api.semantics import GraphConfigs
 from leapp_build.errors import LeappError, UsageError
 from leapp_build.trace.annotations import Listener, listener, starting
+from leapp_build.trace.patches.apply import applied
 
 if TYPE_CHECKING:
     from leapp_build.ir.pipeline import Pipeline
@@ -49,6 +50,20 @@ class _Export:
             running.close()
 
 
+@dataclass(repr=False)
+class _Block:
+    """What `start` returns, for a `with` statement."""
+
+    export: _Export
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self.export.running is not None:  # The block may have called `stop` or `start` itself.
+            (discard if kind else stop)()
+
+
 _current: _Export | None = None
 
 
@@ -63,11 +78,13 @@ def start(
     patching: Iterable[FunctionPatch] | None = None,
     *,
     assume: str | Iterable[str] = (),
-) -> None:
+) -> contextlib.AbstractContextManager[None]:
     """Begin a trace, and drop any earlier one. The bundle will be `save_path/name`, and `name` may be a path.
 
     `dry_run` writes a spec and no models, and `non_traced` does so for some nodes. `max_cached_io` is the number of
     ticks kept for validation. `patching` applies unless `global_patching` is off. `assume` names branches to accept.
+
+    In `with start(...):`, the end of the block calls `stop`, and an exception drops the trace and undoes its patches.
     """
     global _current
     discard()
@@ -89,9 +106,10 @@ def start(
         )
         if patching and not global_patching:
             tracing.warn("`patching` has no effect while `global_patching` is off")
-        running.enter_context(patched(patching or () if global_patching else ()))
+        running.enter_context(applied(switches(patching or () if global_patching else ())))
         export.running = running.pop_all()
     _current = export
+    return _Block(export)
 
 
 def stop() -> None:

@@ -19,6 +19,8 @@ import torch
 
 from leapp_build.errors import Diagnostic, LeappError, Location, TraceError, did_you_mean
 from leapp_build.trace.frames import is_user_file, location, user_frames
+from leapp_build.trace.patches import table
+from leapp_build.trace.patches.apply import applied
 
 
 class Restarter:
@@ -44,15 +46,13 @@ class Restarter:
 @contextmanager
 def user_code(doing: str, where: Location | None) -> Iterator[None]:
     """`doing` names the subject of a failure, such as "the node `policy`"."""
-    arguments, sys.argv = sys.argv, sys.argv[:1]  # The user's argparse must not see our command line.
     try:
-        yield
+        with applied(table.user_code()):
+            yield
     except LeappError:
         raise
     except (Exception, SystemExit) as error:
         raise TraceError(failure_of(error, doing, where)) from error
-    finally:
-        sys.argv = arguments
 
 
 def failure_of(error: BaseException, doing: str, where: Location | None = None) -> Diagnostic:

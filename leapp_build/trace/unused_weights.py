@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +19,8 @@ from leapp_build.ir.trace import Trace
 from leapp_build.trace.declared.checkpoints import listed
 from leapp_build.trace.frames import user_location
 from leapp_build.trace.loading import in_a_file
+from leapp_build.trace.patches import table
+from leapp_build.trace.patches.apply import applied
 
 _NOISE = re.compile(r"(distribution\.)?(log_?)?std(_param)?")
 
@@ -35,19 +37,18 @@ class Load:
 @contextmanager
 def watching_loads() -> Iterator[list[Load]]:
     loads: list[Load] = []
-    original = torch.nn.Module.load_state_dict
 
-    @functools.wraps(original)
-    def load_state_dict(self: torch.nn.Module, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        outcome = original(self, state_dict, *args, **kwargs)
-        loads.append(Load(self, tuple(state_dict), tuple(outcome.unexpected_keys), in_a_file(user_location())))
-        return outcome
+    def noting(original: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def load_state_dict(self: torch.nn.Module, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+            outcome = original(self, state_dict, *args, **kwargs)
+            loads.append(Load(self, tuple(state_dict), tuple(outcome.unexpected_keys), in_a_file(user_location())))
+            return outcome
 
-    torch.nn.Module.load_state_dict = load_state_dict  # type: ignore[method-assign]
-    try:
+        return load_state_dict
+
+    with applied(table.checkpoint_loads(noting)):
         yield loads
-    finally:
-        torch.nn.Module.load_state_dict = original  # type: ignore[method-assign]
 
 
 def unused_weights(loads: list[Load], trace: Trace, where: Location | None) -> list[Diagnostic]:
@@ -77,8 +78,8 @@ def unused_weights(loads: list[Load], trace: Trace, where: Location | None) -> l
     for load, own in zip(loads, tensors, strict=True):
         names = [name for name in load.names if name not in load.ignored and not is_used(name, own.get(name))]
         # A normaliser that keeps its variance for training is applied through its deviation.
-        applied = set(load.names) - set(load.ignored) - set(names)
-        names = [name for name in names if re.sub("var$", "std", name) not in applied]
+        in_use = set(load.names) - set(load.ignored) - set(names)
+        names = [name for name in names if re.sub("var$", "std", name) not in in_use]
         names += [name for name in load.ignored if name not in taken]
         learned = dict(load.module.named_parameters())
         if names and all(name in learned and _NOISE.fullmatch(name) for name in names):

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -31,18 +30,12 @@ def _parser_hands_over() -> bool:
 _HANDS_OVER = _parser_hands_over()
 
 
-@contextlib.contextmanager
-def scalars_of(kind: type) -> Iterator[None]:
-    """Meanwhile the common functions that take a number also take a `kind`, which has `__torch_function__`."""
-    with contextlib.ExitStack() as stack:
-        if not _HANDS_OVER:
-            for name in _FUNCTIONS:
-                stack.callback(setattr, torch, name, getattr(torch, name))
-                setattr(torch, name, _handing_over(getattr(torch, name), kind))
-            for name in _METHODS:
-                stack.callback(delattr, torch.Tensor, name)
-                setattr(torch.Tensor, name, _handing_over(getattr(torch.Tensor, name), kind))
-        yield
+def functions_taking(kind: type) -> dict[Any, dict[str, Any]]:
+    """By owner, versions of the common functions that take a `kind`, which has `__torch_function__`, for a number."""
+    owners = {} if _HANDS_OVER else {torch: _FUNCTIONS, torch.Tensor: _METHODS}
+    return {
+        owner: {name: _handing_over(getattr(owner, name), kind) for name in names} for owner, names in owners.items()
+    }
 
 
 class _HandingOver:

@@ -17,9 +17,10 @@ from leapp_build.trace.annotated.tick import RunningTick, port_tensor
 from leapp_build.trace.annotated.wiring import wire
 from leapp_build.trace.annotations import Values, listening
 from leapp_build.trace.frames import user_location
-from leapp_build.trace.numpy.patches import numpy_front
 from leapp_build.trace.numpy.reentrancy import own_work
-from leapp_build.trace.recorder import patches
+from leapp_build.trace.patches import table
+from leapp_build.trace.patches.apply import applied
+from leapp_build.trace.patches.self_test import check_patches
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.values import Phase, same_data
 
@@ -51,9 +52,8 @@ class Session:
         self._kept_ticks = _KEPT_TICKS
 
     def __enter__(self) -> Session:
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(patches.recording(self._recorder))
-            stack.enter_context(numpy_front())
+        check_patches()
+        with applied(table.session(self._recorder)) as stack:
             stack.enter_context(listening(self))
             stack.callback(self._end)
             self._stack = stack.pop_all()

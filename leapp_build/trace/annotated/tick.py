@@ -23,7 +23,8 @@ from leapp_build.trace.annotated.wiring import derived_from, is_passed_through, 
 from leapp_build.trace.frames import stack, user_location
 from leapp_build.trace.numpy.bridge import as_tensor, as_traced_array, as_traced_scalar, is_numpy
 from leapp_build.trace.numpy.reentrancy import own_work
-from leapp_build.trace.recorder import patches
+from leapp_build.trace.patches import table
+from leapp_build.trace.patches.apply import applied
 from leapp_build.trace.recorder.boundaries import Between, Twin
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.escapes import Exit
@@ -79,13 +80,15 @@ class RunningTick:
         if recorded:
             recorder.tape.axes[record.name] = record.axes
             if not recorder.tape.open:
-                self._patches.enter_context(patches.running_node(recorder))
+                self._patches.enter_context(applied(table.node(recorder)))
             recorder.tape.open.append(tick)
             tick.opened_at = {id(frame): frame.f_lineno for frame in stack()}
         if recorded and tick.first:
             self._holders.search_frames(at_start=True)
             tick.on_constant = self._find_holder
-            self._patches.enter_context(record.modules.following(recorder.tape, self._search_module))
+            self._patches.callback(setattr, recorder.tape, "module", ("", ()))
+            hooks = record.modules.hooks(recorder.tape, self._search_module)
+            self._patches.enter_context(applied(table.first_tick(*hooks)))
 
     def add_module(self, module: torch.nn.Module) -> None:
         if self.tick.first and self._recorded:

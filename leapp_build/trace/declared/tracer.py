@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from leapp_build.errors import Diagnostic, LeappError, TraceError
 from leapp_build.ir.pipeline import Node
@@ -23,6 +22,8 @@ from leapp_build.trace.declared.rollout import Ports, Rollout
 from leapp_build.trace.declared.runner import Code, Runner
 from leapp_build.trace.declared.signature import numpy_use
 from leapp_build.trace.loading import Restarter, in_a_file, user_code
+from leapp_build.trace.patches import table
+from leapp_build.trace.patches.apply import applied
 from leapp_build.trace.probes.evidence import first_mismatch, frozen_size, undefined
 from leapp_build.trace.unused_weights import unused_weights, watching_loads
 from leapp_build.validate.compare import compare
@@ -38,7 +39,7 @@ def load_callable(recipe: DeclaredRecipe, meta: bool = False) -> Callable[..., A
 def trace_declared(recipe: DeclaredRecipe, upstream: Upstream) -> Trace:
     if recipe.entry is None and recipe.module is None:
         return trace_prebuilt(recipe, upstream)
-    with _general_attention():
+    with applied(table.declared_node()):
         return _Tracer(recipe, upstream).trace()
 
 
@@ -196,14 +197,3 @@ class _Tracer:
                 for given in ticks:
                     runner.tick(given, session)
         return session.finish()
-
-
-@contextmanager
-def _general_attention() -> Iterator[None]:
-    """Our own `no_grad` would switch on a fused path that zeroes padded positions, as the user's call may not."""
-    enabled = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(enabled)

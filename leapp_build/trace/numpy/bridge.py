@@ -14,7 +14,7 @@ from leapp_build.aten.private.dispatch import without_modes
 from leapp_build.trace.numpy import memory
 from leapp_build.trace.numpy.memory import Array
 from leapp_build.trace.numpy.nested import SEQUENCES, leaves, map_nested
-from leapp_build.trace.numpy.reentrancy import gate, own_work, programs_work
+from leapp_build.trace.numpy.reentrancy import own_work, programs_work, this_thread
 from leapp_build.trace.numpy.scalar import TracedScalar
 from leapp_build.trace.recorder import hooks
 
@@ -44,8 +44,8 @@ def as_traced_array(tensor: Tensor) -> Array:
         with without_modes():
             array = on_cpu.numpy(force=True)
         memory.remember(array, on_cpu)
-    if gate.watch is not None:
-        gate.watch.notice(array)
+    if this_thread.guard is not None:
+        this_thread.guard.notice(array)
     return array
 
 
@@ -128,7 +128,7 @@ def operand(value: Any, dtype: np.dtype[Any] | None = None) -> Tensor:
         with hooks.paused():
             dtype = np.asarray(plain(value)).dtype
     if issubclass(type(value), CARRIERS):
-        gate.used.add(id(value))
+        this_thread.used.add(id(value))
         tensor = as_tensor(value) if is_numpy(value) else value if isinstance(value, Tensor) else value.tensor
         return cast(tensor, working_dtype(dtype))
     if isinstance(value, SEQUENCES) and next(carriers(value), None) is not None:
@@ -139,7 +139,7 @@ def operand(value: Any, dtype: np.dtype[Any] | None = None) -> Tensor:
 def sizes(shape: Any) -> list[Any]:
     """A shape for torch, in which sizes that vary stay traced."""
     given = list(shape) if np.ndim(plain(shape)) else [shape]
-    gate.used.update(id(size) for size in given if type(size) is hooks.TracedNumber)
+    this_thread.used.update(id(size) for size in given if type(size) is hooks.TracedNumber)
     return [size if type(size) is hooks.TracedNumber else operator.index(size) for size in given]
 
 

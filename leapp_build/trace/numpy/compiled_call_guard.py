@@ -26,11 +26,11 @@ _METADATA = {"shape", "ndim", "size", "dtype", "itemsize", "nbytes", "strides", 
 _NUMPY, _TORCH = (f"{os.sep}{name}{os.sep}" for name in ("numpy", "torch"))
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _STEPS_AFTER_A_NODE = 5_000
-"""Enough to see what joins two nodes. What runs longer is a simulator or the like, which the watch would slow down."""
+"""Enough to see what joins two nodes. What runs longer is a simulator or the like, which the guard would slow down."""
 
 
 class Values(Protocol):
-    """What the watch needs to know of the front."""
+    """What the guard needs to know of the front."""
 
     types: tuple[type, ...]
 
@@ -44,13 +44,19 @@ class Values(Protocol):
         """Compiled code is about to run, with these values within its reach."""
 
 
-class Watch:
+class CompiledCallGuard:
     def __init__(self, values: Values) -> None:
         self.values = values
         self._running = False
         self._steps_left = 0
         self._displaced_tracer: Any = None
         self._displaced: list[tuple[FrameType, Any, bool, bool]] = []
+
+    def __enter__(self) -> CompiledCallGuard:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
 
     def notice(self, value: Any = None) -> None:
         """Start if need be, and take `value` as the result of the instruction that is running."""
@@ -60,7 +66,7 @@ class Watch:
             return
         frames = [frame for frame in _running_frames() if _kind(frame.f_code.co_filename) in ("user", "library")]
         for frame in frames:
-            if not isinstance(frame.f_trace, _FrameWatch):
+            if not isinstance(frame.f_trace, _FrameTracer):
                 if not self._running:
                     self._displaced.append((frame, frame.f_trace, frame.f_trace_lines, frame.f_trace_opcodes))
                 self._attach(frame)
@@ -84,15 +90,15 @@ class Watch:
             self._running = False
             sys.settrace(self._displaced_tracer)
             for frame in _running_frames():
-                if isinstance(frame.f_trace, _FrameWatch):
+                if isinstance(frame.f_trace, _FrameTracer):
                     frame.f_trace, frame.f_trace_lines, frame.f_trace_opcodes = None, True, False
             while self._displaced:
                 frame, frame.f_trace, frame.f_trace_lines, frame.f_trace_opcodes = self._displaced.pop()
 
-    def _attach(self, frame: FrameType) -> _FrameWatch:
-        frame.f_trace = watch = _FrameWatch(self, frame)
+    def _attach(self, frame: FrameType) -> _FrameTracer:
+        frame.f_trace = tracer = _FrameTracer(self, frame)
         frame.f_trace_lines, frame.f_trace_opcodes = False, True
-        return watch
+        return tracer
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         kind = _kind(frame.f_code.co_filename)
@@ -102,21 +108,21 @@ class Watch:
         # A library that is loading goes unwatched: that would cost seconds, and it has no traced value yet.
         wanted = (
             kind == "user"
-            or (kind != "import" and isinstance(caller.f_trace, _FrameWatch))
+            or (kind != "import" and isinstance(caller.f_trace, _FrameTracer))
             or (kind == "library" and _kind(caller.f_code.co_filename) == "trusted")
         )
         return self._attach(frame) if wanted and self.values.active() else None
 
 
-class _FrameWatch:
-    def __init__(self, watch: Watch, frame: FrameType) -> None:
-        self._watch, self._values = watch, watch.values
+class _FrameTracer:
+    def __init__(self, guard: CompiledCallGuard, frame: FrameType) -> None:
+        self._guard, self._values = guard, guard.values
         self._sites = call_sites(frame.f_code)
         self.results: dict[int, Any] = {}
         """What the instruction at each offset last gave."""
 
-    def __call__(self, frame: FrameType, event: str, argument: Any) -> _FrameWatch | None:
-        if not self._watch.goes_on():
+    def __call__(self, frame: FrameType, event: str, argument: Any) -> _FrameTracer | None:
+        if not self._guard.goes_on():
             return None
         if event == "opcode":
             if (site := self._sites.get(frame.f_lasti)) and self._values.active():
@@ -181,9 +187,9 @@ def calling_code() -> Literal["user", "library", "import"]:
 
 
 def _hand_to(frame: FrameType, value: Any) -> None:
-    watch: Callable[..., Any] | None = frame.f_trace
-    if isinstance(watch, _FrameWatch):
-        watch.results[frame.f_lasti] = value
+    tracer: Callable[..., Any] | None = frame.f_trace
+    if isinstance(tracer, _FrameTracer):
+        tracer.results[frame.f_lasti] = value
 
 
 def _running_frames() -> Iterator[FrameType]:

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from leapp_build.trace.numpy import bridge, memory
 from leapp_build.trace.numpy.follow import natively
 from leapp_build.trace.numpy.nested import SEQUENCES, leaves, map_nested
-from leapp_build.trace.numpy.reentrancy import gate, own_work
+from leapp_build.trace.numpy.reentrancy import own_work, this_thread
 from leapp_build.trace.numpy.scalar import TracedScalar
 
 _FROM_DATA = {torch.tensor: 0, torch.as_tensor: 0, torch.asarray: 0, Tensor.new_tensor: 1}
@@ -23,7 +23,7 @@ _FROM_DATA = {torch.tensor: 0, torch.as_tensor: 0, torch.asarray: 0, Tensor.new_
 class Crossings(TorchFunctionMode):
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if gate.busy:
+        if this_thread.busy:
             return func(*args, **kwargs)
         if func is Tensor.numpy or func is Tensor.__array__:
             return _to_numpy(func, args, kwargs)

@@ -23,7 +23,7 @@ from leapp_build.trace.numpy import bridge, memory
 from leapp_build.trace.numpy.bridge import carriers, cast, operand, plain
 from leapp_build.trace.numpy.compiled_call_guard import calling_code
 from leapp_build.trace.numpy.memory import Array
-from leapp_build.trace.numpy.reentrancy import gate, own_work
+from leapp_build.trace.numpy.reentrancy import own_work, this_thread
 from leapp_build.trace.numpy.scalar import TracedScalar
 from leapp_build.trace.recorder import hooks
 
@@ -41,17 +41,17 @@ class Unfollowed(Exception):
 def is_followed(*values: Any) -> bool:
     """Within a node even untraced arrays are followed: one that is written to later on turns out to be state."""
     with own_work():
-        if gate.watch is not None and memory.in_node() and calling_code() != "import":
-            gate.watch.notice()
+        if this_thread.guard is not None and memory.in_node() and calling_code() != "import":
+            this_thread.guard.notice()
             return True
         traced = any(map(bridge.is_traced, carriers(values)))
-    if traced and gate.watch is None:
+    if traced and this_thread.guard is None:
         hooks.refuse("a traced array is used in another thread", "do this work in the thread that calls `annotate`")
-    return traced and gate.watch is not None
+    return traced and this_thread.guard is not None
 
 
 def natively(native: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    with own_work(), hooks.paused() if gate.watch else nullcontext():
+    with own_work(), hooks.paused() if this_thread.guard else nullcontext():
         return native(*plain(args), **plain(kwargs))
 
 
@@ -83,7 +83,7 @@ def compute(
         return want
     with own_work():
         try:
-            gate.used = set()
+            this_thread.used = set()
             return _translated(name, want, translation, args, kwargs, inputs)
         except LeappError:
             raise
@@ -104,7 +104,7 @@ def _translated(
     ):
         raise Unfollowed("whose result is not of a real number type")
     got = translation(want if several else wants[0], *args, **kwargs)
-    bridge.escape([each for each in inputs if id(each) not in gate.used], f"a setting of {name}")
+    bridge.escape([each for each in inputs if id(each) not in this_thread.used], f"a setting of {name}")
     results = [_adopted(*pair, inputs) for pair in zip(got if several else [got], wants, strict=True)]
     if several:
         return getattr(want, "_make", tuple)(results)
@@ -154,9 +154,9 @@ def store(name: str, target: Array, native: Callable[[], Any], update: Callable[
         _check_picked(target)
         np.copyto(target, before)
         try:
-            gate.used = {id(target)}
+            this_thread.used = {id(target)}
             _update(target, update, inputs)
-            bridge.escape([each for each in inputs if id(each) not in gate.used], f"a setting of {name}")
+            bridge.escape([each for each in inputs if id(each) not in this_thread.used], f"a setting of {name}")
             _check(np.asarray(target), want, [before, *inputs])
             memory.refine(target, want)
         except LeappError:
@@ -165,8 +165,8 @@ def store(name: str, target: Array, native: Callable[[], Any], update: Callable[
             np.copyto(target, before)
             bridge.escape([target, inputs], _reason(name, error))
             np.copyto(target, want)
-    if gate.watch is not None:
-        gate.watch.values.written(target)
+    if this_thread.guard is not None:
+        this_thread.guard.values.written(target)
     return result
 
 

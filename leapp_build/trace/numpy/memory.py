@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from leapp_build.aten.private.dispatch import without_modes
-from leapp_build.trace.numpy.reentrancy import gate, own_work
+from leapp_build.trace.numpy.reentrancy import own_work, this_thread
 from leapp_build.trace.recorder import hooks
 from leapp_build.trace.recorder.core import Recorder
 
@@ -48,14 +48,14 @@ def _on_memory(array: Array) -> tuple[Tensor, list[int]]:
 
 def remember(array: Array, tensor: Tensor) -> None:
     if _varies(tensor):
-        gate.sizes_vary, key = True, id(array)
+        this_thread.sizes_vary, key = True, id(array)
         _varying[key] = weakref.ref(array, lambda _: _varying.pop(key, None)), tensor
 
 
 def varying(array: Array) -> Tensor | None:
     if id(array) in _varying:
         return _varying[id(array)][1]
-    if not gate.sizes_vary or not is_numeric(array):
+    if not this_thread.sizes_vary or not is_numeric(array):
         return None
     try:
         tensor, backwards = _on_memory(array)  # An alias that the front did not make, such as a port's own array.
@@ -71,7 +71,7 @@ def _varies(tensor: Tensor) -> bool:
 
 def forget() -> None:
     _varying.clear()
-    gate.sizes_vary = False
+    this_thread.sizes_vary = False
 
 
 def _covering(array: Array) -> Tensor:
@@ -109,12 +109,12 @@ def refine(array: Array, exact: Array) -> None:
 
 
 def escape(array: Array, how: str) -> None:
-    if gate.watch is not None:
+    if this_thread.guard is not None:
         hooks.escaped(_covering(array), how)
 
 
 def truth(array: Array) -> bool:
-    if gate.watch is not None and is_numeric(array):
+    if this_thread.guard is not None and is_numeric(array):
         return hooks.branched(shared(array)[0])
     with own_work():
         return bool(array)

@@ -15,7 +15,7 @@ from leapp_build.trace.numpy import bridge, functions, indexing, linalg, memory,
 from leapp_build.trace.numpy.bridge import operand
 from leapp_build.trace.numpy.follow import Translation, compute, is_followed, natively, store, unfollowed
 from leapp_build.trace.numpy.memory import Array
-from leapp_build.trace.numpy.reentrancy import Handler, gate, hooked, own_work
+from leapp_build.trace.numpy.reentrancy import Handler, hooked, own_work, this_thread
 from leapp_build.trace.numpy.routines import view_of_memory, view_or_copy
 
 _UNTOUCHED = {
@@ -102,7 +102,7 @@ def _truth(native: Callable[..., Any], a: Array) -> Any:
 def _sized(of_tensor: Callable[[Tensor], Any]) -> Handler:
     def handler(native: Callable[..., Any], a: Array) -> Any:
         tensor = memory.varying(a)
-        return native(a) if tensor is None or gate.watch is None else of_tensor(tensor)
+        return native(a) if tensor is None or this_thread.guard is None else of_tensor(tensor)
 
     return handler
 

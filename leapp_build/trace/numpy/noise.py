@@ -11,7 +11,6 @@ import torch
 from leapp_build.trace.numpy import bridge, memory
 from leapp_build.trace.numpy.follow import is_followed, natively
 from leapp_build.trace.numpy.reentrancy import hooked, own_work
-from leapp_build.trace.patches.patch_c_types import Patches
 from leapp_build.trace.recorder import hooks
 
 _NOT_DRAWS = {"get_state", "seed", "set_state", "spawn"}
@@ -34,9 +33,12 @@ def _draw(native: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return drawn
 
 
-def replace_draws(patches: Patches) -> None:
-    for cls in (np.random.Generator, np.random.RandomState):
-        methods = {name: each for name, each in vars(cls).items() if callable(each) and not name.startswith("_")}
-        patches.replace(cls, {name: hooked(each, _draw) for name, each in methods.items() if name not in _NOT_DRAWS})
+def method_replacements(generator: type) -> dict[str, Any]:
+    methods = {name: each for name, each in vars(generator).items() if callable(each) and not name.startswith("_")}
+    return {name: hooked(each, _draw) for name, each in methods.items() if name not in _NOT_DRAWS}
+
+
+def function_replacements() -> dict[Callable[..., Any], Callable[..., Any]]:
+    """For `np.random.normal` and the like, which are bound methods of one hidden `RandomState`."""
     names = (vars(np.random.RandomState).keys() & np.random.__all__) - _NOT_DRAWS
-    patches.rebind({(bound := getattr(np.random, name)): hooked(bound, _draw) for name in names})
+    return {(bound := getattr(np.random, name)): hooked(bound, _draw) for name in names}

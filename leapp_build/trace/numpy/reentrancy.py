@@ -12,21 +12,23 @@ from contextlib import contextmanager
 from typing import Any
 
 from leapp_build.trace.frames import is_our_file
-from leapp_build.trace.numpy.compiled_call_guard import Watch
+from leapp_build.trace.numpy.compiled_call_guard import CompiledCallGuard
+from leapp_build.trace.patches import apply
 from leapp_build.trace.recorder import numbers
 
 Handler = Callable[..., Any]
 """Takes NumPy's own function, and then the arguments of the call."""
 
-_FOR_THE_PROGRAM = (os.path.dirname(__file__), numbers.__file__)
-"""Our code that calls NumPy on the program's behalf. So does the recorder's stand-in for `len`."""
+_FOR_THE_PROGRAM = (os.path.dirname(__file__), numbers.__file__, apply.__file__)
+"""Our code that calls NumPy on the program's behalf. So does the recorder's version of `len`."""
 
 
-class _Gate(threading.local):
+class _ThreadState(threading.local):
     busy = False
+    """Whether the tracer is doing its own work, for which NumPy runs unchanged."""
     sizes_vary = False
     """Whether the trace has met an array whose size can vary."""
-    watch: Watch | None = None
+    guard: CompiledCallGuard | None = None
     """Set in the thread that is traced."""
 
     def __init__(self) -> None:
@@ -34,16 +36,16 @@ class _Gate(threading.local):
         """The identities of the arguments that the running translation has turned into tensors."""
 
 
-gate = _Gate()
+this_thread = _ThreadState()
 
 
 @contextmanager
 def _working(busy: bool) -> Iterator[None]:
-    was_busy, gate.busy = gate.busy, busy
+    was_busy, this_thread.busy = this_thread.busy, busy
     try:
         yield
     finally:
-        gate.busy = was_busy
+        this_thread.busy = was_busy
 
 
 own_work = functools.partial(_working, busy=True)
@@ -53,7 +55,7 @@ programs_work = functools.partial(_working, busy=False)
 
 def hooked(native: Callable[..., Any], handler: Handler) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
-        if gate.busy:
+        if this_thread.busy:
             return native(*args, **kwargs)
         caller = sys._getframe(1).f_code
         if _is_tracer(caller.co_filename) and caller is not getattr(builtins.len, "__code__", None):

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from leapp_build.aten.private.dispatch import without_modes
 from leapp_build.trace.frames import stack
 from leapp_build.trace.recorder.layout import Layout, storage_of
 from leapp_build.trace.recorder.object_scan import module_attributes
 from leapp_build.trace.recorder.tape import Tape
+
+Hook = Callable[..., None]
 
 
 class Modules:
@@ -61,8 +61,8 @@ class Modules:
         for name, child in module.named_children():
             self._add_paths(child, f"{path}.{name}".lstrip("."), (*classes, _class_name(child)))
 
-    @contextlib.contextmanager
-    def following(self, tape: Tape, on_root: Callable[[torch.nn.Module], None]) -> Iterator[None]:
+    def hooks(self, tape: Tape, on_root: Callable[[torch.nn.Module], None]) -> tuple[Hook, Hook]:
+        """What to call before and after any module runs."""
         outer: list[tuple[str, tuple[str, ...]]] = []
 
         def enter(module: torch.nn.Module, _: Any) -> None:
@@ -79,9 +79,7 @@ class Modules:
         def leave(*_: Any) -> None:
             tape.module = outer.pop() if outer else ("", ())
 
-        with register_module_forward_pre_hook(enter), register_module_forward_hook(leave, always_call=True):
-            yield
-        tape.module = ("", ())
+        return enter, leave
 
 
 def _class_name(module: torch.nn.Module) -> str:

@@ -1,4 +1,4 @@
-"""The watch on calls into compiled code, alone. It reads bytecode, so each Python version needs these."""
+"""The guard on calls into compiled code, alone. It reads bytecode, so each Python version needs these."""
 
 import ctypes
 import functools
@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from leapp_build.trace.numpy.compiled import compiled_name
-from leapp_build.trace.numpy.compiled_call_guard import Watch
+from leapp_build.trace.numpy.compiled_call_guard import CompiledCallGuard
 
 TRACED, OTHER = np.ones(3), np.zeros(3)
 HOLDER = types.SimpleNamespace(inner=types.SimpleNamespace(array=TRACED), checksum=zlib.crc32)
@@ -35,14 +35,14 @@ class Values:
 
 def escapes(source):
     values = Values()
-    watch = Watch(values)
+    guard = CompiledCallGuard(values)
     names = {**globals(), "crc": zlib.crc32, "struct": struct, "functools": functools, "give": lambda: TRACED}
     exec(f"def run(q, yes=True):\n    {source}", names)
     try:
-        watch.notice()
+        guard.notice()
         names["run"](TRACED)
     finally:
-        watch.stop()
+        guard.stop()
     return values.escapes
 
 
@@ -107,15 +107,15 @@ def test_a_function_without_module_or_owner_counts_as_compiled():
 
 def test_the_watch_lets_go_of_long_work_between_nodes():
     before, values = sys.gettrace(), Values()
-    watch = Watch(values)
+    guard = CompiledCallGuard(values)
     try:
-        watch.notice()
+        guard.notice()
         values.open = False
         assert sys.gettrace() is not before
         sum(abs(step) for step in range(10_000))
         assert sys.gettrace() is before
     finally:
-        watch.stop()
+        guard.stop()
 
 
 def test_the_earlier_trace_function_comes_back():

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from numpy import asarray, tanh
 
-from leapp_build.trace.patches.patch_c_types import Patches, constructor_of
+from leapp_build.trace.patches.apply import applied, rebound, replaced
+from leapp_build.trace.patches.c_types import constructor_of
 
 
 def noting(calls, native):
@@ -28,9 +29,11 @@ def test_replaced_methods_reach_older_arrays_and_warm_code():
 
     for _ in range(200):
         work()
-    with Patches() as patches:
-        patches.replace(np.ndarray, {name: noting(calls, vars(np.ndarray)[name]) for name in ("__setitem__", "sum")})
-        patches.replace(np.ufunc, {"__call__": noting(calls, np.ufunc.__call__)})
+    with applied(()) as patches:
+        patches.enter_context(
+            replaced(np.ndarray, {name: noting(calls, vars(np.ndarray)[name]) for name in ("__setitem__", "sum")})
+        )
+        patches.enter_context(replaced(np.ufunc, {"__call__": noting(calls, np.ufunc.__call__)}))
         work()
     work()
     assert calls == ["__setitem__", "__call__", "sum", "__call__"]
@@ -44,10 +47,12 @@ def test_the_slots_come_back_after_an_exception():
         return [(dict(vars(cls)), cls.__flags__ & 0xFFFF, [slot(cls, n) for n in range(1, 81)]) for cls in classes]
 
     before = state()
-    with pytest.raises(KeyError), Patches() as patches:
-        patches.replace(np.ndarray, dict.fromkeys(("__getitem__", "__setitem__", "__len__", "__iter__"), print))
-        patches.replace(np.ufunc, {"__call__": print})
-        patches.replace(np.float32, {"__new__": staticmethod(constructor_of(np.float32))})
+    with pytest.raises(KeyError), applied(()) as patches:
+        patches.enter_context(
+            replaced(np.ndarray, dict.fromkeys(("__getitem__", "__setitem__", "__len__", "__iter__"), print))
+        )
+        patches.enter_context(replaced(np.ufunc, {"__call__": print}))
+        patches.enter_context(replaced(np.float32, {"__new__": staticmethod(constructor_of(np.float32))}))
         assert np.float32("1.5").item() == 1.5
         raise KeyError
     assert state() == before
@@ -57,8 +62,8 @@ def test_the_slots_come_back_after_an_exception():
 
 def test_a_function_imported_by_name_is_replaced_and_still_equal():
     native, calls = asarray, []
-    with Patches() as patches:
-        patches.rebind({native: noting(calls, native)})
+    with applied(()) as patches:
+        patches.enter_context(rebound({native: noting(calls, native)}))
         asarray([1])
         assert {native: "found"}[np.asarray] == "found"
         assert pickle.loads(pickle.dumps(np.asarray)) == native

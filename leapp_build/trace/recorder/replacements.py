@@ -1,98 +1,42 @@
-"""What is changed in the process while a session records, and while a node runs."""
+"""The recorder's versions of functions that torch's modes cannot see. `patches/table.py` puts them in place."""
 
 from __future__ import annotations
 
-import builtins
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-import torch.utils.dlpack
 
-from leapp_build.aten.private.dispatch import SCRIPT_CALLABLES, DispatchMode, below_autograd, without_function_modes
-from leapp_build.aten.private.scalars import scalars_of
-from leapp_build.trace.frames import user_namespaces
-from leapp_build.trace.numpy.reentrancy import own_work
+from leapp_build.aten.private.dispatch import below_autograd, without_function_modes
 from leapp_build.trace.recorder import hooks
 from leapp_build.trace.recorder.core import Recorder
-from leapp_build.trace.recorder.functions import FunctionMode
 from leapp_build.trace.recorder.number_sentinels import StandIns
 from leapp_build.trace.recorder.numbers import TracedNumber
 from leapp_build.trace.recorder.values import leaves, map_leaves
 
-_SIZED_FUNCTIONS = ("zeros", "ones", "empty", "rand", "randn")
-_SIZED_METHODS = ("view", "reshape", "expand", "repeat", "tile", "broadcast_to", "new_zeros", "new_ones", "new_empty")
 _ON_THE_WAY_TO_A_CHECK = {f"aten::{name}" for name in ("__not__", "Bool", "Float", "lt", "le", "gt", "ge", "eq", "ne")}
 _ASK_IF_COMPILING = ("transformers.", "diffusers.")
 """These skip work by looking at a mask's values, unless they are told that they are being compiled."""
 
 
-@contextlib.contextmanager
-def recording(recorder: Recorder) -> Iterator[None]:
-    def dispatch(*call: Any) -> Any:
-        with own_work():  # The recorder's own use of NumPy is not the program's.
-            return recorder.dispatch(*call)
+def length(recorder: Recorder, original: Callable[[Any], int]) -> Callable[[Any], Any]:
+    """The real `len` must give a plain integer, which would freeze a size that varies."""
 
-    with contextlib.ExitStack() as stack:
-
-        def replace(owner: Any, name: str, wrap: Callable[[Recorder, Any], Any]) -> None:
-            original = vars(owner)[name]
-            stack.callback(setattr, owner, name, original)
-            setattr(owner, name, wrap(recorder, original))
-
-        replace(Recorder, "active", lambda *_: recorder)
-        replace(torch.compiler, "is_compiling", _is_compiling)
-        replace(torch.utils.dlpack, "to_dlpack", _to_dlpack)
-        replace(torch, "to_dlpack", _to_dlpack)
-        replace(torch, "cond", _cond)
-        for kind in SCRIPT_CALLABLES:
-            replace(kind, "__call__", _script_call)
-        stack.enter_context(FunctionMode(recorder))
-        stack.enter_context(DispatchMode(dispatch))
-        yield
-
-
-@contextlib.contextmanager
-def running_node(recorder: Recorder) -> Iterator[None]:
     def length(sized: Any) -> Any:
-        """`len` must give a plain integer, which would freeze a size that varies."""
         if type(sized) is torch.Tensor and not recorder.paused and sized.dim():
             return sized.size(0)
         if type(sized) is np.ndarray and not recorder.paused and sized.ndim:
             return sized.shape[0]
         return original(sized)
 
-    def follow_sizes() -> None:
-        if builtins.len is length:
-            return
-        stack.callback(setattr, builtins, "len", original)
-        builtins.len = length
-        for name in _SIZED_FUNCTIONS:
-            stack.callback(setattr, torch, name, getattr(torch, name))
-            setattr(torch, name, _PackingSizes(getattr(torch, name), 0))
-        for name in _SIZED_METHODS:
-            stack.callback(delattr, torch.Tensor, name)
-            setattr(torch.Tensor, name, _PackingSizes(getattr(torch.Tensor, name), 1))
-
-    original = builtins.len
-    with contextlib.ExitStack() as stack:
-        stack.callback(setattr, recorder.tape, "on_variation", recorder.tape.on_variation)
-        recorder.tape.on_variation = follow_sizes
-        # In `len(x[mask])`, the name is looked up before any size varies. Libraries keep the real one until then.
-        for names in user_namespaces():
-            if names.setdefault("len", length) is length:
-                stack.callback(names.pop, "len", None)
-        stack.enter_context(scalars_of(TracedNumber))
-        if "torch._dynamo" in sys.modules:
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
-        yield
+    return length
 
 
-class _PackingSizes:
+class PackingSizes:
     """Calls `view(n, 3)` as `view((n, 3))`: torch's parser would take a traced `n` for the whole list."""
 
     def __init__(self, original: Callable[..., Any], first: int) -> None:
@@ -108,7 +52,7 @@ class _PackingSizes:
         return self._original(*args, **kwargs)
 
 
-def _is_compiling(recorder: Recorder, original: Callable[[], bool]) -> Callable[[], bool]:
+def is_compiling(recorder: Recorder, original: Callable[[], bool]) -> Callable[[], bool]:
     def is_compiling() -> bool:
         asked_by = sys._getframe(1).f_globals.get("__name__", "")
         return bool(recorder.tape.open and not recorder.paused and asked_by.startswith(_ASK_IF_COMPILING)) or original()
@@ -116,16 +60,12 @@ def _is_compiling(recorder: Recorder, original: Callable[[], bool]) -> Callable[
     return is_compiling
 
 
-def _cond(recorder: Recorder, original: Callable[..., Any]) -> Callable[..., Any]:
-    """The original would compile both sides, and our modes with them."""
-
-    def cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
-        return torch.ops.higher_order.cond(pred, true_fn, false_fn, tuple(operands))
-
-    return cond
+def cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
+    """`torch.cond` would compile both sides, and our modes with them."""
+    return torch.ops.higher_order.cond(pred, true_fn, false_fn, tuple(operands))
 
 
-def _to_dlpack(recorder: Recorder, original: Callable[..., Any]) -> Callable[..., Any]:
+def to_dlpack(original: Callable[..., Any]) -> Callable[..., Any]:
     def to_dlpack(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         hooks.escaped(tensor, "raw memory (`to_dlpack`)")
         return original(tensor, *args, **kwargs)
@@ -133,7 +73,7 @@ def _to_dlpack(recorder: Recorder, original: Callable[..., Any]) -> Callable[...
     return to_dlpack
 
 
-def _script_call(recorder: Recorder, original: Callable[..., Any]) -> Callable[..., Any]:
+def script_call(recorder: Recorder, original: Callable[..., Any]) -> Callable[..., Any]:
     def call(script: Any, /, *args: Any, **kwargs: Any) -> Any:
         if recorder.paused or not recorder.tape.open:
             return original(script, *args, **kwargs)

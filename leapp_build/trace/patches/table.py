@@ -1,0 +1,130 @@
+"""Everything that a trace replaces in torch, NumPy or Python, grouped by how long it lasts.
+
+Each function yields the patches of one group, for `apply.applied`. A patch that relies on how Python or a library is
+built inside also needs a check in `self_test.py`.
+"""
+
+from __future__ import annotations
+
+import builtins
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+import torch.utils.dlpack
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+
+from leapp_build.aten.private.dispatch import SCRIPT_CALLABLES, DispatchMode
+from leapp_build.aten.private.scalars import functions_taking
+from leapp_build.trace.frames import user_namespaces
+from leapp_build.trace.numpy import front, methods, noise, routines, ufuncs
+from leapp_build.trace.numpy.crossings import Crossings
+from leapp_build.trace.numpy.reentrancy import hooked, own_work, this_thread
+from leapp_build.trace.patches.apply import Patch, applied, rebound, replaced, shadowed
+from leapp_build.trace.patches.c_types import constructor_of
+from leapp_build.trace.recorder import replacements
+from leapp_build.trace.recorder.core import Recorder
+from leapp_build.trace.recorder.functions import FunctionMode
+from leapp_build.trace.recorder.numbers import TracedNumber
+
+_SIZED_FUNCTIONS = ("zeros", "ones", "empty", "rand", "randn")
+_SIZED_METHODS = ("view", "reshape", "expand", "repeat", "tile", "broadcast_to", "new_zeros", "new_ones", "new_empty")
+_SCALAR_TYPES = dict.fromkeys(np.dtype(code).type for code in "?bBhHiIlLqQefd")
+
+
+def user_code() -> Iterator[Patch]:
+    """While a build runs any of the user's code, whose argparse must not see our command line."""
+    yield replaced(sys, {"argv": sys.argv[:1]})
+
+
+def checkpoint_loads(wrap: Callable[[Any], Any]) -> Iterator[Patch]:
+    """While a build sets up and traces a pipeline, to warn of weights that are loaded and never used."""
+    yield replaced(torch.nn.Module, {"load_state_dict": wrap(torch.nn.Module.load_state_dict)})
+
+
+def declared_node() -> Iterator[Patch]:
+    """While a node from leapp.yaml is traced and probed."""
+    yield _without_fused_attention()
+
+
+def session(recorder: Recorder) -> Iterator[Patch]:
+    """From `start` to `stop`."""
+
+    def dispatch(*call: Any) -> Any:
+        with own_work():  # The recorder's own use of NumPy is not the program's.
+            return recorder.dispatch(*call)
+
+    yield replaced(Recorder, {"active": recorder})
+    yield replaced(torch.compiler, {"is_compiling": replacements.is_compiling(recorder, torch.compiler.is_compiling)})
+    yield replaced(torch.utils.dlpack, {"to_dlpack": replacements.to_dlpack(torch.utils.dlpack.to_dlpack)})
+    yield replaced(torch, {"to_dlpack": replacements.to_dlpack(torch.to_dlpack), "cond": replacements.cond})
+    for cls in SCRIPT_CALLABLES:
+        yield replaced(cls, {"__call__": replacements.script_call(recorder, vars(cls)["__call__"])})
+    yield FunctionMode(recorder)
+    yield DispatchMode(dispatch)
+    if this_thread.guard is None:  # An outer session's NumPy patches serve this one too.
+        yield from _numpy()
+
+
+def _numpy() -> Iterator[Patch]:
+    """A buffer from `np.zeros` may be older than the trace, so a subclass would not do: NumPy's own types change."""
+    dispatcher: Any = type(np.concatenate)
+    guard = front.new_guard()
+    yield front.following(guard)
+    yield replaced(np.ndarray, methods.replacements())
+    yield replaced(np.ufunc, {name: hooked(vars(np.ufunc)[name], each) for name, each in ufuncs.HANDLERS.items()})
+    yield replaced(dispatcher, {"__call__": hooked(vars(dispatcher)["__call__"], routines.dispatch)})
+    for cls in _SCALAR_TYPES:
+        yield replaced(cls, {"__new__": staticmethod(hooked(constructor_of(cls), routines.scalar_type))})
+    yield rebound({native: hooked(native, handler) for native, handler in routines.UNDISPATCHED.items()})
+    for generator in (np.random.Generator, np.random.RandomState):
+        yield replaced(generator, noise.method_replacements(generator))
+    yield rebound(noise.function_replacements())
+    yield Crossings()
+    yield guard  # It calls `sys.settrace` at a node's first NumPy operation.
+
+
+def node(recorder: Recorder) -> Iterator[Patch]:
+    """While any node runs."""
+    length = replacements.length(recorder, builtins.len)
+    later = applied(())
+
+    def on_variation() -> None:
+        if builtins.len is not length:
+            later.enter_context(applied(_varying_sizes(length)))
+
+    yield later
+    yield replaced(recorder.tape, {"on_variation": on_variation})
+    # In `len(x[mask])`, the name is looked up before any size varies. Libraries keep the real one until then.
+    yield shadowed(user_namespaces(), "len", length)
+    for owner, functions in functions_taking(TracedNumber).items():
+        yield replaced(owner, functions)
+    if "torch._dynamo" in sys.modules:
+        yield torch.compiler.set_stance("force_eager")
+
+
+def _varying_sizes(length: Callable[[Any], Any]) -> Iterator[Patch]:
+    """From the first size that can vary to the end of the node."""
+    yield replaced(builtins, {"len": length})
+    for owner, names, first in ((torch, _SIZED_FUNCTIONS, 0), (torch.Tensor, _SIZED_METHODS, 1)):
+        yield replaced(owner, {name: replacements.PackingSizes(getattr(owner, name), first) for name in names})
+
+
+def first_tick(enter_module: Callable[..., None], leave_module: Callable[..., None]) -> Iterator[Patch]:
+    """During a node's first tick, to name its weights and operations after their modules."""
+    yield register_module_forward_pre_hook(enter_module)
+    yield register_module_forward_hook(leave_module, always_call=True)
+
+
+@contextmanager
+def _without_fused_attention() -> Iterator[None]:
+    """Our own `no_grad` would switch on a fused path that zeroes padded positions, as the user's call may not."""
+    enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(enabled)
