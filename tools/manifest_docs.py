@@ -1,4 +1,4 @@
-"""Brings the schema's backend parameters and the key tables of docs/manifest.md up to date.
+"""Brings the schema's backend parameters and the key tables of docs/reference/manifest.md up to date.
 
 Run `python tools/manifest_docs.py` after a change to schemas/leapp.schema.json or to a built-in backend's `params`.
 """
@@ -15,7 +15,7 @@ from leapp_build.manifest.document import flow
 from leapp_build.manifest.items import Schema, types_of
 from leapp_build.manifest.schema import SCHEMA_FILE, VARIABLE, editor_schema, schema_text
 
-PAGE = Path(__file__).parents[1] / "docs" / "manifest.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "manifest.md"
 MARKER = "<!-- The rest is written by tools/manifest_docs.py from the schema. -->\n"
 BUILT_IN = sorted(point.name for point in distribution("leapp-build").entry_points.select(group=GROUP))
 _TYPES = {"string": "text", "object": "mapping", "array": "list"}

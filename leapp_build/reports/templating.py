@@ -64,7 +64,10 @@ def render(name: str, templates: Path | None, report: Report) -> str:
     except Exception as error:
         if templates is None:
             raise
-        hint = "docs/reports.md lists what a template can use; if this one is no report, point `templates` elsewhere"
+        hint = (
+            "docs/reference/reports.md lists what a template can use; "
+            "if this one is no report, point `templates` elsewhere"
+        )
         problem = (
             f"the template of {name} failed: {error.message if isinstance(error, jinja2.TemplateError) else error}"
         )

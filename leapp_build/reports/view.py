@@ -1,4 +1,4 @@
-"""What a report's template sees. Projects write templates against these names, which docs/reports.md lists."""
+"""What a report's template sees. Projects write templates against these names: see docs/reference/reports.md."""
 
 from __future__ import annotations
 

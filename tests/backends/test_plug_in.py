@@ -7,7 +7,7 @@ from tests.backends.graphs import Net, job_of
 
 
 def test_the_plug_in_of_the_docs_writes_and_loads_a_model(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/backends.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/how-to/write-a-backend.md").read_text(encoding="utf-8")
     exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], scope := {})
     backend, net, obs = scope["GraphJson"](), Net(lambda net, x: net.actor(x)), torch.randn(2, 4)
     job, weights = job_of(net)

@@ -104,16 +104,16 @@ def test_the_readme(project):
     project.build()
     action = run(example("README.md", "python", "InferenceManager"), obs=obs.numpy())["action"]
     np.testing.assert_allclose(action, policy(obs, torch.zeros(1, 1, 64))[0].detach(), atol=1e-5)
-    assert list(run(example("docs/runtime.md", "python", "get_mock_input"))["outputs"]) == ["policy/action"]
+    assert list(run(example("docs/reference/runtime.md", "python", "get_mock_input"))["outputs"]) == ["policy/action"]
 
 
 def test_the_script_of_the_api_page(project):
-    names, q = run(example("docs/api.md", "python", "compile_graph")), torch.randn(4)
+    names, q = run(example("docs/reference/api.md", "python", "compile_graph")), torch.randn(4)
     action = InferenceManager("build/arm/arm.yaml").run_policy({"policy/q": q})["policy/action"]
     torch.testing.assert_close(action, names["policy"](q))
 
 
-@pytest.mark.parametrize(("page", "result"), [("docs/onnx.md", "feeds"), ("docs/inspect.md", "found")])
+@pytest.mark.parametrize(("page", "result"), [("docs/onnx.md", "feeds"), ("docs/how-to/inspect.md", "found")])
 def test_examples_that_check_themselves(project, page, result):
     assert run(example(page, "python", "assert "))[result]
 

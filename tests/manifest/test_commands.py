@@ -176,7 +176,9 @@ def test_check_takes_files_as_pre_commit_passes_them(tmp_path):
 
 
 def test_the_documented_workflow_is_the_one_that_init_writes():
-    assert scaffold.workflow_files()[scaffold.WORKFLOW] in (ROOT / "docs" / "ci.md").read_text(encoding="utf-8")
+    assert scaffold.workflow_files()[scaffold.WORKFLOW] in (ROOT / "docs/how-to/set-up-ci.md").read_text(
+        encoding="utf-8"
+    )
 
 
 @pytest.mark.skipif(not ACTIONLINT, reason="needs actionlint")
