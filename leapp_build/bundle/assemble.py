@@ -24,6 +24,8 @@ from leapp_build.runtime.plan import Options, Plan
 from leapp_build.runtime.sizes import zeros
 from leapp_build.runtime.spec import Spec, ports_of, read_spec
 
+Draw = Callable[[Pipeline, Mapping[str, str], Path], None]
+
 _GAINS = {"kp": "stiffness", "kd": "damping"}
 
 
@@ -33,13 +35,13 @@ def assemble(
     folder: Path,
     *,
     target: Target,
-    draw: Callable[[Pipeline, Mapping[str, str], Path], None] | None = None,
+    draw: Draw | None = None,
     run: bool = True,
     linked: bool = False,
 ) -> tuple[Diagnostic, ...]:
     """Returns warnings. `folder` already holds the models; a node without a part is a placeholder.
 
-    `run` allows running the models for reference ticks. `linked` says that a fused bundle is published as well.
+    `run` allows running the models for reference ticks. `linked` says that a linked bundle is published as well.
     `draw` writes the picture, given the pipeline as it is saved and each node's runtime.
     """
     saved = as_saved(pipeline, parts)
@@ -69,7 +71,7 @@ def assemble(
     spec = read_spec(path)
     reference = folder / f"{pipeline.name}_reference_ticks.safetensors"
     if run and all(model.runtime in RUNTIMES for model in spec.models.values()):
-        plan = Plan(_with_local_models(spec, parts, folder), Options())
+        plan = Plan(with_local_models(spec, parts, folder), Options())
         notes += write_reference(plan, _sample_inputs(pipeline, parts, ticks, spec), reference)
     if reference.exists():
         system |= {"reference ticks": reference.name, "reference ticks sha256sum": file_digests(reference, "sha256")[0]}
@@ -103,8 +105,8 @@ def _parameters(part: Part | None, folder: Path) -> dict[str, Any]:
     return parameters | dict(plain(model.parameters)) | ({"side_files": sides} if sides else {})
 
 
-def _with_local_models(spec: Spec, parts: Mapping[str, Part], folder: Path) -> Spec:
-    """A path that leads out of the bundle holds only once the bundle is published."""
+def with_local_models(spec: Spec, parts: Mapping[str, Part], folder: Path) -> Spec:
+    """Points to the models where they lie now: a prebuilt one's relative path works only after publishing."""
     files = {name: tuple(map(Artifact, _model_files(part, folder))) for name, part in parts.items()}
     return replace(spec, models={name: replace(model, files=files[name]) for name, model in spec.models.items()})
 

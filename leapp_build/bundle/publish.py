@@ -13,24 +13,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from leapp_build.errors import BundleError
+from leapp_build.runtime.checksums import SUMS_FILE, parse_sums
 
-SUMS_FILE = "SHA256SUMS"
+LINKED_FOLDER = "linked"
 _OUR_MARK = "exporter: leapp-build"
 _OWN_ENDINGS = ("_initial_values.safetensors", "_reference_ticks.safetensors")
-_SUMS_LINE = re.compile(r"([0-9a-f]{64}) [ *](.+)")
 
 
 @dataclass(frozen=True)
 class Source:
     path: Path
     sha256: str
-
-
-def write_sums(folder: Path, digest: Callable[[Path], str]) -> None:
-    """For every other file in the folder, as `sha256sum -c` reads it."""
-    files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
-    lines = (f"{digest(path)}  {name}\n" for name, path in sorted(files.items()))
-    (folder / SUMS_FILE).write_text("".join(lines), encoding="utf-8", newline="\n")
 
 
 def publish(
@@ -40,9 +33,9 @@ def publish(
     digest: Callable[[Path], str],
     is_input: Callable[[Path], bool],
 ) -> None:
-    """`earlier` has the digests of the files that we are known to have put there. Other files carry over.
+    """`earlier` has the digests of the files that we are known to have put there. Other files are kept.
 
-    So do inputs: a prebuilt model may lie where the bundle wants it, and be the user's only copy.
+    So are the build's inputs: a prebuilt model may lie where the bundle wants it, and be the user's only copy.
     """
     folder = folder.resolve()
     _recover(folder)
@@ -52,7 +45,7 @@ def publish(
     if in_the_way:
         in_the_way -= _named_by_spec(folder, "leapp config version")  # NVIDIA's LEAPP overwrites its own, too.
     if not ours and (folder / f"{folder.name}_reference_ticks.safetensors").exists():
-        in_the_way = set()  # Our bundle, with all three witnesses damaged.
+        in_the_way = set()  # Only we write that file, so the bundle is ours, though every list of its files is lost.
     _refuse_to_overwrite(folder, in_the_way)
     staging = _beside(folder, "staging")
     try:
@@ -105,11 +98,12 @@ def _recover(folder: Path) -> None:
 
 
 def _our_files(folder: Path, earlier: Mapping[str, str], digest: Callable[[Path], str]) -> set[str]:
-    """By any of three witnesses, since each may be damaged: the store, SHA256SUMS and the spec."""
-    spec, sums = f"{folder.name}.yaml", _text(folder / SUMS_FILE).splitlines()
+    """The files that we wrote. The store, SHA256SUMS and the spec each list them, and any of the three may be lost."""
+    spec = f"{folder.name}.yaml"
     if spec in earlier and digest(folder / spec) == earlier[spec]:
-        return {*earlier, *_linked_files(folder)}  # The user may have summed the folder anew, with their own files.
-    listed = {found[2] for line in sums if (found := _SUMS_LINE.fullmatch(line))}
+        # The store's list is current. SHA256SUMS is not read: the user may have remade it to cover their own files.
+        return {*earlier, *_linked_files(folder)}
+    listed = {name for _, name, _ in parse_sums(_text(folder / SUMS_FILE)) if name}
     ours = {*earlier, *_named_by_spec(folder, _OUR_MARK)}
     if spec in listed and (ours or listed & {folder.name + ending for ending in _OWN_ENDINGS}):
         ours |= listed | {SUMS_FILE}
@@ -130,7 +124,7 @@ def _named_by_spec(folder: Path, mark: str, inner: str = "") -> set[str]:
 
 
 def _linked_files(folder: Path) -> set[str]:
-    return _named_by_spec(folder, _OUR_MARK, "linked/")
+    return _named_by_spec(folder, _OUR_MARK, f"{LINKED_FOLDER}/")
 
 
 def _text(path: Path) -> str:

@@ -10,11 +10,11 @@ from typing import Any
 
 import jinja2
 
-from leapp_build.bundle.yaml_text import yaml_text
 from leapp_build.ir.graph import VARYING
 from leapp_build.ir.pipeline import Edge, Endpoint, Pipeline
 from leapp_build.ir.port import Port
 from leapp_build.ir.semantics import TEMPORAL_AXIS
+from leapp_build.ir.yaml_text import yaml_text
 from leapp_build.resources import TEMPLATES
 from leapp_build.runtime.spec import UNBOUNDED, ports_of
 from leapp_build.version import __version__

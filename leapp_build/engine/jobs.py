@@ -7,7 +7,7 @@ import logging
 import pkgutil
 import shutil
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from logging.handlers import BufferingHandler
 from pathlib import Path
@@ -15,10 +15,9 @@ from typing import Any
 
 from leapp_build.backends.base import ExportJob
 from leapp_build.backends.registry import find_backend
-from leapp_build.bundle.publish import SUMS_FILE, link_or_copy, write_sums
+from leapp_build.bundle.publish import LINKED_FOLDER, link_or_copy
 from leapp_build.engine.store.digests import hash_file
 from leapp_build.engine.workers.job import Workspace
-from leapp_build.errors import Diagnostic, ValidationError
 from leapp_build.ir.files import PIPELINE_FILE, Model, Part, TraceFiles
 from leapp_build.ir.graph import Graph, load_origins
 from leapp_build.ir.pipeline import Edge, Node, Pipeline
@@ -29,8 +28,7 @@ from leapp_build.ir.target import Target
 from leapp_build.ir.tensors import load_tensors
 from leapp_build.ir.verdict import Verdict
 from leapp_build.manifest.settings import NO_BACKEND, NodeSettings
-
-LINKED_FOLDER = "linked"
+from leapp_build.runtime.checksums import SUMS_FILE, write_sums
 
 
 def trace_entry(workspace: Workspace, recipe: EntryRecipe) -> Any:
@@ -123,34 +121,16 @@ def bundle(
     notes = list(assemble(pipeline, parts, out, target=target, draw=draw, run=run, linked=link))
     settings = {node.name: each for node, (_, each) in nodes}
     if link:
-        notes += _link(pipeline, parts, settings, out, target, draw)
+        from leapp_build.bundle.link import add_linked
+
+        folder, strict = out / LINKED_FOLDER, all(each.strict for each in settings.values())
+        tolerances = {node: each.tolerances for node, each in settings.items()}
+        notes += add_linked(pipeline, parts, folder, tolerances, strict=strict, target=target, draw=draw)
+        write_sums(folder, hash_file)
     write_sums(out, hash_file)
     # Stored with the bundle, the report's drawing need not be laid out again by a build from a cache.
     backends = {node: find_backend(each.backend).name for node, each in settings.items()}
     return {"notes": to_data(list(dict.fromkeys(notes))), "drawing": draw_svg(pipeline, backends) if picture else ""}
-
-
-def _link(
-    pipeline: Pipeline,
-    parts: Mapping[str, Part],
-    settings: Mapping[str, NodeSettings],
-    out: Path,
-    target: Target,
-    draw: Callable[..., None] | None,
-) -> list[Diagnostic]:
-    from leapp_build.bundle.assemble import assemble
-    from leapp_build.bundle.link import check_linked, link_parts
-
-    folder, spec = out / LINKED_FOLDER, f"{pipeline.name}.yaml"
-    folder.mkdir()
-    fused, fused_parts = link_parts(pipeline, parts, folder)
-    notes = assemble(fused, fused_parts, folder, target=target, draw=draw)
-    tolerances = {node: each.tolerances for node, each in settings.items()}
-    verdict = check_linked(out / spec, folder / spec, pipeline, parts, tolerances)
-    if verdict.failures and all(each.strict for each in settings.values()):
-        raise ValidationError(*verdict.failures)
-    write_sums(folder, hash_file)
-    return [*notes, *verdict.notes, *(replace(failure, level="warning") for failure in verdict.failures)]
 
 
 def _place(part: Part, bundle: Path, reserved: set[str]) -> Part:

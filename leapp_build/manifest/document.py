@@ -1,18 +1,21 @@
 """YAML as a tree of text that remembers its places.
 
 Scalars stay as written, because only the schema knows that `010` is a joint's name and `1.20` a version.
+
+Specs and lock files have another reader, `runtime/document.py`, which gives typed values and stops at the first error.
+This one goes on after errors, and measures size and depth after `<<` has merged, as variables are measured later.
 """
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import yaml
 
 from leapp_build.errors import Location
+from leapp_build.ir.yaml_text import yaml_text
 from leapp_build.manifest import limits, scalars
 from leapp_build.manifest.problems import Problems, quoted
 from leapp_build.manifest.source import Source
@@ -90,15 +93,14 @@ def parse(source: Source, problems: Problems) -> Raw:
 
 
 def flow(value: Any) -> str:
-    """A value as one line of YAML, which reads back the same inside brackets too."""
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{flow(key)}: {flow(inner)}" for key, inner in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(flow, value))}]"
-    is_word = isinstance(value, str) and re.fullmatch(r"[^\W\d][\w./-]*(:\w[\w.]*)?", value)
-    if is_word and not scalars.ambiguity(value) and scalars.untyped(value, plain=True) == value:
-        return str(value)
-    return json.dumps(value, ensure_ascii=not str(value).isprintable())
+    """A value as one line of leapp.yaml, which reads back the same inside brackets too."""
+    return yaml_text(value, ascii_only=False, unquoted=_is_word)
+
+
+def _is_word(text: str) -> bool:
+    """Unlike YAML's own rule, `module:Class` is one, and `None` is not."""
+    is_word = re.fullmatch(r"[^\W\d][\w./-]*(:\w[\w.]*)?", text)
+    return bool(is_word) and not scalars.ambiguity(text) and scalars.untyped(text, plain=True) == text
 
 
 def _syntax_hint(source: Source, line: int) -> str:

@@ -87,7 +87,10 @@ def _fed(port: Input, item: Item, source: Endpoint, given: _Given, problems: Pro
 
 
 def _order(names: Sequence[str], edges: Mapping[Edge, Item], problems: Problems) -> list[str]:
-    """As written, except that producers move ahead of their consumers."""
+    """As written, except that producers move ahead of their consumers. Every cycle is reported at its line.
+
+    `runtime/order.py` moves the consumers back instead, which can give another order. Both orders reach the spec.
+    """
     feeding: dict[str, list[Edge]] = {name: [] for name in names}
     for edge in edges:
         if not edge.feedback:

@@ -11,7 +11,7 @@ from leapp_build.runtime.plan import Plan, node_failure
 from leapp_build.runtime.sizes import zeros
 
 
-class Circuit:
+class BoundBuffers:
     def __init__(self, plan: Plan, models: Sequence[BufferedModel]) -> None:
         spec = plan.spec
         ports = spec.ports("input")
@@ -26,13 +26,13 @@ class Circuit:
         self._feedback = list(zip(self.state, plan.next_state(self.values), strict=True))
 
     @staticmethod
-    def of(plan: Plan) -> Circuit | None:
+    def of(plan: Plan) -> BoundBuffers | None:
         models = [step.loaded for step in plan.steps if isinstance(step.loaded, BufferedModel)]
-        return Circuit(plan, models) if len(models) == len(plan.steps) else None
+        return BoundBuffers(plan, models) if len(models) == len(plan.steps) else None
 
     def run(self, inputs: Sequence[Array], state: Sequence[Array]) -> None:
         """Leaves the next state in `self.state`, unless it raises."""
-        for buffer, array in zip(self.inputs, inputs):  # noqa: B905  The check costs as much as a copy.
+        for buffer, array in zip(self.inputs, inputs):  # noqa: B905  `strict` costs as much as a copy.
             buffer[...] = array
         if state is not self.state:
             for buffer, array in zip(self.state, state, strict=True):

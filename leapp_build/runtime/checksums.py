@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import hashlib
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from leapp_build.errors import BundleError
 
+SUMS_FILE = "SHA256SUMS"
+_SUMS_LINE = re.compile(r"(\\?)([0-9a-fA-F]{64}) [ *]([^\0]+)")
 _CHUNK = 2**20
 
 
@@ -38,3 +42,22 @@ def file_digests(path: Path, *algorithms: str) -> list[str]:
             for each in hashes:
                 each.update(chunk)
     return [each.hexdigest() for each in hashes]
+
+
+def write_sums(folder: Path, digest: Callable[[Path], str]) -> None:
+    """For every other file in the folder, as `sha256sum -c` reads it."""
+    files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
+    lines = (f"{digest(path)}  {name}\n" for name, path in sorted(files.items()))
+    (folder / SUMS_FILE).write_text("".join(lines), encoding="utf-8", newline="\n")
+
+
+def parse_sums(text: str) -> Iterator[tuple[int, str | None, str]]:
+    """The number, file name and digest of each line that is not blank. The name is None on a malformed line."""
+    for number, line in enumerate(text.split("\n"), 1):
+        if match := _SUMS_LINE.fullmatch(line):
+            escaped, digest, name = match.groups()
+            if escaped:
+                name = re.sub(r"\\(.)", lambda found: {"n": "\n", "r": "\r"}.get(found[1], found[1]), name)
+            yield number, name, digest.lower()
+        elif line.strip():
+            yield number, None, ""

@@ -1,4 +1,7 @@
-"""Reads a YAML file from someone else in bounded time and memory."""
+"""Reads a spec or a lock file, whoever wrote it, as plain values in bounded time and memory.
+
+leapp.yaml has another reader, `manifest/document.py`, as its values need their places and take their types later.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +37,7 @@ class _Loader(_Base):  # type: ignore[misc]
         return {"true": True, "false": False}.get(text.lower(), text)
 
     def construct_integer(self, node: yaml.ScalarNode) -> int | str:
-        """And `010` or `1:30` into other numbers."""
+        """YAML 1.1 would read `010` as 8 and `1:30` as 90."""
         text: str = self.construct_scalar(node)
         return int(text) if re.fullmatch(r"[-+]?(0|[1-9][0-9]*)", text) else text
 

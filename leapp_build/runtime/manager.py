@@ -12,7 +12,7 @@ import numpy as np
 from leapp_build.errors import Diagnostic, did_you_mean
 from leapp_build.ir.pipeline import Endpoint
 from leapp_build.ir.tensors import Array, numpy_dtype
-from leapp_build.runtime.bound_buffers import Circuit
+from leapp_build.runtime.bound_buffers import BoundBuffers
 from leapp_build.runtime.models import Provider
 from leapp_build.runtime.nodes import LoadedNode, ValueView
 from leapp_build.runtime.plan import Options, load_plan
@@ -59,9 +59,9 @@ class InferenceManager:
         ports = [self._ports[each] for each in spec.inputs]
         self._expected = [(str(key), numpy_dtype(p.dtype), p.shape) for key, p in zip(spec.inputs, ports, strict=True)]
         self._state_slots = {str(target): index for index, target in enumerate(plan.state)}
-        self._circuit = Circuit.of(plan)
-        # A result is copied only if the state or a circuit holds it too.
-        kept = plan.output_slots if self._circuit else {edge.source for edge in spec.pipeline.edges if edge.feedback}
+        self._buffers = BoundBuffers.of(plan)
+        # A result is copied only if the state or a bound buffer holds it too.
+        kept = plan.output_slots if self._buffers else {edge.source for edge in spec.pipeline.edges if edge.feedback}
         self._results = [(str(each), plan.output_slots[each], each in kept) for each in spec.pipeline.outputs]
         self._convention: Convention | None = None
         self.reset()
@@ -103,10 +103,11 @@ class InferenceManager:
 
         A key of `feedback_inputs` replaces that state. A tick that raises leaves the state as it was.
         """
+        # This is `ClosedLoop.tick` on slots instead of names, since a robot pays for each dictionary on every tick.
         convention, values, state = self._take_usual(inputs) or self._take_any(inputs)
-        if (circuit := self._circuit) is not None and state is self._state:
-            circuit.run(values, state)
-            values, state = circuit.values, circuit.state
+        if (buffers := self._buffers) is not None and state is self._state:
+            buffers.run(values, state)
+            values, state = buffers.values, buffers.state
         else:
             values += state
             self._plan.run(values)

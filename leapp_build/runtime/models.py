@@ -27,7 +27,7 @@ RUNTIMES = ("onnx", "jit", "pt2")
 _BFLOAT16 = "tensor(bfloat16)"
 _ONNX_BFLOAT16 = 16
 _MOST_BUFFERED = 4096
-"""The elements of a port up to which a copy pays."""
+"""Up to this many elements in a port, copying into a bound buffer is quicker than passing the array."""
 
 
 def load_model(
@@ -112,7 +112,11 @@ def _load_onnx(path: Path, threads: int, providers: Sequence[Provider], node: No
 
 
 def _match(arguments: Sequence[Any], ports: Sequence[Port], problem: str) -> list[Any]:
-    """The file's argument for each port: by name where the names agree, else by position as LEAPP's runtime does."""
+    """The file's argument for each port: by name if all names agree, else all by position.
+
+    This is the rule of LEAPP's runtime, which stored bundles rely on. The build's `match_ports` mixes the two ways,
+    and then writes the spec in the file's order.
+    """
     by_name = {argument.name: argument for argument in arguments}
     if len(arguments) != len(ports):
         raise BundleError(f"{problem}: {list(by_name)} against {[port.name for port in ports]}")
@@ -134,7 +138,7 @@ def _through_arrays(session: Any, input_names: list[str], output_names: list[str
 
 
 def _suits_buffers(session: Any, node: Node, outputs: Sequence[Any]) -> bool:
-    """Another provider would read a bound input once, when it is bound."""
+    """Only on the CPU: other providers copy a bound input once, when it is bound, and would miss later values."""
     ports = (*node.inputs, *node.outputs)
     return (
         session.get_providers() == ["CPUExecutionProvider"]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequenc
 from pathlib import Path
 from typing import Any
 
-from leapp_build.runtime.plan import Step
+from leapp_build.runtime.plan import NodeCall
 from leapp_build.runtime.sizes import InputError, SizeCheck, misfit, zeros
 from leapp_build.runtime.values import as_array, convention_of, default_convention
 
@@ -14,7 +14,7 @@ from leapp_build.runtime.values import as_array, convention_of, default_conventi
 class LoadedNode:
     """One model with its ports. Calling it runs that model alone, on inputs in the spec's order."""
 
-    def __init__(self, step: Step, entry: Mapping[str, Any], path: Path, device: str) -> None:
+    def __init__(self, step: NodeCall, entry: Mapping[str, Any], path: Path, device: str) -> None:
         node = step.node
         self._step = step
         self._check_sizes = SizeCheck(node, {})

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 
 def in_order(names: Sequence[str], before: Iterable[tuple[str, str]]) -> list[str]:
-    """`names`, moved only as far as each pair (earlier, later) demands. Raises `graphlib.CycleError`."""
+    """`names` in order, except that the later of each pair waits for the earlier. Raises `graphlib.CycleError`."""
     place = {name: index for index, name in enumerate(names)}
     sorter: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter(dict.fromkeys(names, ()))
     for earlier, later in before:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from leapp_build.errors import BundleError, LeappError, Location, UsageError
 from leapp_build.ir.pipeline import Endpoint, Node
 from leapp_build.ir.tensors import Array, load_tensors
 from leapp_build.runtime.checksums import Artifact
+from leapp_build.runtime.closed_loop import ClosedLoop, Ports
 from leapp_build.runtime.models import Function, Provider, load_model
 from leapp_build.runtime.sizes import InputError, SizeCheck, misfit, zeros
 from leapp_build.runtime.spec import Spec, find_spec, read_spec
@@ -34,7 +35,7 @@ class Options:
 
 
 @dataclass(slots=True)
-class Step:
+class NodeCall:
     node: Node
     loaded: Function
     model: Function
@@ -66,7 +67,7 @@ class Plan:
         varying |= {edge.target.node for edge in pipeline.edges if sources[edge.source].dynamic}
         self.steps = [self._step(node, options, initial if node.name in varying else None) for node in pipeline.nodes]
 
-    def _step(self, node: Node, options: Options, initial: dict[Endpoint, Array] | None) -> Step:
+    def _step(self, node: Node, options: Options, initial: dict[Endpoint, Array] | None) -> NodeCall:
         saved = self.spec.models[node.name]
         if saved.runtime is None:
             hint = "export it with a backend, or give it a `model_path`"
@@ -74,7 +75,7 @@ class Plan:
         model = load_model(saved.runtime, saved.files[0].path, node=node, **vars(options))
         targets = [Endpoint(node.name, port.name) for port in node.inputs]
         gather = _gather([self.input_slots[target] for target in targets])
-        step = Step(node, model, model, gather)
+        step = NodeCall(node, model, model, gather)
         if initial is not None:
             check = SizeCheck(node, {index: initial[each] for index, each in enumerate(targets) if each in initial})
             step.gather = lambda values: check(gather(values))
@@ -97,14 +98,20 @@ class Plan:
             except Exception as error:
                 raise node_failure(step.node, error) from error
 
-    def replay(self, ticks: Iterable[Mapping[str, Array]]) -> Iterator[dict[str, Array]]:
+    def tick(self, inputs: Ports) -> Ports:
+        """From the inputs and the state to every node's outputs, all by `node/port`."""
+        values = [inputs[str(each)] for each in (*self.spec.inputs, *self.state)]
+        self.run(values)
+        return {str(source): values[slot] for source, slot in self.output_slots.items()}
+
+    def replay(self, ticks: Iterable[Ports]) -> Iterator[dict[str, Array]]:
         """The results of consecutive ticks from the initial state. Inputs and results are by `node/port`."""
-        state: Sequence[Array] = self.initial
+        pipeline = self.spec.pipeline
+        feedback = {str(edge.target): str(edge.source) for edge in pipeline.edges if edge.feedback}
+        loop = ClosedLoop(self.tick, feedback, dict(zip(feedback, self.initial, strict=True)))
         for inputs in ticks:
-            values = [*(self.check_input(key, inputs[key]) for key in map(str, self.spec.inputs)), *state]
-            self.run(values)
-            state = self.next_state(values)
-            yield {str(each): values[self.output_slots[each]] for each in self.spec.pipeline.outputs}
+            tick = loop.tick({key: self.check_input(key, inputs[key]) for key in map(str, self.spec.inputs)})
+            yield {key: tick.outputs[key] for key in map(str, pipeline.outputs)}
 
     def check_input(self, key: str, array: Array) -> Array:
         node, _, port = key.partition("/")

@@ -47,14 +47,14 @@ def time_ticks(manager: InferenceManager, inputs: Sequence[Mapping[str, Array]],
 
     # A second pass, so that the nodes' clocks do not count towards the tick.
     shares: dict[str, list[int]] = {step.node.name: [] for step in plan.steps}
-    models, circuit = [step.model for step in plan.steps], manager._circuit
+    models, buffers = [step.model for step in plan.steps], manager._buffers
     try:
-        manager._circuit = None
+        manager._buffers = None
         for step in plan.steps:
             step.model = _timed(step.model, shares[step.node.name])
         _run(manager, inputs, len(whole), None)
     finally:
-        manager._circuit = circuit
+        manager._buffers = buffers
         for step, model in zip(plan.steps, models, strict=True):
             step.model = model
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from leapp_build.bundle.yaml_text import yaml_text
 from leapp_build.errors import BundleError, Diagnostic, Location
 from leapp_build.ir.pipeline import Endpoint, Pipeline
 from leapp_build.ir.port import Port
 from leapp_build.ir.semantics import normalize_semantics, plain
+from leapp_build.ir.yaml_text import yaml_text
 from leapp_build.runtime.document import read_document
 from leapp_build.runtime.spec import ports_of
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,15 +10,12 @@ from leapp_build.bundle.reference import read_reference
 from leapp_build.errors import BundleError, Diagnostic, Location
 from leapp_build.ir.samples import Tick
 from leapp_build.ir.verdict import Check, Tolerance, Verdict
-from leapp_build.runtime.checksums import Artifact
+from leapp_build.runtime.checksums import SUMS_FILE, Artifact, parse_sums
 from leapp_build.runtime.models import RUNTIMES
 from leapp_build.runtime.plan import Options, Plan
 from leapp_build.runtime.sizes import zeros
 from leapp_build.runtime.spec import Spec, read_spec
 from leapp_build.validate.compare import compare
-
-_SUMS_FILE = "SHA256SUMS"
-_SUMS_LINE = re.compile(r"(\\?)([0-9a-fA-F]{64}) [ *]([^\0]+)")
 
 
 @dataclass(frozen=True)
@@ -65,24 +61,20 @@ def verify_bundle(path: Path, tolerance: Tolerance, options: Options) -> Verific
 
 def _read_sums(spec: Spec, named: Sequence[Artifact]) -> tuple[list[Artifact], list[Diagnostic]]:
     folder = spec.path.parent
-    path = folder / _SUMS_FILE
+    path = folder / SUMS_FILE
     ours = (spec.document.get("system information") or {}).get("exporter") == "leapp-build"
     hint = "copy the whole bundle again, or rebuild it"
     try:
-        lines = path.read_text(encoding="utf-8", errors="replace").split("\n") if path.is_file() else None
+        text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else None
     except OSError as error:
         return [], [Diagnostic(f"cannot read {path}: {error.strerror}")]
-    if lines is None:
+    if text is None:
         return [], [Diagnostic(f"{path} is missing, so the spec itself cannot be checked", hint=hint)] if ours else []
     files, problems = [], []
-    for number, line in enumerate(lines, 1):
-        if match := _SUMS_LINE.fullmatch(line):
-            escaped, digest, name = match.groups()
-            if escaped:
-                name = re.sub(r"\\(.)", lambda found: {"n": "\n", "r": "\r"}.get(found[1], found[1]), name)
-            files.append(Artifact(folder / name, digest.lower()))
-        elif line.strip():
+    for number, name, digest in parse_sums(text):
+        if name is None:
             return [], [Diagnostic("this is not a checksum line", Location(str(path), number), hint)]
+        files.append(Artifact(folder / name, digest))
     inside = {spec.path, *(file.path for file in named if file.path.parent == folder)}
     if ours and (absent := sorted(inside - {file.path for file in files})):
         problems.append(Diagnostic(f"{path} does not list {', '.join(each.name for each in absent)}", hint=hint))
@@ -93,7 +85,7 @@ def _check(file: Artifact, spec: Spec) -> Iterator[Diagnostic]:
     try:
         file.check()
     except BundleError as error:
-        hint = f"the spec changed after the build; if that was meant, update its line in {_SUMS_FILE}"
+        hint = f"the spec changed after the build; if that was meant, update its line in {SUMS_FILE}"
         yield from (replace(each, hint=hint) if file.path == spec.path else each for each in error.diagnostics)
 
 

@@ -20,8 +20,9 @@ from leapp_build.ir.graph import Graph, Origin, Ref, load_origins
 from leapp_build.ir.port import DTYPES, Dim, Port
 from leapp_build.ir.tensors import Array, load_tensors
 from leapp_build.ir.verdict import Tolerance, Tolerances
+from leapp_build.runtime.closed_loop import Ports
 from leapp_build.validate.compare import compare, is_float
-from leapp_build.validate.replay import Ports, Result, load_step
+from leapp_build.validate.replay import Result, load_step
 from leapp_build.validate.rounding import Rounding
 
 FROZEN_HINT = "keep the size symbolic (`x.shape[0]` or -1, not `int()`, `len()` or a Python loop), or fix the axis"

@@ -15,8 +15,9 @@ from leapp_build.ir.pipeline import Edge
 from leapp_build.ir.samples import Tick, load_samples
 from leapp_build.ir.tensors import Array, load_tensors
 from leapp_build.ir.verdict import Tolerances, Verdict
+from leapp_build.runtime.closed_loop import ClosedLoop, Ports, TickFunction
 from leapp_build.validate.compare import is_float
-from leapp_build.validate.replay import CLOSED_LOOP, Ports, Replay, Sample, Step, checks_of, load_step, state_of
+from leapp_build.validate.replay import CLOSED_LOOP, Replay, Sample, checks_of, load_step, state_of
 from leapp_build.validate.rounding import Rounding
 
 
@@ -44,13 +45,13 @@ def validate_loop(
     graphs = {part.node.name: Graph.load(part.trace.graph) for part in exported}
     ticks, notes = _recorded([part for part, _ in parts]), []
     if len(exported) < len(parts) or not _ran_together(ticks, forward, feedback):
-        # Declared nodes are traced apart, so their graphs stand in for the Python. Each was held to it on its own.
+        # Declared nodes are traced apart, so their graphs, each already compared with its Python, are the reference.
         from leapp_build.validate.reference import graph_step
 
         steps = {
             each.node.name: graph_step(graphs[each.node.name], load_tensors(each.trace.weights)) for each in exported
         }
-        ticks, cause = _rollout(_joined(models | steps, forward), ticks, feedback, initial)
+        ticks, cause = _while_finite(ClosedLoop(_joined(models | steps, forward), feedback, initial), ticks)
         if cause:
             problem = f"{cycle} was checked for {len(ticks)} ticks only: on the next, the reference {cause}"
             notes.append(Diagnostic(problem, level="warning", hint="give its inputs a `range` or `samples`"))
@@ -66,13 +67,12 @@ def validate_loop(
     results = replay.judge([Sample(CLOSED_LOOP, f"tick {number}", tick) for number, tick in enumerate(ticks, 1)])
     failures = [
         Diagnostic(
-            f"on {result.sample.title} of {cycle}, "
-            + (result.crash or f"`{result.failing[0]}` {result.differences[result.failing[0]].problem}"),
+            f"on {result.sample.title} of {cycle}, {result.problem}",
             hint="errors that pass on one tick grow around this loop: try another backend for its nodes, "
             "or raise `rtol` or `atol` if the drift is harmless",
         )
         for result in results
-        if result.crash or result.failing
+        if result.problem
     ]
     return Verdict(tuple(checks_of(CLOSED_LOOP, results, limits)), tuple(failures[:1]), tuple(notes))
 
@@ -81,7 +81,7 @@ def _qualified(node: str, ports: Ports) -> dict[str, Array]:
     return {f"{node}/{port}": value for port, value in ports.items()}
 
 
-def _joined(steps: Mapping[str, Step], forward: Mapping[str, str]) -> Step:
+def _joined(steps: Mapping[str, TickFunction], forward: Mapping[str, str]) -> TickFunction:
     def step(inputs: Ports) -> Ports:
         outputs: dict[str, Array] = {}
         for node, run in steps.items():
@@ -94,7 +94,7 @@ def _joined(steps: Mapping[str, Step], forward: Mapping[str, str]) -> Step:
 
 
 def _recorded(parts: Sequence[Part]) -> list[Tick]:
-    """The nodes' rollouts, or else their traced ticks, side by side. The slowest node's sets the length."""
+    """The nodes' rollouts, or else their traced ticks, side by side. The shortest sets the length."""
     runs = []
     for part in parts:
         candidates = [run.ticks for run in load_samples(part.trace.samples) if run.kind in ("trace", "rollout")]
@@ -118,18 +118,14 @@ def _ran_together(ticks: Sequence[Tick], forward: Mapping[str, str], feedback: M
     )
 
 
-def _rollout(step: Step, ticks: Sequence[Tick], feedback: Mapping[str, str], initial: Ports) -> tuple[list[Tick], str]:
-    """What `step` gives in closed loop on the outer inputs of `ticks`, and why it stopped early if it did."""
+def _while_finite(loop: ClosedLoop, recorded: Sequence[Tick]) -> tuple[list[Tick], str]:
+    """The loop's ticks on the recorded inputs, and why it stopped early if it did."""
     done: list[Tick] = []
-    carried = {target: initial[target] for target in feedback}
-    for tick in ticks:
-        inputs = {**tick.inputs, **carried}
-        try:
-            outputs = step(inputs)
-        except Exception as error:
-            return done, f"raises {error}"
-        if any(is_float(value) and not np.isfinite(value).all() for value in outputs.values()):
-            return done, "gives NaN or infinity"
-        done.append(Tick(inputs, outputs))
-        carried = {target: outputs[source] for target, source in feedback.items()}
+    try:
+        for tick in loop.run(each.inputs for each in recorded):
+            if any(is_float(value) and not np.isfinite(value).all() for value in tick.outputs.values()):
+                return done, "gives NaN or infinity"
+            done.append(tick)
+    except Exception as error:
+        return done, f"raises {error}"
     return done, ""

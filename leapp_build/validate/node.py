@@ -1,4 +1,4 @@
-"""Holds one saved model to what the node's Python computed. Torch is imported only to explain a failure."""
+"""Compares one saved model with what the node's Python computed. Torch is imported only to explain a failure."""
 
 from __future__ import annotations
 
@@ -14,14 +14,13 @@ from leapp_build.ir.pipeline import Node
 from leapp_build.ir.samples import Run, load_samples
 from leapp_build.ir.tensors import load_tensors
 from leapp_build.ir.verdict import Check, Tolerances, Verdict
+from leapp_build.runtime.closed_loop import Ports, TickFunction
 from leapp_build.validate.compare import is_float
 from leapp_build.validate.effort import affordable_growth, cost_of
 from leapp_build.validate.replay import (
     CLOSED_LOOP,
-    Ports,
     Replay,
     Result,
-    Step,
     chains_of,
     checks_of,
     is_complete,
@@ -80,7 +79,7 @@ def _replay(node: Node, runs: Sequence[Run], replay: Replay, initial: Ports) -> 
             results.setdefault(sample.kind, []).extend(replay.judge([sample]))
     if feedback := state_of(node, initial):
         loop = replace(replay, feedback=feedback, initial=initial)
-        # A rollout begins with the traced ticks.
+        # A rollout begins with the traced ticks, so those need no closed loop of their own.
         repeated = "trace" if any(run.kind == "rollout" for run in runs) else None
         for samples, from_start in chains:
             whole = all(is_complete(node, sample.tick) for sample in samples)
@@ -91,8 +90,8 @@ def _replay(node: Node, runs: Sequence[Run], replay: Replay, initial: Ports) -> 
 
 
 def _first_failures(results: dict[str, list[Result]]) -> list[tuple[str, Result]]:
-    """The first failing sample, and the first wrong in form if that is another: the rest mostly repeat them."""
-    failed = [(kind, each) for kind, found in results.items() for each in found if each.crash or each.failing]
+    """The first failure, and the first crash or wrong dtype or shape. The rest mostly repeat these."""
+    failed = [(kind, each) for kind, found in results.items() for each in found if each.problem]
     malformed = [(kind, each) for kind, each in failed if not _only_values_differ(each)]
     return [*failed[:1], *(pair for pair in malformed[:1] if pair[1] is not failed[0][1])]
 
@@ -112,7 +111,7 @@ def _describe(node: Node, kind: str, result: Result, results: Sequence[Result]) 
     first, *others = result.failing
     lines = [f"output `{name}` {result.differences[name].problem}" for name in others]
     if len(results) > 1:
-        lines.append(f"{sum(bool(each.failing or each.crash) for each in results)} of {len(results)} such samples fail")
+        lines.append(f"{sum(bool(each.problem) for each in results)} of {len(results)} such samples fail")
     problem = f"on {when}, output `{first}` of `{node.name}` {result.differences[first].problem}"
     return Diagnostic(problem, details="\n".join(lines))
 
@@ -138,7 +137,7 @@ def _resized_inputs(node: Node, runs: Sequence[Run], job: ExportJob) -> list[Por
     ]
 
 
-def _misfits(node: Node, step: Step, samples: Sequence[Ports]) -> Iterator[Diagnostic]:
+def _misfits(node: Node, step: TickFunction, samples: Sequence[Ports]) -> Iterator[Diagnostic]:
     """With no Python to compare with, the model must at least run and give what its ports say."""
     for inputs in samples:
         sizes = sizes_of(node.inputs, inputs)

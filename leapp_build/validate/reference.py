@@ -10,10 +10,10 @@ from leapp_build.aten.interpreter import run_graph
 from leapp_build.aten.tensors import to_array, to_tensor
 from leapp_build.ir.graph import Graph
 from leapp_build.ir.tensors import Array
-from leapp_build.validate.replay import Ports, Step
+from leapp_build.runtime.closed_loop import Ports, TickFunction
 
 
-def graph_step(graph: Graph, weights: Mapping[str, Array]) -> Step:
+def graph_step(graph: Graph, weights: Mapping[str, Array]) -> TickFunction:
     tensors = {name: to_tensor(array) for name, array in weights.items()}
 
     def step(inputs: Ports) -> Ports:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,12 +15,10 @@ from leapp_build.ir.pipeline import Node
 from leapp_build.ir.samples import Run, Tick
 from leapp_build.ir.tensors import Array
 from leapp_build.ir.verdict import Check, Tolerances
+from leapp_build.runtime.closed_loop import ClosedLoop, Ports, TickFunction
 from leapp_build.validate.compare import Difference, compare, is_float
 from leapp_build.validate.rounding import ATTEMPTS, Rounding
 from leapp_build.validate.sizes import show_sizes, sizes_of
-
-Ports = Mapping[str, Array]
-Step = Callable[[Ports], Ports]
 
 CLOSED_LOOP = "closed loop"
 _TITLES = {"trace": "traced tick", "rollout": "rollout tick", "probe": "probe"}
@@ -50,8 +48,13 @@ class Result:
     def failing(self) -> list[str]:
         return [name for name, difference in self.differences.items() if difference.problem]
 
+    @property
+    def problem(self) -> str:
+        """The crash, or what is wrong with the first failing output. Empty for a pass."""
+        return self.crash or next((f"`{name}` {self.differences[name].problem}" for name in self.failing), "")
 
-def load_step(backend: Backend, model: Model, folder: Path, threads: int = 1) -> Step:
+
+def load_step(backend: Backend, model: Model, folder: Path, threads: int = 1) -> TickFunction:
     """The saved model, loaded afresh, as a function on ports by their traced names."""
     function = backend.load(model, folder, threads)
 
@@ -98,7 +101,7 @@ def chains_of(node: Node, runs: Sequence[Run]) -> list[tuple[list[Sample], bool]
 
 @dataclass(frozen=True)
 class Replay:
-    step: Step
+    step: TickFunction
     tolerances: Tolerances
     rounding: Rounding
     feedback: Mapping[str, str] = field(default_factory=dict)
@@ -135,27 +138,25 @@ class Replay:
     def _play(
         self, samples: Sequence[Sample], rng: np.random.Generator | None = None
     ) -> Iterator[tuple[Ports, Ports | str]]:
-        carried = {name: self.initial[name] for name in self.feedback}
+        """What the model took on each sample, and what it gave or raised. With `rng`, its inputs are nudged."""
+        step = (lambda inputs: self.step(self.rounding.nudge(inputs, rng))) if rng else self.step
+        loop = ClosedLoop(step, self.feedback, self.initial)
         before: Ports = {}
         for sample in samples:
             recorded = sample.tick.inputs
-            # Where the Python itself broke the loop, as on an episode's reset, the replay follows it.
-            followed = {
-                name: value
-                for name, value in carried.items()
-                if name not in recorded
-                or self.feedback[name] not in before
-                or np.array_equal(recorded[name], before[self.feedback[name]])
+            # Where the Python did not feed its own output back, as on an episode's reset, the replay does the same.
+            resets = {
+                name: recorded[name]
+                for name, source in self.feedback.items()
+                if name in recorded and source in before and not np.array_equal(recorded[name], before[source])
             }
-            inputs = {**recorded, **followed}
+            loop.state, before = {**loop.state, **resets}, sample.tick.outputs
             try:
-                got = self.step(self.rounding.nudge(inputs, rng) if rng else inputs)
+                tick = loop.tick(recorded)
             except Exception as error:
-                yield inputs, str(error).strip() or type(error).__name__
+                yield loop.with_state(recorded), str(error).strip() or type(error).__name__
                 return
-            yield inputs, got
-            carried = {name: got[source] for name, source in self.feedback.items() if source in got}
-            before = sample.tick.outputs
+            yield tick.inputs, tick.outputs
 
     def _diff(self, sample: Sample, got: Ports, slack: Mapping[str, Array | float] = {}) -> dict[str, Difference]:
         wanted = sample.tick.outputs

@@ -9,12 +9,12 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from leapp_build.bundle.reference import read_reference
-from leapp_build.bundle.yaml_text import yaml_text
 from leapp_build.errors import BundleError
 from leapp_build.ir.files import Model
 from leapp_build.ir.pipeline import Node, Pipeline
 from leapp_build.ir.port import Dim
 from leapp_build.ir.tensors import load_tensors
+from leapp_build.ir.yaml_text import yaml_text
 from leapp_build.resources import SCHEMAS
 from leapp_build.runtime.manager import InferenceManager
 from leapp_build.runtime.spec import read_spec

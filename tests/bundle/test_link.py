@@ -7,7 +7,7 @@ import pytest
 from onnx import numpy_helper, parser
 
 from leapp_build.bundle.assemble import assemble
-from leapp_build.bundle.link import check_linked, link_parts
+from leapp_build.bundle.link import assemble_linked, check_linked
 from leapp_build.errors import BundleError
 from leapp_build.ir.files import Model, Part, TraceFiles
 from leapp_build.ir.pipeline import Edge, Endpoint, Node, Pipeline
@@ -70,12 +70,7 @@ class Project:
         )
 
     def link(self, folder="linked"):
-        (self.root / folder).mkdir()
-        assemble(
-            *link_parts(self.pipeline, self.parts, self.root / folder),
-            self.root / folder,
-            target=Target(),
-        )
+        assemble_linked(self.pipeline, self.parts, self.root / folder, target=Target())
         onnx.checker.check_model(self.root / folder / "bot.onnx", full_check=True)
         return self.root / folder / "bot.yaml"
 

@@ -10,37 +10,33 @@ import onnx
 
 from leapp_build.backends.base import ExportJob
 from leapp_build.backends.onnx.write.plan import Names, port_names
+from leapp_build.backends.prebuilt.ports import FilePort, match_ports, onnx_ports
 from leapp_build.errors import Diagnostic, ExportError
 from leapp_build.ir.files import Model
-from leapp_build.ir.port import Port
-
-_DTYPES = {"float": "float32", "double": "float64"}
+from leapp_build.ir.port import Port, shape_text
 
 
 def describe(path: Path, job: ExportJob, node: str) -> tuple[Model, bytes | None]:
-    """Also gives what the bundle's copy must hold, where that differs from the file."""
+    """The model, and the bytes of the bundle's copy if its ports had to be renamed."""
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except Exception as error:
         raise ExportError(f"{path} is not an ONNX model: {error}", hint="the file may be cut short") from error
     if not model.graph.output:
         raise ExportError(f"{path} is not an ONNX model: it has no outputs", hint="the file may be cut short")
-    stored = {tensor.name for tensor in model.graph.initializer}
-    sides = {
-        "input": (job.graph.inputs, [value for value in model.graph.input if value.name not in stored]),
-        "output": (job.graph.outputs, list(model.graph.output)),
-    }
+    sides = zip(("input", "output"), (job.graph.inputs, job.graph.outputs), onnx_ports(model.graph), strict=True)
     side_files = _side_files(model)
     problems = list(_side_file_problems(path, side_files))
     names: dict[str, dict[str, str]] = {}
-    for side, (ports, values) in sides.items():
+    for side, ports, values in sides:
         if len(ports) != len(values):
             theirs = ", ".join(f"`{value.name}` {_show(value)}" for value in values) or "none"
             ours = ", ".join(f"`{port.name}`" for port in ports) or "none"
             problem = f"the {side}s of {path} are {theirs}, but those of `{node}` are {ours}"
             problems.append(Diagnostic(problem, hint=f"give the node one {side} for each of the model's"))
             continue
-        pairs = _pair(ports, values, "_in" if side == "input" else "_out")
+        by_name = {port.name: port for port in ports}
+        pairs = [(by_name[name], value) for name, value in match_ports(list(by_name), values, side) or () if name]
         names[side] = {port.name: value.name for port, value in pairs}
         problems += [_misfit(path, node, side, port, value) for port, value in pairs if not _fits(port, value)]
     if problems:
@@ -54,17 +50,6 @@ def describe(path: Path, job: ExportJob, node: str) -> tuple[Model, bytes | None
     return Model("onnx", files, inputs, outputs, notes=notes), None
 
 
-def _pair(ports: Sequence[Port], values: Sequence[Any], suffix: str) -> list[tuple[Port, Any]]:
-    """In the file's order: by name, as state with LEAPP's suffix, and the rest by position."""
-    by_name = {port.name: port for port in ports}
-    named = {value.name: by_name.pop(value.name) for value in values if value.name in by_name}
-    for value in values:
-        if value.name not in named and value.name.removesuffix(suffix) in by_name:
-            named[value.name] = by_name.pop(value.name.removesuffix(suffix))
-    rest = iter(by_name.values())
-    return [(named.get(value.name) or next(rest), value) for value in values]
-
-
 def _differing(sides: Sequence[dict[str, str]]) -> list[tuple[str, str]]:
     pairs = (pair for side in sides for pair in side.items())
     return [(port, name) for port, name in pairs if name not in (port, f"{port}_in", f"{port}_out")]
@@ -76,15 +61,15 @@ def _rename_ports(
     """Gives the model the names that an exported one would have."""
     wanted = [{port: names[port] for port in side} for side, names in zip(sides, port_names(job.graph), strict=True)]
     new = {side[port]: name for side, names in zip(sides, wanted, strict=True) for port, name in names.items()}
-    holders = list(_within(model.graph, onnx.ValueInfoProto)) + [
+    named = list(_within(model.graph, onnx.ValueInfoProto)) + [
         tensor for graph in _within(model.graph, onnx.GraphProto) for tensor in graph.initializer
     ]
     lists = [names for each in _within(model.graph, onnx.NodeProto) for names in (each.input, each.output)]
-    used = {each.name for each in holders} | {name for names in lists for name in names}
+    used = {each.name for each in named} | {name for names in lists for name in names}
     free = Names([*used, *new.values()])
     new |= {name: free.claim(name) for name in sorted((used - new.keys()) & set(new.values()))}
-    for holder in holders:
-        holder.name = new.get(holder.name, holder.name)
+    for each in named:
+        each.name = new.get(each.name, each.name)
     for names in lists:
         names[:] = [new.get(name, name) for name in names]
     listed = ", ".join(f"`{name}` to `{new[name]}`" for _, name in _differing(sides))
@@ -110,38 +95,19 @@ def _spec_names(
     return sides, (Diagnostic(f"the spec renames ports of `{node}` as {path} has them: {listed}", level="note"),)
 
 
-def _dtype(value: Any) -> str:
-    name = onnx.TensorProto.DataType.Name(value.type.tensor_type.elem_type).lower()
-    return _DTYPES.get(name, name)
+def _show(value: FilePort) -> str:
+    return (value.dtype or "undefined") + ("" if value.shape is None else f" [{', '.join(map(str, value.shape))}]")
 
 
-def _shape(value: Any) -> list[int | str] | None:
-    if not value.type.tensor_type.HasField("shape"):
-        return None
-    return [
-        size.dim_value if size.dim_value > 0 else size.dim_param or "?" for size in value.type.tensor_type.shape.dim
-    ]
+def _fits(port: Port, value: FilePort) -> bool:
+    shape = ("?",) * len(port.shape) if value.shape is None else value.shape
+    fixed = [(axis, size) for axis, size in enumerate(shape) if isinstance(size, int)]
+    same_form = port.dtype == value.dtype and len(shape) == len(port.shape)
+    return same_form and all(axis not in port.dynamic and port.shape[axis] == size for axis, size in fixed)
 
 
-def _show(value: Any) -> str:
-    shape = _shape(value)
-    return _dtype(value) if shape is None else f"{_dtype(value)} [{', '.join(map(str, shape))}]"
-
-
-def _declared(port: Port) -> list[int | str]:
-    return [port.dynamic[axis].name if axis in port.dynamic else size for axis, size in enumerate(port.shape)]
-
-
-def _fits(port: Port, value: Any) -> bool:
-    shape, declared = _shape(value), _declared(port)
-    if shape is None:
-        return port.dtype == _dtype(value)
-    sizes_fit = all(isinstance(size, str) or size == ours for size, ours in zip(shape, declared, strict=False))
-    return port.dtype == _dtype(value) and len(shape) == len(declared) and sizes_fit
-
-
-def _misfit(path: Path, node: str, side: str, port: Port, value: Any) -> Diagnostic:
-    ours = f"{port.dtype} [{', '.join(map(str, _declared(port)))}]"
+def _misfit(path: Path, node: str, side: str, port: Port, value: FilePort) -> Diagnostic:
+    ours = f"{port.dtype} {shape_text(port)}"
     problem = f"the {side} `{node}/{port.name}` is {ours}, but `{value.name}` in {path} is {_show(value)}"
     return Diagnostic(problem, hint="declare the port as the model has it")
 

@@ -17,12 +17,12 @@ from dataclasses import dataclass, field
 from importlib.machinery import PathFinder, all_suffixes
 from pathlib import Path
 
-from leapp_build.bundle.publish import SUMS_FILE
 from leapp_build.engine.inputs import installed
 from leapp_build.engine.store.checked_json import digest_of
 from leapp_build.engine.store.digests import ABSENT, FileDigests
 from leapp_build.engine.store.local import STATE_FOLDER
 from leapp_build.reports.render import BUILT_IN
+from leapp_build.runtime.checksums import SUMS_FILE
 
 SHELL_VARIABLES = frozenset({"_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES", "PYTHONHASHSEED"})
 

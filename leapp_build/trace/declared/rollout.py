@@ -8,22 +8,23 @@ from leapp_build.errors import Diagnostic
 from leapp_build.ir.pipeline import Node
 from leapp_build.ir.recipe import NodeOptions
 from leapp_build.ir.samples import Run, Tick
-from leapp_build.ir.tensors import Array
+from leapp_build.runtime.closed_loop import ClosedLoop, Ports
 from leapp_build.trace.declared.runner import Runner
 from leapp_build.trace.probes.evidence import dropped_note, raised, size_error, undefined
 from leapp_build.trace.probes.feeds import Feed
 from leapp_build.validate.effort import affordable_growth, affordable_probes, affordable_ticks
 from leapp_build.validate.sizes import other_sizes, resized, shape_at
 
-Ports = Mapping[str, Array]
-
 
 class Rollout:
     """Goes on from the traced ticks with the same module, so nothing is loaded twice."""
 
     def __init__(self, runner: Runner, node: Node, feeds: Mapping[str, Feed], traced: Run, state: Ports) -> None:
-        self._runner, self._node, self._feeds, self._traced, self._state = runner, node, feeds, traced, state
-        # State that the trace found cannot be put back after a tick that failed.
+        self._runner, self._node, self._feeds, self._traced = runner, node, feeds, traced
+        feedback = {port.name: port.name for port in node.outputs if port.name in state}
+        self._loop = ClosedLoop(runner.tick, feedback, state)
+        self._constants = {name: value for name, value in state.items() if name not in feedback}
+        # A failed tick can be taken back only if we pass in all state. The module keeps what the trace found itself.
         self._rewinds = all(port.name in feeds or port.name in state for port in node.inputs)
         self._spoilt = False
         self.history: list[tuple[Ports, Tick]] = []
@@ -49,17 +50,17 @@ class Rollout:
         for inputs in samples:
             if self._spoilt:
                 break
+            before = self._loop.state
             try:
-                tick = self._tick({**inputs, **self._state})
+                tick = self._logged(self._loop.tick({**inputs, **self._constants}))
                 reason = undefined(tick, self._traced.ticks[0])
             except (Exception, SystemExit) as error:
                 reason = raised(error)
             if reason:
                 reasons.append(reason)
-                self._spoilt = not self._rewinds
+                self._loop.state, self._spoilt = before, not self._rewinds
             else:
                 kept.append(tick)
-                self._state = {name: tick.outputs.get(name, value) for name, value in self._state.items()}
         self.notes += dropped_note(self._node.name, what, reasons, len(kept))
         return kept
 
@@ -70,10 +71,10 @@ class Rollout:
             if self._spoilt:
                 break
             inputs = {name: feed.sized(index, sizes) for name, feed in self._feeds.items()}
-            for name, value in self._state.items():
+            for name, value in self._loop.with_state(self._constants).items():
                 inputs[name] = resized(value, shape_at(ports[name], sizes)) if name in ports else value
             try:
-                tick = self._tick(inputs)
+                tick = self._logged(Tick(inputs, self._runner.tick(inputs)))
             except (Exception, SystemExit) as error:
                 self.refusals.append(size_error(self._node.name, sizes, error))
                 self._spoilt = True
@@ -86,8 +87,9 @@ class Rollout:
         self.notes += dropped_note(self._node.name, "other sizes", reasons, len(kept))
         return kept
 
-    def _tick(self, given: Ports) -> Tick:
-        outputs = self._runner.tick(given)
+    def _logged(self, whole: Tick) -> Tick:
+        """Adds it to the history, and cuts it down to the node's ports."""
+        given, outputs = whole.inputs, whole.outputs
         tick = Tick(
             {port.name: given[port.name] for port in self._node.inputs if port.name in given},
             {port.name: outputs[port.name] for port in self._node.outputs if port.name in outputs},

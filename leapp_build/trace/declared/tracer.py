@@ -15,15 +15,16 @@ from leapp_build.ir.recipe import DeclaredRecipe
 from leapp_build.ir.tensors import Array
 from leapp_build.ir.trace import NodeTrace, Trace
 from leapp_build.ir.verdict import Tolerance
+from leapp_build.runtime.closed_loop import ClosedLoop, Ports
 from leapp_build.trace.annotated.configured import ConfiguredSession
 from leapp_build.trace.declared.ports import Upstream, check_outputs, fed_back_of, feeds_of, initial_of
-from leapp_build.trace.declared.prebuilt import trace_prebuilt
-from leapp_build.trace.declared.rollout import Ports, Rollout
+from leapp_build.trace.declared.rollout import Rollout
 from leapp_build.trace.declared.runner import Code, Runner
 from leapp_build.trace.declared.signature import numpy_use
 from leapp_build.trace.loading import Restarter, in_a_file, user_code
 from leapp_build.trace.patches import table
 from leapp_build.trace.patches.apply import applied
+from leapp_build.trace.prebuilt import trace_prebuilt
 from leapp_build.trace.probes.evidence import first_mismatch, frozen_size, undefined
 from leapp_build.trace.unused_weights import unused_weights, watching_loads
 from leapp_build.validate.compare import compare
@@ -127,12 +128,11 @@ class _Tracer:
                 runner = self._start()
             state = {spec.name: initial_of(self.recipe, spec, kept.get(spec.name)) for spec in self.recipe.state}
 
-            self.given, results = [], []
             with self._session() as session:
-                for each in inputs:
-                    self.given.append(each | state)
-                    results.append(runner.tick(self.given[-1], session))
-                    state = self._next_state(state, results[-1])
+                feedback = {name: name for name in state}
+                loop = ClosedLoop(lambda given: self._checked(given, runner.tick(given, session)), feedback, state)
+                ticks = list(loop.run(inputs))
+        self.given, results = [tick.inputs for tick in ticks], [tick.outputs for tick in ticks]
         trace = session.finish()
         if (
             unstarted is not None
@@ -141,16 +141,16 @@ class _Tracer:
         ):
             self._check_start(unset[0].name, unstarted, results[0])
         self._check_updated(results)
-        return runner, trace, state
+        return runner, trace, loop.state
 
-    def _next_state(self, state: Ports, outputs: Ports) -> dict[str, Array]:
+    def _checked(self, given: Ports, outputs: Ports) -> Ports:
         for spec in self.recipe.state:
-            old, new = state[spec.name], outputs[spec.name]
+            old, new = given[spec.name], outputs[spec.name]
             if (old.dtype, old.shape) != (new.dtype, new.shape):
                 forms = f"{old.dtype.name} {list(old.shape)} and comes back as {new.dtype.name} {list(new.shape)}"
                 hint = "check its `shape` and `dtype`, and that `outputs` are in the order of the returned values"
                 raise TraceError(f"the state `{spec.name}` of {self.subject} is {forms}", where=spec.where, hint=hint)
-        return {name: outputs[name] for name in state}
+        return outputs
 
     def _check_start(self, state: str, from_none: Ports, from_zeros: Ports) -> None:
         for name, want in from_none.items():

@@ -1,1 +1,1 @@
-"""Joins the ONNX files of a pipeline's nodes into one."""
+"""Linking: a pipeline of ONNX nodes as one model."""

@@ -8,24 +8,44 @@ from pathlib import Path
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from leapp_build.backends.onnx.link.ports import free_name
+from leapp_build.backends.onnx.link.ports import Linking, free_name
 from leapp_build.errors import BundleError, Diagnostic
-from leapp_build.ir.pipeline import Edge, Endpoint, Pipeline
+from leapp_build.ir.files import Model, Part
+from leapp_build.ir.pipeline import Edge, Endpoint, Node, Pipeline
 from leapp_build.ir.port import Port
 
 _INLINE_BYTES = 2**31 - 2**26
 """Protobuf's limit, less room for the graph."""
 
 
-def fuse(
-    saved: Pipeline,
-    files: Mapping[str, Path],
-    inputs: Mapping[Endpoint, Port],
-    outputs: Mapping[Endpoint, Port],
-    path: Path,
-) -> tuple[tuple[str, ...], int]:
-    """The names of the files that it wrote, and their opset. `inputs` and `outputs` are the ports that stay ports."""
-    models = {node.name: _load(files[node.name]) for node in saved.nodes}
+def link_models(saved: Pipeline, parts: Mapping[str, Part], linking: Linking, folder: Path) -> tuple[Pipeline, Model]:
+    """Writes the model into `folder`, and gives the pipeline whose only node it is. `saved` has the spec's names."""
+    if problems := list(_not_onnx(saved, parts)):
+        raise BundleError(*problems)
+    name = saved.name
+    models = {node.name: _load(parts[node.name].folder / parts[node.name].model.files[0]) for node in saved.nodes}
+    linked = _join(saved, models, linking.inputs, linking.outputs)
+    node = Node(name, tuple(linking.inputs.values()), tuple(linking.outputs.values()))
+    edges = (Edge(Endpoint(name, source), Endpoint(name, target), True) for target, source in linking.feedback.items())
+    results = (Endpoint(name, linking.outputs[each].name) for each in saved.outputs)
+    inputs, outputs = ({port.name: port.name for port in side} for side in (node.inputs, node.outputs))
+    files = _save(linked, folder / f"{name}.onnx")
+    model = Model("onnx", files, inputs, outputs, {"opset_version": linked.opset_imports[""]})
+    return Pipeline(name, (node,), tuple(edges), tuple(results), saved.configs), model
+
+
+def _not_onnx(pipeline: Pipeline, parts: Mapping[str, Part]) -> Iterator[Diagnostic]:
+    for node in pipeline.nodes:
+        if (runtime := parts[node.name].model.runtime if node.name in parts else None) != "onnx":
+            found = f"is a `{runtime}` model" if runtime else "has no model"
+            problem = f"`{node.name}` cannot be linked into `{pipeline.name}`: it {found}, and only ONNX models link"
+            yield Diagnostic(problem, hint="give it `backend: onnx`, or remove `link: true`")
+
+
+def _join(
+    saved: Pipeline, models: Mapping[str, ir.Model], inputs: Mapping[Endpoint, Port], outputs: Mapping[Endpoint, Port]
+) -> ir.Model:
+    """`inputs` and `outputs` are the ports that stay ports."""
     opsets = _common_opsets(models)
     if problems := [*_unfit(saved, models), *_raise_opsets(models, opsets)]:
         raise BundleError(*problems)
@@ -50,7 +70,7 @@ def fuse(
         # One value may be an input, a weight, or the result of several ports, and has only one name.
         graph.append(identity := ir.node("Identity", [made[source]], name=free_name(f"{port.name}/output", names)))
         graph.outputs.append(_port_value(identity.outputs[0], port))
-    return _save(linked, path), opsets[""]
+    return linked
 
 
 def _load(path: Path) -> ir.Model:
@@ -88,7 +108,7 @@ def _raise_opsets(models: Mapping[str, ir.Model], opsets: Mapping[str, int]) -> 
 
 
 def _convert(model: ir.Model, opset: int) -> str:
-    """Why it failed, if it says. The model's opset tells whether it did."""
+    """Returns the converter's error, if any. It can also fail silently, so callers check the model's opset."""
     from onnxscript.version_converter import convert_version
 
     try:
@@ -119,7 +139,7 @@ def _move_functions(model: ir.Model, linked: ir.Model) -> None:
 
 
 def _make_private(model: ir.Model, prefix: str, names: set[str]) -> None:
-    """Give every value and operation a name that no other node's has. Sizes lose theirs, which are the node's own."""
+    """Prefixes every value and operation, and unnames dynamic sizes, so that no two nodes share a name."""
     for graph in list(model.graphs()):
         weights = list(graph.initializers.values())
         graph.initializers.clear()
@@ -136,7 +156,7 @@ def _make_private(model: ir.Model, prefix: str, names: set[str]) -> None:
 
 
 def _move_graph(source: ir.Graph, feeds: list[ir.Value], target: ir.Graph) -> list[ir.Value]:
-    """The values of its outputs."""
+    """Moves all of `source` into `target`, with `feeds` as its inputs. Returns the values of its outputs."""
     fed = dict(zip(source.inputs, feeds, strict=True))
     results, weights, nodes = list(source.outputs), list(source.initializers.values()), list(source)
     source.outputs.clear()

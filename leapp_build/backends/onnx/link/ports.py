@@ -49,7 +49,7 @@ def plan_linking(saved: Pipeline) -> Linking:
 
 
 def _linked_dims(saved: Pipeline) -> dict[_Size, Dim | None]:
-    """A size's name holds within one node. Those that an edge joins become one, or None if joined to a fixed one."""
+    """Each node's dynamic sizes in the linked model. Sizes that an edge joins merge; None if one of them is fixed."""
     sources, targets = ports_of(saved, "output"), ports_of(saved, "input")
     dims = {
         (node.name, dim.name): dim
