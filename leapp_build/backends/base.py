@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from leapp_build.errors import ExportError
+from leapp_build.ir.checker import check_graph
 from leapp_build.ir.files import Model
 from leapp_build.ir.target import Target
 
@@ -26,7 +28,11 @@ class ExportJob:
     params: Mapping[str, Any] = field(default_factory=dict)
     target: Target = field(default_factory=Target)
     origins: tuple[Origin, ...] = ()
-    """For messages. Module paths may shape the output only where `reads_module_paths` says so; lines never."""
+    """For messages. The files must not depend on lines, nor on module paths unless `reads_module_paths` is true."""
+
+    def __post_init__(self) -> None:
+        if fault := next(check_graph(self.graph, self.origins), None):
+            raise ExportError(fault)
 
     def model(self, runtime: str | None, *files: str, **parameters: Any) -> Model:
         """Describes files whose ports have the graph's names and order."""
@@ -35,7 +41,7 @@ class ExportJob:
 
 
 class Backend(ABC):
-    """Exports in two steps. Every build takes both, which is why a refit gives a clean build's bytes."""
+    """Exports in two steps. New weights repeat only `bind`, and give the bytes that a clean build would."""
 
     name: ClassVar[str]
     """The canonical name; entry points may add aliases."""

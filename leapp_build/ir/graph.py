@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from leapp_build.errors import Location
-from leapp_build.ir.port import Port
+from leapp_build.ir.port import Dim, Port
 from leapp_build.ir.serial import from_data, to_data
 
 VARYING = "?"
@@ -39,6 +39,21 @@ class Value:
     shape: tuple[int | str, ...] | None
     """A size that varies is a `Dim`'s name or `VARYING`. None marks a Python number, such as a size."""
 
+    @staticmethod
+    def of(given: Port | Weight) -> Value:
+        dynamic = given.dynamic if isinstance(given, Port) else {}
+        return Value(given.dtype, tuple(dynamic[at].name if at in dynamic else n for at, n in enumerate(given.shape)))
+
+    def as_port(self, name: str) -> Port:
+        """A Python number becomes a tensor of no dimensions, and a size that varies gets the example 1."""
+        shape = self.shape or ()
+        dynamic = {axis: Dim(size) for axis, size in enumerate(shape) if isinstance(size, str)}
+        return Port(name, self.dtype, tuple(size if isinstance(size, int) else 1 for size in shape), dynamic)
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(size, int) for size in self.shape or ())
+
 
 @dataclass(frozen=True, slots=True)
 class Op:
@@ -51,13 +66,28 @@ class Op:
     unpacks: bool = False
     """Whether the operation returns a sequence, whose items are the outputs."""
 
-    def refs(self) -> Iterator[Ref]:
+    def leaves(self) -> Iterator[Any]:
+        """The arguments, with each tuple's items in place of the tuple."""
         pending = [*self.args, *self.kwargs.values()]
         for argument in pending:
-            if isinstance(argument, Ref):
-                yield argument
-            elif isinstance(argument, tuple):
+            if isinstance(argument, tuple):
                 pending.extend(argument)
+            else:
+                yield argument
+
+    def refs(self) -> Iterator[Ref]:
+        return (leaf for leaf in self.leaves() if isinstance(leaf, Ref))
+
+    def map_leaves(self, change: Callable[[Any], Any]) -> Op:
+        def convert(argument: Any) -> Any:
+            return tuple(map(convert, argument)) if isinstance(argument, tuple) else change(argument)
+
+        kwargs = {name: convert(argument) for name, argument in self.kwargs.items()}
+        return Op(self.target, convert(self.args), kwargs, self.outputs, self.unpacks)
+
+    def renumbered(self, refs: Sequence[Ref] | Mapping[int, Ref]) -> Op:
+        """The same operation in another graph, where value `n` is `refs[n]`."""
+        return self.map_leaves(lambda leaf: refs[leaf.index] if isinstance(leaf, Ref) else leaf)
 
 
 @dataclass(frozen=True)
@@ -81,6 +111,13 @@ class Graph:
     outputs: tuple[Port, ...]
     results: tuple[Ref, ...]
     """The value of each output."""
+
+    def given(self) -> list[Value]:
+        """The inputs and then the weights."""
+        return [*map(Value.of, self.inputs), *map(Value.of, self.weights)]
+
+    def values(self) -> list[Value]:
+        return [*self.given(), *(value for op in self.ops for value in op.outputs)]
 
     def save(self, path: Path) -> None:
         ops = [

@@ -1,4 +1,4 @@
-"""Finds the operation, and so the user's line, at which a failing model parts from the Python."""
+"""Finds the operation, and so the user's line, at which a failing model first differs from the Python."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from leapp_build.aten.interpreter import resolve_argument, resolve_target
+from leapp_build.aten.interpreter import interpret, run_op
 from leapp_build.aten.tensors import dtype_name, to_array, to_tensor
 from leapp_build.backends.base import Backend, ExportJob
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.ir.files import Part
-from leapp_build.ir.graph import Graph, Origin, Ref, load_origins
+from leapp_build.ir.graph import Graph, Op, Origin, Ref, load_origins
 from leapp_build.ir.port import DTYPES, Dim, Port
 from leapp_build.ir.tensors import Array, load_tensors
 from leapp_build.ir.verdict import Tolerance, Tolerances
@@ -42,9 +42,10 @@ def explain(
         details = "\n".join(filter(None, [failure.details, line]))
         return replace(failure, where=None if op is None else case.where(op), details=details, hint=hint)
 
-    values, stopped = case.evaluate(failed.inputs)
-    if stopped is not None:
-        return told(f"first failing operation: {case.name(stopped)}", stopped, FROZEN_HINT)
+    try:
+        values = case.evaluate(failed.inputs)
+    except _OperationFailed as stopped:
+        return told(f"first failing operation: {case.name(stopped.index)}", stopped.index, FROZEN_HINT)
     if failed.crash:
         return told("the recorded graph runs on this sample, so the export is at fault", None, "try another backend")
 
@@ -82,6 +83,11 @@ def _has_nan(value: Any) -> bool:
 
 
 @dataclass
+class _OperationFailed(Exception):
+    index: int
+
+
+@dataclass
 class _Case:
     graph: Graph
     origins: tuple[Origin, ...]
@@ -102,19 +108,16 @@ class _Case:
         module = self.origins[op].module if op < len(self.origins) else ""
         return self.graph.ops[op].target + (f" in `{module}`" if module else "")
 
-    @torch.no_grad()
-    def evaluate(self, inputs: Ports) -> tuple[list[Any], int | None]:
-        """The graph's values, and the operation that raised if one did."""
-        values: list[Any] = [to_tensor(np.array(inputs[port.name])) for port in self.graph.inputs]
-        values += [to_tensor(self.weights[weight.name]) for weight in self.graph.weights]
-        for index, op in enumerate(self.graph.ops):
-            kwargs = {name: resolve_argument(argument, values) for name, argument in op.kwargs.items()}
+    def evaluate(self, inputs: Ports) -> list[Any]:
+        def run(index: int, op: Op, values: list[Any]) -> list[Any]:
             try:
-                result = resolve_target(op.target)(*resolve_argument(op.args, values), **kwargs)
-            except Exception:
-                return values, index
-            values.extend(result if op.unpacks else [result])
-        return values, None
+                return run_op(op, values)
+            except Exception as error:
+                raise _OperationFailed(index) from error
+
+        arrays = [np.array(inputs[port.name]) for port in self.graph.inputs]
+        arrays += [self.weights[weight.name] for weight in self.graph.weights]
+        return interpret(self.graph, map(to_tensor, arrays), run)
 
     def first_divergence(self, samples: Sequence[Ports], tolerance: Tolerance) -> tuple[int, str] | None:
         suspects = [ref for ref, shape in self.shapes.items() if shape is not None]
@@ -133,7 +136,7 @@ class _Case:
 
     def _watch(self, refs: Sequence[int], samples: Sequence[Ports], tolerance: Tolerance) -> tuple[int, str] | None:
         """Export the graph with these values as its outputs, and find the first that is not the interpreter's."""
-        values, _ = self.evaluate(samples[-1])
+        values = self.evaluate(samples[-1])
         ports = tuple(self._port(ref, values[ref]) for ref in refs)
         graph = replace(self.graph, outputs=ports, results=tuple(map(Ref, refs)))
         job, rounding = replace(self.job, graph=graph, origins=self.origins), Rounding.of([graph])
@@ -147,7 +150,7 @@ class _Case:
         # Harmless rounding early in the graph must not take the blame for a real fault further on.
         for lenient in (True, False):
             for got, inputs in played:
-                values, _ = self.evaluate(inputs)
+                values = self.evaluate(inputs)
                 for ref, port in zip(refs, ports, strict=True):
                     want = to_array(values[ref])
                     if np.array_equal(got[port.name], want, equal_nan=want.dtype.kind == "f"):

@@ -73,3 +73,18 @@ def test_a_compiled_function_is_spliced_into_a_trace():
         return result + 1
 
     assert torch.jit.trace(forward, torch.ones(2), check_trace=False)(torch.ones(3)).tolist() == [4, 4, 4]
+
+
+def test_the_sizes_of_an_exported_program():
+    class Nonzero(torch.nn.Module):
+        def forward(self, x):
+            return x.nonzero()
+
+    axes = {0: torch.export.Dim("rows", min=3, max=9), 1: torch.export.Dim("columns")}
+    program = torch.export.export(Nonzero(), (torch.ones(4, 5, 6),), dynamic_shapes=(axes,))
+    (x,), (output,) = (program.graph.find_nodes(op=kind) for kind in ("placeholder", "output"))
+    sizes = [*x.meta["val"].shape, output.args[0][0].meta["val"].shape[0]]
+    assert list(map(private.size_varies, sizes)) == [True, True, False, True]
+    assert list(map(private.example_size, sizes)) == [4, 5, 6, None]
+    assert [private.size_range(program, size) for size in sizes[:2]] == [(3, 9), (1, None)]
+    assert private.size_range(program, sizes[3])[0] == 0

@@ -26,6 +26,25 @@ def writes_in_place(target: object) -> bool:
     return isinstance(target, torch._ops.OpOverload) and target._schema.is_mutable
 
 
+def size_varies(size: int | torch.SymInt) -> bool:
+    return isinstance(size, torch.SymInt) and not size.node.expr.is_number
+
+
+def example_size(size: int | torch.SymInt) -> int | None:
+    """A size that depends on the data has no example, nor has any in a program that was loaded from a file."""
+    example = size.node.hint if isinstance(size, torch.SymInt) else size
+    return None if example is None else int(example)
+
+
+def size_range(program: Any, size: torch.SymInt) -> tuple[int, int | None]:
+    """The least and the most that an exported program admits for a size that varies."""
+    bounds = program.range_constraints.get(size.node.expr)
+    # torch traces as if no size were 0 or 1, and reports 2 as the least of a size that has no bound.
+    least = int(bounds.lower) if bounds is not None and bounds.lower > 2 else 1
+    most = int(bounds.upper) if bounds is not None and bounds.upper < 2**62 else None
+    return 0 if example_size(size) is None else least, most
+
+
 def parameter_types(target: Any) -> dict[str, str]:
     """An overload's parameters in order, each with its type in TorchScript, such as `Optional[List[int]]`."""
     return {argument.name: argument.type.annotation_str for argument in target._schema.arguments}

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from leapp_build.backends.base import Backend, ExportJob
 from leapp_build.backends.onnx.options import DYNAMO_PARAMS, TORCHSCRIPT_PARAMS
+from leapp_build.ir.builder import smallest_graph
 from leapp_build.ir.files import Model
 
 if TYPE_CHECKING:
-    from leapp_build.backends.onnx.convert import Exporter
+    from leapp_build.backends.onnx.translate.exporter import Exporter
     from leapp_build.ir.graph import Graph
     from leapp_build.ir.tensors import Array
 
@@ -31,9 +32,9 @@ class OnnxBackend(Backend):
         return bool(params.get("modules_as_functions"))
 
     def warm_up(self) -> None:
-        from leapp_build.backends.onnx.lower import warm_up
-
-        warm_up(self.exporter)
+        """One conversion fills every table that is built on first use."""
+        importlib.import_module("leapp_build.backends.onnx.lower")
+        self.unsupported(smallest_graph(), {})
 
     def warm_up_binding(self) -> None:
         importlib.import_module("leapp_build.backends.onnx.write.bind")

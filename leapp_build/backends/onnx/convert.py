@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import onnx_ir as ir
 import onnxruntime
@@ -18,28 +17,23 @@ from leapp_build.backends.onnx.passes.kernels import fit_kernels
 from leapp_build.backends.onnx.passes.opsets import convert_opset
 from leapp_build.backends.onnx.passes.reshapes import merge_reshapes
 from leapp_build.backends.onnx.sessions import lowest_ir_version, open_session
-from leapp_build.backends.onnx.translate.program import Program, Untranslatable
-from leapp_build.backends.onnx.translate.simplify import isolated, simplify
+from leapp_build.backends.onnx.translate.exporter import Exporter, Untranslatable
+from leapp_build.backends.onnx.translate.simplify import simplify
+from leapp_build.ir.builder import isolated
+from leapp_build.ir.graph import Graph
 
 _LARGEST_FOLDED = 1 << 14
-
-
-class Exporter(Protocol):
-    def translates(self, target: str, opset: int) -> bool: ...
-
-    def translate(self, program: Program, opset: int) -> ir.Model:
-        """At the opset nearest to `opset` that the exporter writes."""
 
 
 @dataclass(frozen=True)
 class Converted:
     model: ir.Model
-    """Each node's `SOURCE` counts the graph's operations. Its constants are nodes, and it has no initializer."""
+    """A node's `SOURCE` is the index of the operation that it came from. Constants are nodes, not initializers."""
     narrowed: list[tuple[int | None, str]]
     """The operations that run in float32 although torch ran them in float64, each with the ONNX operator."""
 
 
-def convert(program: Program, exporter: Exporter, options: Options) -> Converted:
+def convert(graph: Graph, exporter: Exporter, options: Options) -> Converted:
     """An operator whose translation fails gets a second chance as its decomposition."""
     avoided: set[str] = set()
     latest: Untranslatable | None = None
@@ -47,16 +41,16 @@ def convert(program: Program, exporter: Exporter, options: Options) -> Converted
     opset = options.opset_version
     while True:
         try:
-            simple = simplify(program, lambda target: target not in avoided and exporter.translates(target, opset))
+            simple, sources = simplify(graph, lambda each: each not in avoided and exporter.translates(each, opset))
         except Untranslatable as failure:
             # If a decomposition is what failed, the operation to name is the one whose translation did.
             raise failures.get(failure.index) or latest or failure from failure.__cause__
         try:
-            return _convert(simple, exporter, options)
+            return _convert(simple, sources, exporter, options)
         except Untranslatable as failure:
             if failure.index is None:
                 raise
-            target, failure.index = simple.ops[failure.index].target, simple.sources[failure.index]
+            target, failure.index = simple.ops[failure.index].target, sources[failure.index]
             failures.setdefault(failure.index, failure)
             if target in avoided:
                 raise failures[failure.index] from failure.__cause__
@@ -65,15 +59,15 @@ def convert(program: Program, exporter: Exporter, options: Options) -> Converted
 
 
 def unsupported(job: ExportJob, exporter: Exporter) -> list[str]:
-    program, options = Program.of(job.graph), Options.of(job)
+    graph, options = job.graph, Options.of(job)
     try:
-        convert(program, exporter, options)
+        convert(graph, exporter, options)
     except Untranslatable as failure:
-        found = set() if failure.index is None else {program.ops[failure.index].target}
+        found = set() if failure.index is None else {graph.ops[failure.index].target}
     else:
         return []
-    values = program.values()
-    for alone in {repr(each): each for each in (isolated(op, values)[0] for op in program.ops)}.values():
+    values = graph.values()
+    for alone in {repr(each): each for each in (isolated(op, values)[0] for op in graph.ops)}.values():
         try:
             convert(alone, exporter, options)
         except Untranslatable:
@@ -81,9 +75,9 @@ def unsupported(job: ExportJob, exporter: Exporter) -> list[str]:
     return sorted(found)
 
 
-def _convert(program: Program, exporter: Exporter, options: Options) -> Converted:
-    model = exporter.translate(program, options.opset_version)
-    graph, values = model.graph, program.values()
+def _convert(simple: Graph, sources: list[int], exporter: Exporter, options: Options) -> Converted:
+    model = exporter.translate(simple, options.opset_version)
+    graph, values = model.graph, simple.values()
     mark_sources(graph)
     _fold(model, options)
     convert_opset(model, options.opset_version)
@@ -96,12 +90,12 @@ def _convert(program: Program, exporter: Exporter, options: Options) -> Converte
         passes.CommonSubexpressionEliminationPass()(model)
     passes.RemoveUnusedNodesPass()(model)
     _separate_outputs(graph)
-    for output, result in zip(graph.outputs, program.results, strict=True):
+    for output, result in zip(graph.outputs, simple.results, strict=True):
         describe(output, values[result.index])
     _check_loads(model)
 
     def source(index: int | None) -> int | None:
-        return None if index is None else program.sources[index]
+        return None if index is None else sources[index]
 
     for node in graph:
         node.meta[SOURCE] = source(node.meta.get(SOURCE))

@@ -16,32 +16,25 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from leapp_build.aten.interpreter import run_graph
 from leapp_build.aten.tensors import to_array, to_tensor
 from leapp_build.backends.base import ExportJob
-from leapp_build.backends.onnx.convert import Exporter, convert
+from leapp_build.backends.onnx.convert import convert
 from leapp_build.backends.onnx.options import Options
 from leapp_build.backends.onnx.passes.editing import SOURCE
 from leapp_build.backends.onnx.passes.folding import find_folds, fold_model, static_shape
 from leapp_build.backends.onnx.passes.functions import outline, scopes_of
 from leapp_build.backends.onnx.sessions import lowest_ir_version, open_session
-from leapp_build.backends.onnx.translate.program import Program, Untranslatable
+from leapp_build.backends.onnx.translate.exporter import Exporter, Untranslatable
 from leapp_build.backends.onnx.write.plan import MODEL_FILE, Names, Plan, Remark, Stored, fold_file, port_names
 from leapp_build.errors import ExportError
-from leapp_build.ir.graph import Graph, Op, Ref, Value
+from leapp_build.ir.graph import Graph
 from leapp_build.ir.tensors import Array, numpy_dtype
 from leapp_build.ir.verdict import Tolerance
-
-
-def warm_up(exporter: Exporter) -> None:
-    """Convert one operation, which fills every table that is built on first use."""
-    value = Value("float32", (2,))
-    program = Program([value], [Op("aten.sum.default", (Ref(0),), {}, (Value("float32", ()),))], [Ref(1)], [0])
-    convert(program, exporter, Options())
 
 
 def lower(job: ExportJob, exporter: Exporter, folder: Path) -> None:
     options = Options.of(job)
     scopes = scopes_of(job, options) if options.modules_as_functions or options.aten_as_function else None
     try:
-        converted = convert(Program.of(job.graph), exporter, options)
+        converted = convert(job.graph, exporter, options)
     except Untranslatable as failure:
         raise _explained(failure, job, options) from failure
     model = converted.model

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from leapp_build.backends.base import Backend, ExportJob
+from leapp_build.ir.builder import smallest_graph
 from leapp_build.ir.files import Model
 
 if TYPE_CHECKING:
@@ -34,13 +35,8 @@ class ExportedProgram(Backend):
 
     def warm_up(self) -> None:
         """torch imports most of the exporter during its first export."""
-        from leapp_build.ir.graph import Graph, Op, Ref, Value
-        from leapp_build.ir.port import Port
-
-        port = Port("x", "float32", (2,))
-        add = Op("aten.add.Tensor", (Ref(0), 1), {}, (Value(port.dtype, port.shape),))
         with tempfile.TemporaryDirectory() as folder:
-            self.lower(ExportJob(Graph((port,), (), (add,), (port,), (Ref(1),))), Path(folder))
+            self.lower(ExportJob(smallest_graph()), Path(folder))
 
     def warm_up_binding(self) -> None:
         import leapp_build.backends.pt2.binding  # noqa: F401

@@ -45,8 +45,7 @@ _RENAMED = {
 
 
 def value_types(graph: Graph) -> list[str]:
-    tensors = ["Tensor"] * (len(graph.inputs) + len(graph.weights))
-    return tensors + [_type_of(value) for op in graph.ops for value in op.outputs]
+    return list(map(_type_of, graph.values()))
 
 
 def _type_of(value: Value) -> str:

@@ -10,13 +10,12 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
-from leapp_build.aten.interpreter import resolve_argument, resolve_target
+from leapp_build.aten.interpreter import interpret, resolve_target, run_op
 from leapp_build.aten.private.export import set_traced_value, splice_into_trace, traced_value, tracer_paused
 from leapp_build.backends.layout import argument_names, weight_paths, zeros
 from leapp_build.backends.torchscript import source
@@ -39,41 +38,34 @@ def trace_forward(module: nn.Module, graph: Graph) -> Any:
     return torch.jit.trace(module, tuple(zeros(port.dtype, port.shape) for port in graph.inputs), check_trace=False)
 
 
-def _run(graph: Graph, values: list[Any]) -> list[torch.Tensor]:
-    types, given = source.value_types(graph), len(values)
+def _run(graph: Graph, given: list[Any]) -> list[torch.Tensor]:
+    types = source.value_types(graph)
     compile_function = functools.cache(source.compile_function)
     numbers: dict[int, Any] = {}
-    for op in graph.ops:
+
+    def trace_op(_: int, op: Op, values: list[Any]) -> list[Any]:
         statement, reads = source.lone_statement(graph, op, types)
         with tracer_paused():
             try:
-                results, traceable = _call(op.target, op, values), statement.plain
+                results = run_op(op, values)
             except Exception:  # Such as inverting a matrix of zeros.
-                results, traceable = [_blank(value) for value in op.outputs], False
-        if traceable and not op.target.startswith(_MISRECORDED):
-            values += _call(source.overload_of(op, types), op, values)
-            continue
+                results = None
+            if results is None or len(results) != len(op.outputs):
+                results, statement.plain = [_blank(value) for value in op.outputs], False
+        if statement.plain and not op.target.startswith(_MISRECORDED):
+            return run_op(op, values, resolve_target(source.overload_of(op, types)))
         arguments = [numbers[index] if index in numbers else traced_value(values[index]) for index in reads]
         spliced = splice_into_trace(compile_function(source.function_source(statement)), arguments)
-        for result, value in zip(results, spliced, strict=True):
-            if types[len(values)] == "Tensor":
+        for index, (result, value) in enumerate(zip(results, spliced, strict=True), len(values)):
+            if types[index] == "Tensor":
                 set_traced_value(result, value)
             else:
-                numbers[len(values)] = value
-            values.append(result)
-    return [values[result.index].clone() if result.index < given else values[result.index] for result in graph.results]
+                numbers[index] = value
+        return results
 
-
-def _call(target: str, op: Op, values: Sequence[Any]) -> list[Any]:
-    kwargs = {name: resolve_argument(argument, values) for name, argument in op.kwargs.items()}
-    result = resolve_target(target)(*resolve_argument(op.args, values), **kwargs)
-    results = list(result) if op.unpacks else [result]
-    if len(results) != len(op.outputs):
-        raise ValueError("blank values gave another number of results")
-    return results
+    values = interpret(graph, given, trace_op)
+    return [values[ref.index].clone() if ref.index < len(given) else values[ref.index] for ref in graph.results]
 
 
 def _blank(value: Value) -> Any:
-    if value.shape is None:
-        return 1
-    return zeros(value.dtype, [size if isinstance(size, int) else 1 for size in value.shape])
+    return 1 if value.shape is None else zeros(value.dtype, value.as_port("blank").shape)

@@ -9,6 +9,7 @@ import torch
 
 from leapp_build.aten.tensors import dtype_name, to_array
 from leapp_build.ir import graph as ir
+from leapp_build.ir.builder import GraphBuilder
 from leapp_build.ir.port import Dim, Port
 from leapp_build.ir.tensors import Array
 from leapp_build.trace.recorder.hidden_state import Carried, own
@@ -34,8 +35,9 @@ def extract(
     axes: Mapping[str, Axis],
 ) -> tuple[ir.Graph, tuple[ir.Origin, ...], dict[str, Array]]:
     order = carried.live()
-    refs: dict[Any, ir.Ref] = {value: ir.Ref(index) for index, (_, value) in enumerate(inputs)}
-    weights: dict[str, ir.Weight] = {}
+    builder = GraphBuilder()
+    refs = {value: builder.declare(port) for port, value in inputs}
+    weights: dict[str, ir.Ref] = {}
     data: dict[str, Array] = {}
     unnamed = 0
     for value in order:
@@ -44,10 +46,10 @@ def extract(
             while (name := owned or f"constant_{unnamed}") in weights and not owned:
                 unnamed += 1
             if name not in weights:
-                refs[name] = ir.Ref(len(inputs) + len(weights))
-                weights[name] = ir.Weight(name, dtype_name(value.form.dtype), value.form.shape, owned is not None)
+                weight = ir.Weight(name, dtype_name(value.form.dtype), value.form.shape, owned is not None)
+                weights[name] = builder.declare(weight)
                 data[name] = to_array(value.data)
-            refs[value] = refs[name]
+            refs[value] = weights[name]
 
     def encode(argument: Any) -> Any:
         if isinstance(argument, Value):
@@ -56,29 +58,23 @@ def extract(
             return tuple(map(encode, argument))
         return ir.TorchName(dtype_name(argument)) if isinstance(argument, torch.dtype) else argument
 
-    ops: list[ir.Op] = []
-    origins: list[ir.Origin] = []
-    firsts: dict[Call, int] = {}
-    count = computed = len(inputs) + len(weights)
+    made: dict[Call, list[ir.Ref]] = {}
+    computed = len(builder.values)
     for value in order:
         if isinstance(value, Result) and value not in refs:
-            if (call := value.call) not in firsts:
+            if (call := value.call) not in made:
                 kwargs = {name: encode(argument) for name, argument in call.kwargs.items()}
                 forms = tuple(_described(form, axes) for form in call.forms)
-                ops.append(ir.Op(call.target, encode(call.args), kwargs, forms, call.unpacks))
-                origins.append(value.origin)
-                firsts[call], count = count, count + len(forms)
-            refs[value] = ir.Ref(firsts[call] + value.index)
+                op = ir.Op(call.target, encode(call.args), kwargs, forms, call.unpacks)
+                made[call] = builder.add(op, value.origin)
+            refs[value] = made[call][value.index]
     results: list[ir.Ref] = []
     for _, value in outputs:
         # Exporters name values, so each output needs one of its own.
         if (ref := refs[value]).index < computed or ref in results:
-            ops.append(ir.Op("aten.clone.default", (ref,), {}, (_described(value.form, axes),)))
-            origins.append(value.origin)
-            ref, count = ir.Ref(count), count + 1
+            (ref,) = builder.add(ir.Op("aten.clone.default", (ref,), {}, (_described(value.form, axes),)), value.origin)
         results.append(ref)
-    ends = [tuple(port for port, _ in side) for side in (inputs, outputs)]
-    return ir.Graph(ends[0], tuple(weights.values()), tuple(ops), ends[1], tuple(results)), tuple(origins), data
+    return builder.finish(results, (port for port, _ in outputs)), tuple(builder.origins), data
 
 
 def _described(form: Form, axes: Mapping[str, Axis]) -> ir.Value:

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from onnxscript import version_converter
 
 from leapp_build.backends.onnx.passes.editing import SOURCE, Builder, constant_of, source_in
-from leapp_build.backends.onnx.translate.program import Untranslatable
+from leapp_build.backends.onnx.translate.exporter import Untranslatable
 
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
 _NEWER_MODES = {("reduction", "max"): 18, ("reduction", "min"): 18, ("mode", "wrap"): 19}

@@ -1,4 +1,4 @@
-"""Translates a program with the operator library and recorder of torch's dynamo exporter.
+"""Translates a graph with the operator library and recorder of torch's dynamo exporter.
 
 Its earlier stages, which capture a functional graph and find its shapes, would only repeat the trace.
 """
@@ -12,12 +12,12 @@ import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import InlinePass
 
-from leapp_build.aten.interpreter import resolve_target
+from leapp_build.aten.interpreter import interpret, resolve_target
 from leapp_build.aten.private import onnx as private
 from leapp_build.aten.tensors import to_array
 from leapp_build.backends.onnx.passes.editing import SOURCE, Builder, data_type, describe
-from leapp_build.backends.onnx.translate.program import CAST, CONSTANT, Program, Untranslatable
-from leapp_build.ir.graph import Op, Ref, TorchName, Value
+from leapp_build.backends.onnx.translate.exporter import CAST, CONSTANT, Untranslatable
+from leapp_build.ir.graph import Graph, Op, Ref, TorchName, Value
 
 
 def translates(target: str, opset: int) -> bool:
@@ -25,22 +25,25 @@ def translates(target: str, opset: int) -> bool:
     return any(found)
 
 
-def translate(program: Program, opset: int) -> ir.Model:
-    inputs = [describe(private.symbolic_tensor(f"input{i}"), v) for i, v in enumerate(program.inputs)]
-    graph = ir.Graph(inputs, [], nodes=[], opset_imports={"": private.LIBRARY_OPSET})
-    model = ir.Model(graph, ir_version=10)
-    values, described = list(inputs), program.values()
-    for index, op in enumerate(program.ops):
+def translate(graph: Graph, opset: int) -> ir.Model:
+    inputs = [describe(private.symbolic_tensor(f"input{i}"), v) for i, v in enumerate(graph.given())]
+    model = ir.Model(ir.Graph(inputs, [], nodes=[], opset_imports={"": private.LIBRARY_OPSET}), ir_version=10)
+    described = graph.values()
+
+    def add_nodes(index: int, op: Op, values: list[ir.Value]) -> list[ir.Value]:
         build = Builder(index, private.symbolic_tensor)
         try:
             outputs = _translate(op, values, described, build, model, opset)
-            values += [_typed(build, output, value) for output, value in zip(outputs, op.outputs, strict=True)]
+            typed = [_typed(build, output, value) for output, value in zip(outputs, op.outputs, strict=True)]
         except Exception as error:
             raise Untranslatable(index, private.explain(error)) from error
         for node in build.nodes:
             node.meta[SOURCE] = index
-        graph.extend(build.nodes)
-    graph.outputs.extend(values[result.index] for result in program.results)
+        model.graph.extend(build.nodes)
+        return typed
+
+    values = interpret(graph, inputs, add_nodes)
+    model.graph.outputs.extend(values[result.index] for result in graph.results)
     if model.functions:
         InlinePass()(model)
     return model

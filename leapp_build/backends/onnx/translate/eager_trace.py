@@ -13,16 +13,15 @@ from torch import fx
 
 from leapp_build.aten.private.dispatch import DispatchMode
 from leapp_build.aten.private.export import writes_in_place
-from leapp_build.backends.onnx.translate.program import is_static
 from leapp_build.ir.graph import Value
 
 _LARGEST = 1 << 22
 _NEEDS_DATA = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 
 
-def rehearse(function: Callable[..., Any], inputs: Sequence[Value]) -> fx.GraphModule | None:
+def trace_eagerly(function: Callable[..., Any], inputs: Sequence[Value]) -> fx.GraphModule | None:
     """None where blank tensors could mislead, as when a size varies or depends on data."""
-    if all(each.shape is not None and is_static(each) and math.prod(_sizes(each)) <= _LARGEST for each in inputs):
+    if all(each.shape is not None and each.is_static and math.prod(_sizes(each)) <= _LARGEST for each in inputs):
         for fill in (0, 1):  # An index must be in range, and a divisor not zero.
             with contextlib.suppress(Exception):
                 blanks = [torch.full(_sizes(each), fill, dtype=getattr(torch, each.dtype)) for each in inputs]

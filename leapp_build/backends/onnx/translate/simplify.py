@@ -8,22 +8,21 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import fx
 
-from leapp_build.aten.interpreter import resolve_argument, resolve_target
+from leapp_build.aten.from_fx import FxConverter
+from leapp_build.aten.interpreter import interpret, resolve_arguments, resolve_target, run_op
 from leapp_build.aten.private import onnx as private
-from leapp_build.aten.private.export import operator_name
 from leapp_build.aten.tensors import dtype_name
 from leapp_build.backends.onnx.translate import axes, promotion
-from leapp_build.backends.onnx.translate.eager_trace import rehearse
-from leapp_build.backends.onnx.translate.program import CAST, CONSTANT, Program, Untranslatable, is_static
+from leapp_build.backends.onnx.translate.eager_trace import trace_eagerly
+from leapp_build.backends.onnx.translate.exporter import CAST, CONSTANT, Untranslatable
 from leapp_build.backends.onnx.translate.rewrites import FALLBACKS, REWRITES
-from leapp_build.ir.graph import Op, Ref, TorchName, Value
+from leapp_build.ir.builder import GraphBuilder, isolated
+from leapp_build.ir.graph import Graph, Op, Ref, TorchName, Value
 
 _CASTS = {
     *("aten._to_copy", "aten.to", "aten.type_as", "prims.convert_element_type", "aten.scalar_tensor"),
@@ -60,14 +59,11 @@ _NEEDS_LAPACK = tuple(
 _LARGEST_CONSTANT = 1 << 14
 
 
-def simplify(program: Program, translates: Callable[[str], bool]) -> Program:
-    simplifier = _Simplifier(program.inputs, translates)
-    refs = [Ref(index) for index in range(len(program.inputs))]
-    for source, op in zip(program.sources, program.ops, strict=True):
-        simplifier.source = source
-        refs += simplifier.expand(renumbered(op, refs.__getitem__), ())
-    simplifier.program.results = [refs[result.index] for result in program.results]
-    return simplifier.program
+def simplify(graph: Graph, translates: Callable[[str], bool]) -> tuple[Graph, list[int]]:
+    """The simpler graph and, for each of its operations, the index of the one in `graph` that it came from."""
+    simplifier = _Simplifier(GraphBuilder(*graph.inputs, *graph.weights), translates)
+    refs = interpret(graph, simplifier.builder.given, simplifier.run)
+    return simplifier.builder.finish((refs[ref.index] for ref in graph.results), graph.outputs), simplifier.sources
 
 
 def can_simplify(target: str) -> bool:
@@ -77,23 +73,6 @@ def can_simplify(target: str) -> bool:
     if _rewrite(target) or _family(target) in FALLBACKS:
         return True
     return _decomposition(target) is not None and not target.startswith(_NEEDS_LAPACK)
-
-
-def renumbered(op: Op, lookup: Callable[[int], Any]) -> Op:
-    def convert(argument: Any) -> Any:
-        if isinstance(argument, tuple):
-            return tuple(map(convert, argument))
-        return lookup(argument.index) if isinstance(argument, Ref) else argument
-
-    return Op(op.target, convert(op.args), {k: convert(v) for k, v in op.kwargs.items()}, op.outputs, op.unpacks)
-
-
-def isolated(op: Op, values: Sequence[Value]) -> tuple[Program, list[Ref]]:
-    """A program of `op` alone, and the values that are its inputs."""
-    refs = list(dict.fromkeys(op.refs()))
-    alone = renumbered(op, {ref.index: Ref(index) for index, ref in enumerate(refs)}.__getitem__)
-    results = [Ref(len(refs) + index) for index in range(len(op.outputs))]
-    return Program([values[ref.index] for ref in refs], [alone], results, [0]), refs
 
 
 def _family(target: str) -> str:
@@ -109,28 +88,26 @@ def _decomposition(target: str) -> Callable[..., Any] | None:
 
 
 class _Simplifier:
-    def __init__(self, inputs: list[Value], translates: Callable[[str], bool]) -> None:
-        self.program = Program(inputs)
-        self.values = list(inputs)
-        self.translates = translates
+    def __init__(self, builder: GraphBuilder, translates: Callable[[str], bool]) -> None:
+        self.builder, self.values, self.translates = builder, builder.values, translates
         self.source = 0
-        self.decomposed: dict[str, Program] = {}
-        self.autocast_dtypes = {"float16", "bfloat16"} - {value.dtype for value in inputs}
+        self.sources: list[int] = []
+        self.decomposed: dict[str, Graph] = {}
+        self.autocast_dtypes = {"float16", "bfloat16"} - {value.dtype for value in self.values}
         """A model whose weights or inputs are in half precision keeps its native operators."""
 
-    def emit(self, op: Op) -> list[Ref]:
-        self.program.ops.append(op)
-        self.program.sources.append(self.source)
-        self.values += op.outputs
-        return [Ref(index) for index in range(len(self.values) - len(op.outputs), len(self.values))]
+    def run(self, index: int, op: Op, refs: list[Ref]) -> list[Ref]:
+        self.source = index
+        return self.expand(op.renumbered(refs), ())
 
-    def constant(self, tensor: torch.Tensor) -> Ref:
-        return self.emit(Op(CONSTANT, (tensor,), {}, (Value(dtype_name(tensor.dtype), tuple(tensor.shape)),)))[0]
+    def emit(self, op: Op) -> list[Ref]:
+        self.sources.append(self.source)
+        return self.builder.add(op)
 
     def cast(self, operand: Any, dtype: str) -> Ref:
         if not isinstance(operand, Ref):
             exact = torch.tensor(operand, dtype=torch.float64 if isinstance(operand, float) else None)
-            return self.constant(exact.to(getattr(torch, dtype)))
+            return self.emit(_constant(exact.to(getattr(torch, dtype))))[0]
         value = self.values[operand.index]
         if value.dtype == dtype and value.shape is not None:
             return operand
@@ -157,8 +134,8 @@ class _Simplifier:
         op = dataclasses.replace(op, target=_ON_NUMBERS.get(op.target, op.target))
         if private.schema(resolve_target(op.target)) is None:
             raise Untranslatable(self.source, "ONNX has no such operation")
-        if (tensor := self.evaluate(op)) is not None:
-            return [self.constant(tensor)]
+        if (tensor := self.known_value(op)) is not None:
+            return self.emit(_constant(tensor))
         if any(output.dtype in self.autocast_dtypes for output in op.outputs):
             return self.rounded_once(op, within)
         op = promotion.promote(op, self.values, self.cast)
@@ -182,8 +159,6 @@ class _Simplifier:
         """torch computes a half-precision operation in float32 and rounds its result. Runtimes round elsewhere."""
 
         def widened(argument: Any) -> Any:
-            if isinstance(argument, tuple):
-                return tuple(map(widened, argument))
             if isinstance(argument, TorchName) and argument.name in self.autocast_dtypes:
                 return TorchName("float32")
             half = isinstance(argument, Ref) and self.values[argument.index].dtype in self.autocast_dtypes
@@ -192,8 +167,7 @@ class _Simplifier:
         outputs = tuple(
             Value("float32", each.shape) if each.dtype in self.autocast_dtypes else each for each in op.outputs
         )
-        kwargs = {name: widened(argument) for name, argument in op.kwargs.items()}
-        results = self.expand(Op(op.target, widened(op.args), kwargs, outputs, op.unpacks), within)
+        results = self.expand(dataclasses.replace(op.map_leaves(widened), outputs=outputs), within)
         return [self.cast(result, each.dtype) for result, each in zip(results, op.outputs, strict=True)]
 
     def squeezes_nothing(self, op: Op) -> bool:
@@ -211,10 +185,10 @@ class _Simplifier:
         (pooled,) = self.expand(Op(op.target, (x, *rest), op.kwargs, grown(op.outputs[0])), within)
         return self.emit(Op("aten.squeeze.dim", (pooled, 0), {}, op.outputs))
 
-    def evaluate(self, op: Op) -> torch.Tensor | None:
+    def known_value(self, op: Op) -> torch.Tensor | None:
         """The value of a small factory such as `linspace`, which exporters would work out in float32."""
         target, output = resolve_target(op.target), op.outputs[0]
-        if op.unpacks or output.shape is None or not is_static(output) or output.dtype.startswith("complex"):
+        if op.unpacks or output.shape is None or not output.is_static or output.dtype.startswith("complex"):
             return None
         refs = list(op.refs())
         if refs and not (op.target.endswith(_READS_ONLY_SHAPE) and len(refs) == 1):
@@ -224,11 +198,10 @@ class _Simplifier:
         blank = torch.zeros([int(size) for size in output.shape], dtype=getattr(torch, output.dtype))
         if "empty" in op.target:
             return blank
-        blanks: Any = {ref.index: blank for ref in refs}
-        kwargs = {name: resolve_argument(argument, blanks) for name, argument in op.kwargs.items()}
+        args, kwargs = resolve_arguments(op, {ref.index: blank for ref in refs})
         if "dtype" in promotion.parameters(op.target)[len(op.args) :]:
             kwargs["dtype"] = blank.dtype
-        return torch.as_tensor(target(*resolve_argument(op.args, blanks), **kwargs))
+        return torch.as_tensor(target(*args, **kwargs))
 
     def replace(self, op: Op, function: Callable[..., Any], within: tuple[str, ...]) -> list[Ref]:
         alone, refs = isolated(op, self.values)
@@ -239,78 +212,40 @@ class _Simplifier:
             except Exception as error:
                 raise Untranslatable(self.source, private.explain(error)) from error
         body = self.decomposed[key]
-        for inner in body.ops:
-            refs += self.expand(renumbered(inner, refs.__getitem__), within)
+        refs = interpret(body, refs, lambda _, inner, known: self.expand(inner.renumbered(known), within))
         pairs = zip(body.results, op.outputs, strict=True)
         return [self.described(self.cast(refs[ref.index], value.dtype), value) for ref, value in pairs]
 
     def described(self, ref: Ref, value: Value) -> Ref:
-        """The same value under the graph's shape, which knows sizes that one operation alone does not show."""
+        """`ref` with the shape of `value`. A decomposition is traced apart from the graph, so it knows fewer sizes."""
         known = self.values[ref.index].shape == (value.shape or ())
         return ref if known else self.emit(Op(CAST, (ref,), {}, (value,)))[0]
 
 
-def _trace(function: Callable[..., Any], alone: Program) -> Program:
-    """The operations that `function` runs when it is called in place of the program's one operation."""
+def _constant(tensor: torch.Tensor) -> Op:
+    return Op(CONSTANT, (tensor,), {}, (Value(dtype_name(tensor.dtype), tuple(tensor.shape)),))
+
+
+def _trace(function: Callable[..., Any], alone: Graph) -> Graph:
+    """The operations that `function` runs when it is called in place of the graph's one operation."""
     (op,) = alone.ops
     numbers = promotion.number_arguments(op)
+    inputs = [Value(each.dtype, None) if Ref(i) in numbers else each for i, each in enumerate(alone.given())]
 
-    def call(*inputs: Any) -> list[Any]:
-        kwargs = {name: resolve_argument(argument, inputs) for name, argument in op.kwargs.items()}
-        result = function(*resolve_argument(op.args, inputs), **kwargs)
-        return list(result) if op.unpacks else [result]
+    def call(*values: Any) -> list[Any]:
+        return run_op(op, values, function)
 
-    inputs = [Value(each.dtype, None if Ref(i) in numbers else each.shape or ()) for i, each in enumerate(alone.inputs)]
     is_ours = function in (_rewrite(op.target), FALLBACKS.get(_family(op.target)))
-    if is_ours and (module := rehearse(call, inputs)) is not None:
-        return _from_fx(module, alone.inputs, int)
-    module, size_of = private.trace_fake(call, inputs)
-    return _from_fx(module, alone.inputs, size_of)
-
-
-def _from_fx(module: fx.GraphModule, inputs: list[Value], size_of: Callable[[Any], int | str]) -> Program:
-    program = Program(inputs)
-    refs: dict[fx.Node, Any] = {}
-    count = len(inputs)
-
-    def value(example: Any) -> Value:
-        if isinstance(example, torch.Tensor):
-            return Value(dtype_name(example.dtype), tuple(map(size_of, example.shape)))
-        if isinstance(example, (bool, torch.SymBool)):
-            return Value("bool", None)
-        return Value("float64" if isinstance(example, (float, torch.SymFloat)) else "int64", None)
-
-    def argument(given: Any) -> Any:
-        if isinstance(given, (list, tuple)):
-            return tuple(map(argument, given))
-        if isinstance(given, (torch.dtype, torch.layout, torch.memory_format)):
-            return TorchName(str(given).removeprefix("torch."))
-        if isinstance(given, torch.device):
-            return None
-        return refs[given] if isinstance(given, fx.Node) else given
-
-    def add(target: str, args: tuple[Any, ...], kwargs: dict[str, Any], example: Any) -> Any:
-        nonlocal count
-        unpacks = isinstance(example, (list, tuple))
-        outputs = tuple(map(value, example if unpacks else [example]))
-        program.ops.append(Op(target, args, kwargs, outputs, unpacks))
-        count += len(outputs)
-        return [Ref(index) for index in range(count - len(outputs), count)] if unpacks else Ref(count - 1)
-
-    def constant(tensor: torch.Tensor) -> Any:
-        return add(CONSTANT, (tensor,), {}, tensor)
-
-    for node in module.graph.nodes:
-        if node.op == "placeholder":
-            refs[node] = Ref(len(refs))
-        elif node.op == "get_attr":
-            refs[node] = constant(getattr(module, node.target))
-        elif node.op == "output":
-            results = argument(node.args[0])
-            program.results = [each if isinstance(each, Ref) else constant(torch.tensor(each)) for each in results]
-        elif node.target is operator.getitem:
-            refs[node] = refs[node.args[0]][node.args[1]]
-        else:
-            kwargs = {name: argument(given) for name, given in node.kwargs.items() if name != "device"}
-            refs[node] = add(str(operator_name(node.target)), argument(node.args), kwargs, node.meta.get("val"))
-    return program
+    eager = trace_eagerly(call, inputs) if is_ours else None
+    module, size_of = private.trace_fake(call, inputs) if eager is None else (eager, int)
+    builder = GraphBuilder(*alone.inputs)
+    converter = FxConverter(builder, size_of)
+    converter.values.update(zip(module.graph.find_nodes(op="placeholder"), builder.given, strict=True))
+    *nodes, output = module.graph.nodes
+    for node in nodes:
+        if node.op == "get_attr":
+            (converter.values[node],) = builder.add(_constant(getattr(module, node.target)))
+        elif node.op == "call_function":
+            converter.add_call(node)
+    results = converter.argument(output.args[0])
+    return builder.finish(x if isinstance(x, Ref) else builder.add(_constant(torch.tensor(x)))[0] for x in results)

@@ -1,4 +1,4 @@
-"""Translates a program with torch's TorchScript exporter.
+"""Translates a graph with torch's TorchScript exporter.
 
 The TorchScript graph is written out with the types that a trace would give it. Tracing would need the weights' values,
 and would freeze dynamic sizes.
@@ -13,8 +13,9 @@ from leapp_build.aten.interpreter import resolve_target
 from leapp_build.aten.private import onnx as private
 from leapp_build.aten.private.onnx_torchscript import ScriptGraph, has_symbolic
 from leapp_build.backends.onnx.passes.editing import Builder, data_type, describe, mark_sources, source_in, source_name
-from leapp_build.backends.onnx.translate.program import CAST, CONSTANT, Program, Untranslatable
+from leapp_build.backends.onnx.translate.exporter import CAST, CONSTANT, Untranslatable
 from leapp_build.backends.onnx.translate.promotion import named_arguments
+from leapp_build.ir.graph import Graph
 
 _OLDEST_OPSET, _NEWEST_OPSET = 17, 20
 """Below 17 our own conversion reaches more operators than the exporter does."""
@@ -26,10 +27,10 @@ def translates(target: str, opset: int) -> bool:
     return has_symbolic(operator, _nearest(opset))
 
 
-def translate(program: Program, opset: int) -> ir.Model:
-    script = ScriptGraph(program.inputs)
+def translate(graph: Graph, opset: int) -> ir.Model:
+    script = ScriptGraph(graph.given())
     try:
-        for index, op in enumerate(program.ops):
+        for index, op in enumerate(graph.ops):
             name = source_name(index)
             if op.target == CONSTANT:
                 script.constant(op.args[0])
@@ -37,19 +38,19 @@ def translate(program: Program, opset: int) -> ir.Model:
                 script.cast(op.args[0], op.outputs[0], name)
             else:
                 script.call(resolve_target(_RENAMED.get(op.target, op.target)), named_arguments(op), op.outputs, name)
-        content = script.export(program.results, _nearest(opset))
+        content = script.export(graph.results, _nearest(opset))
     except Exception as error:
         raise Untranslatable(source_in(script.culprit(error)), private.explain(error)) from error
     model = ir.from_proto(onnx.load_model_from_string(content))
     for node in model.graph.all_nodes():
         for output in node.outputs:
             output.shape = output.type = None  # The exporter's guesses are not always right.
-    for value, described in zip(model.graph.inputs, program.inputs, strict=True):
+    for value, described in zip(model.graph.inputs, graph.given(), strict=True):
         describe(value, described)
     mark_sources(model.graph)
     # The exporter's type analysis sometimes leaves a 0-d result in float32.
-    build, values = Builder(None), program.values()
-    for place, result in enumerate(program.results):
+    build, values = Builder(None), graph.values()
+    for place, result in enumerate(graph.results):
         model.graph.outputs[place] = build.cast(model.graph.outputs[place], data_type(values[result.index].dtype))
     model.graph.extend(build.nodes)
     return model
