@@ -13,13 +13,15 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def to_array(tensor: torch.Tensor) -> Array:
     """Shares memory with a CPU tensor."""
-    if tensor.dtype == torch.bfloat16:
+    if tensor.dtype is torch.bfloat16:
         return tensor.detach().view(torch.int16).numpy(force=True).view(numpy_dtype("bfloat16"))
     return tensor.numpy(force=True)
 
 
-def to_tensor(array: Array) -> torch.Tensor:
-    """Shares memory with the array."""
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
-    return torch.from_numpy(array)
+def to_tensor(array: Array, device: torch.device | str | None = None) -> torch.Tensor:
+    """Shares memory with the array, unless it goes to another device."""
+    try:
+        tensor = torch.from_numpy(array)
+    except TypeError:  # bfloat16, or the second spelling of uint64 that ONNX Runtime uses.
+        tensor = torch.from_numpy(array.view(f"int{8 * array.itemsize}")).view(getattr(torch, array.dtype.name))
+    return tensor if device is None else tensor.to(device)

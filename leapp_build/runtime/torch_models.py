@@ -1,4 +1,4 @@
-"""The part of the runtime that needs torch: TorchScript and pt2 files, and callers who pass tensors."""
+"""Runs TorchScript and pt2 files. It imports torch, so it is itself imported only for such a file."""
 
 from __future__ import annotations
 
@@ -11,25 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from leapp_build.aten.tensors import to_array, to_tensor
 from leapp_build.errors import UsageError
-from leapp_build.ir.tensors import Array, numpy_dtype
+from leapp_build.ir.tensors import Array
 from leapp_build.runtime.models import Function
-
-
-def to_array(tensor: torch.Tensor) -> Array:
-    """Shares memory with a CPU tensor."""
-    if tensor.dtype is torch.bfloat16:
-        return tensor.detach().view(torch.int16).numpy(force=True).view(numpy_dtype("bfloat16"))
-    return tensor.numpy(force=True)
-
-
-def to_tensor(array: Array, device: torch.device | str | None = None) -> torch.Tensor:
-    """Shares memory with the array, unless it goes to another device."""
-    try:
-        tensor = torch.from_numpy(array)
-    except TypeError:  # bfloat16, or the second spelling of uint64 that ONNX Runtime uses.
-        tensor = torch.from_numpy(array.view(f"int{8 * array.itemsize}")).view(getattr(torch, array.dtype.name))
-    return tensor if device is None else tensor.to(device)
 
 
 def load_torch_model(runtime: str, path: Path, threads: int, device: str) -> Function:

@@ -29,7 +29,7 @@ def as_array(value: Any, key: str) -> Array:
         return np.asarray(value)
     if not _is_tensor(value):
         raise InputError(f"`{key}` is a {type(value).__name__}", hint="pass a NumPy array or a torch tensor")
-    from leapp_build.runtime.torch_models import to_array
+    from leapp_build.aten.tensors import to_array
 
     try:
         return to_array(value)
@@ -61,7 +61,7 @@ def _is_tensor(value: Any) -> bool:
 def _torch_convention(device: Any) -> Convention:
     import torch
 
-    from leapp_build.runtime.torch_models import to_array, to_tensor
+    from leapp_build.aten.tensors import to_array, to_tensor
 
     def take_from_cpu(value: Any) -> Array | None:
         try:

@@ -23,8 +23,7 @@ _PRODUCTS = ("linear", "conv", "mm", "bmm", "addmm", "baddbmm", "matmul", "einsu
 
 def cost_of(graph: Graph) -> float:
     """Roughly what one tick costs."""
-    values = [Value(port.dtype, port.shape) for port in graph.inputs]
-    values += [Value(weight.dtype, weight.shape) for weight in graph.weights]
+    values = graph.values()
     ports = (*graph.inputs, *graph.outputs)
     dims = {dim.name: port.shape[axis] for port in ports for axis, dim in port.dynamic.items()}
 
@@ -40,7 +39,6 @@ def cost_of(graph: Graph) -> float:
         if name.startswith(_PRODUCTS) and (matrices := [shape for shape in read if len(shape) > 1]):
             depth = math.prod(matrices[-1][1:]) if name.startswith("conv") else max(each[-1] for each in matrices)
             cost += written * depth + _PER_ELEMENT * sum(map(math.prod, matrices))
-        values += op.outputs
     return max(cost, 1.0)
 
 

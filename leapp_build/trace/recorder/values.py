@@ -210,7 +210,10 @@ def reads_old_memory(values: list[Value]) -> bool:
 
 
 def evaluate(root: Value) -> torch.Tensor | None:
-    """The data of a value that is computed from constants alone."""
+    """The data of a value that is computed from constants alone.
+
+    `aten.interpreter` cannot do this: it needs a `Graph`, whose inputs and weights are known only when the trace ends.
+    """
     known: dict[Value, Any] = {}
     for value in ancestry([root]):
         if isinstance(value, Constant):
