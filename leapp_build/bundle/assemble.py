@@ -20,7 +20,7 @@ from leapp_build.ir.target import Target
 from leapp_build.ir.tensors import Array, load_tensors, save_tensors
 from leapp_build.runtime.checksums import Artifact, file_digests
 from leapp_build.runtime.models import RUNTIMES
-from leapp_build.runtime.plan import Options, Plan
+from leapp_build.runtime.plan import Plan
 from leapp_build.runtime.sizes import zeros
 from leapp_build.runtime.spec import Spec, ports_of, read_spec
 
@@ -71,7 +71,7 @@ def assemble(
     spec = read_spec(path)
     reference = folder / f"{pipeline.name}_reference_ticks.safetensors"
     if run and all(model.runtime in RUNTIMES for model in spec.models.values()):
-        plan = Plan(with_local_models(spec, parts, folder), Options())
+        plan = Plan(with_local_models(spec, parts, folder))
         notes += write_reference(plan, _sample_inputs(pipeline, parts, ticks, spec), reference)
     if reference.exists():
         system |= {"reference ticks": reference.name, "reference ticks sha256sum": file_digests(reference, "sha256")[0]}

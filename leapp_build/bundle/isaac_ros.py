@@ -78,7 +78,7 @@ def check(
     pipeline: Pipeline, parts: Mapping[str, Part], initial: Mapping[str, Array], *, linked: bool
 ) -> list[Diagnostic]:
     """Raises every error at once, or returns the warnings."""
-    # Linking resolves clashing names, so they do not stand in the way of the fused bundle.
+    # Linking resolves clashing names, so they do not stand in the way of the linked bundle.
     clashes = (replace(each, level="warning") if linked else each for each in _check_names(pipeline))
     found = [*_check_models(pipeline, parts), *_check_ports(pipeline), *clashes]
     if errors := [each for each in found if each.level == "error"]:

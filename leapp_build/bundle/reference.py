@@ -17,7 +17,7 @@ from leapp_build.runtime.spec import Spec
 
 _TICKS = 4
 _FEWEST_TICKS = 2
-"""Enough to pass the state round once."""
+"""Enough for the state to be fed back once."""
 _BUDGET_BYTES = 4 * 2**20
 
 
@@ -29,24 +29,22 @@ def write_reference(plan: Plan, samples: Mapping[str, Sequence[Array]], path: Pa
     count = max(_FEWEST_TICKS, min(_TICKS, _BUDGET_BYTES // max(size, 1)))
     inputs = [{key: values[index % len(values)] for key, values in samples.items()} for index in range(count)]
     tensors: dict[str, Array] = {}
-    results, problem = plan.replay(inputs), ""
-    for index, given in enumerate(inputs):
-        try:
-            outputs = next(results)
-        except LeappError as error:
-            problem = error.diagnostics[0].message
-        else:
-            problem = next((f"`{key}` is NaN" for key, array in outputs.items() if (array != array).any()), "")
-        if problem:
-            break
-        tensors |= {f"{index}/in/{key}": array for key, array in given.items()}
-        tensors |= {f"{index}/out/{key}": array for key, array in outputs.items()}
+    kept, problem = 0, ""
+    try:
+        for given, outputs in zip(inputs, plan.replay(inputs), strict=True):
+            if problem := next((f"`{key}` is NaN" for key, array in outputs.items() if (array != array).any()), ""):
+                break
+            tensors |= {f"{kept}/in/{key}": array for key, array in given.items()}
+            tensors |= {f"{kept}/out/{key}": array for key, array in outputs.items()}
+            kept += 1
+    except LeappError as error:
+        problem = error.diagnostics[0].message
     if tensors:
         save_tensors(tensors, path)
     if not problem:
         return []
     # Not an error: nodes are sampled apart and the samples repeat, so these inputs may never come together.
-    problem = f"`{plan.spec.pipeline.name}` keeps only {index} of {count} reference ticks; on the next, {problem}"
+    problem = f"`{plan.spec.pipeline.name}` keeps only {kept} of {count} reference ticks; on the next, {problem}"
     hint = "if the robot can give such inputs, fix the code; else narrow their `range` or give `samples`"
     return [Diagnostic(problem, hint=hint, level="warning")]
 

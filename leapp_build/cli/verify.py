@@ -25,13 +25,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from leapp_build.runtime.plan import Options
+    from leapp_build.runtime.plan import LoadOptions
     from leapp_build.tools.verify import verify_bundle
 
     if not all(0 <= each < math.inf for each in (args.rtol, args.atol)):
         raise UsageError("--rtol and --atol must be finite and not negative")
     result = verify_bundle(
-        args.spec, Tolerance(args.rtol, args.atol), Options(args.threads, args.device, args.providers)
+        args.spec, Tolerance(args.rtol, args.atol), LoadOptions(args.threads, args.device, args.providers)
     )
     verdict = result.verdict
     errors = {check.output: max(check.errors) for check in verdict.checks}

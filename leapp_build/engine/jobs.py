@@ -16,7 +16,6 @@ from typing import Any
 from leapp_build.backends.base import ExportJob
 from leapp_build.backends.registry import find_backend
 from leapp_build.bundle.publish import LINKED_FOLDER, link_or_copy
-from leapp_build.engine.store.digests import hash_file
 from leapp_build.engine.workers.job import Workspace
 from leapp_build.ir.files import PIPELINE_FILE, Model, Part, TraceFiles
 from leapp_build.ir.graph import Graph, load_origins
@@ -126,8 +125,8 @@ def bundle(
         folder, strict = out / LINKED_FOLDER, all(each.strict for each in settings.values())
         tolerances = {node: each.tolerances for node, each in settings.items()}
         notes += add_linked(pipeline, parts, folder, tolerances, strict=strict, target=target, draw=draw)
-        write_sums(folder, hash_file)
-    write_sums(out, hash_file)
+        write_sums(folder)
+    write_sums(out)
     # Stored with the bundle, the report's drawing need not be laid out again by a build from a cache.
     backends = {node: find_backend(each.backend).name for node, each in settings.items()}
     return {"notes": to_data(list(dict.fromkeys(notes))), "drawing": draw_svg(pipeline, backends) if picture else ""}

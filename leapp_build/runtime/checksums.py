@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,10 +44,10 @@ def file_digests(path: Path, *algorithms: str) -> list[str]:
     return [each.hexdigest() for each in hashes]
 
 
-def write_sums(folder: Path, digest: Callable[[Path], str]) -> None:
+def write_sums(folder: Path) -> None:
     """For every other file in the folder, as `sha256sum -c` reads it."""
     files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
-    lines = (f"{digest(path)}  {name}\n" for name, path in sorted(files.items()))
+    lines = (f"{file_digests(path, 'sha256')[0]}  {name}\n" for name, path in sorted(files.items()))
     (folder / SUMS_FILE).write_text("".join(lines), encoding="utf-8", newline="\n")
 
 

@@ -15,7 +15,7 @@ from leapp_build.ir.tensors import Array, numpy_dtype
 from leapp_build.runtime.bound_buffers import BoundBuffers
 from leapp_build.runtime.models import Provider
 from leapp_build.runtime.nodes import LoadedNode, ValueView
-from leapp_build.runtime.plan import Options, load_plan
+from leapp_build.runtime.plan import LoadOptions, load_plan
 from leapp_build.runtime.sizes import InputError, mock_array, zeros
 from leapp_build.runtime.values import NUMPY, Convention, as_array, convention_of, default_convention
 
@@ -39,7 +39,7 @@ class InferenceManager:
         device: Any = "cpu",
         providers: Sequence[Provider] | str | None = None,
     ) -> None:
-        options = Options(threads, str(device), [providers] if isinstance(providers, str) else providers)
+        options = LoadOptions(threads, str(device), [providers] if isinstance(providers, str) else providers)
         self._plan = plan = load_plan(model_path, options)
         spec = plan.spec
         for note in spec.pipeline.notes:

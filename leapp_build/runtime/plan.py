@@ -24,7 +24,7 @@ _LOAD_ATTEMPTS = 5
 
 
 @dataclass(frozen=True)
-class Options:
+class LoadOptions:
     threads: int = 1
     device: str = "cpu"
     providers: Sequence[Provider] | None = None
@@ -45,10 +45,10 @@ class NodeCall:
 
 
 class Plan:
-    """Holds no state between ticks, and never writes to an array."""
+    """Runs one tick at a time. It holds no state between ticks, and never writes to an array."""
 
-    def __init__(self, spec: Spec, options: Options) -> None:
-        self.spec = spec
+    def __init__(self, spec: Spec, options: LoadOptions | None = None) -> None:
+        self.spec, options = spec, options or LoadOptions()
         pipeline = spec.pipeline
         self._ports = spec.ports("input")
         sources = spec.ports("output")
@@ -67,7 +67,7 @@ class Plan:
         varying |= {edge.target.node for edge in pipeline.edges if sources[edge.source].dynamic}
         self.steps = [self._step(node, options, initial if node.name in varying else None) for node in pipeline.nodes]
 
-    def _step(self, node: Node, options: Options, initial: dict[Endpoint, Array] | None) -> NodeCall:
+    def _step(self, node: Node, options: LoadOptions, initial: dict[Endpoint, Array] | None) -> NodeCall:
         saved = self.spec.models[node.name]
         if saved.runtime is None:
             hint = "export it with a backend, or give it a `model_path`"
@@ -124,7 +124,7 @@ def node_failure(node: Node, error: Exception) -> BundleError:
     return BundleError(f"the node `{node.name}` failed: {error}")
 
 
-def load_plan(path: str | os.PathLike[str], options: Options) -> Plan:
+def load_plan(path: str | os.PathLike[str], options: LoadOptions) -> Plan:
     """Checks and loads a bundle. If it is replaced meanwhile, starts again, so as never to mix two bundles."""
     path = find_spec(path)
     for _ in range(_LOAD_ATTEMPTS):
@@ -145,7 +145,7 @@ def load_plan(path: str | os.PathLike[str], options: Options) -> Plan:
 
 
 def read_tensors(file: Artifact) -> dict[str, Array]:
-    """Copies, which outlive a change to the file."""
+    """As copies rather than memory maps, so that a later change to the file cannot reach them."""
     try:
         return {name: array.copy() for name, array in load_tensors(file.path).items()}
     except (OSError, ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:

@@ -39,7 +39,7 @@ def misfit(array: Array, port: Port) -> str | None:
 
 
 class SizeCheck:
-    """Holds the inputs of one node to their bounds, and axes of one name to one size."""
+    """Checks that a node's dynamic axes are within their bounds, and that axes of one name have one size."""
 
     def __init__(self, node: Node, initial: Mapping[int, Array]) -> None:
         """`initial` holds, by position, the arrays that the node's state starts from."""
@@ -89,7 +89,7 @@ def _multiple_of(port: Port, axis: int) -> int:
 
 
 def _resize(array: Array, port: Port, sizes: Mapping[str, tuple[int, str]]) -> Array:
-    """Only along an axis on which every row is the same, so that nothing is guessed."""
+    """Resizes an initial state, but only along an axis whose rows are all equal, so that nothing is guessed."""
     for axis, dim in port.dynamic.items():
         if dim.name in sizes and array.shape[axis] not in (0, sizes[dim.name][0]):
             row = array.take([0], axis)

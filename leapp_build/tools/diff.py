@@ -16,7 +16,7 @@ from leapp_build.ir.pipeline import Edge, Endpoint
 from leapp_build.ir.tensors import Array
 from leapp_build.ir.verdict import Tolerance
 from leapp_build.runtime.models import RUNTIMES
-from leapp_build.runtime.plan import Options, Plan, initial_values
+from leapp_build.runtime.plan import Plan, initial_values
 from leapp_build.runtime.sizes import InputError
 from leapp_build.runtime.spec import Spec, read_spec
 from leapp_build.tools.lock import interface_changes, interface_of
@@ -157,7 +157,7 @@ def _compare_outputs(old: Spec, new: Spec, found: Comparison) -> None:
     inputs = inputs_for_ticks(old)
     if lacking := [each for each in new.inputs if each not in old.inputs]:
         raise InputError(f"the old bundle's ticks have no value for {lacking[0]}")
-    before, after = (list(Plan(spec, Options()).replay(inputs)) for spec in (old, new))
+    before, after = (list(Plan(spec).replay(inputs)) for spec in (old, new))
     if old.reference_ticks is None:
         found.notes.append("the old bundle has no reference ticks, so the outputs were compared on random inputs")
     found.ticks = len(inputs)

@@ -12,7 +12,7 @@ from leapp_build.ir.samples import Tick
 from leapp_build.ir.verdict import Check, Tolerance, Verdict
 from leapp_build.runtime.checksums import SUMS_FILE, Artifact, parse_sums
 from leapp_build.runtime.models import RUNTIMES
-from leapp_build.runtime.plan import Options, Plan
+from leapp_build.runtime.plan import LoadOptions, Plan
 from leapp_build.runtime.sizes import zeros
 from leapp_build.runtime.spec import Spec, read_spec
 from leapp_build.validate.compare import compare
@@ -28,7 +28,7 @@ class Verification:
     verdict: Verdict
 
 
-def verify_bundle(path: Path, tolerance: Tolerance, options: Options) -> Verification:
+def verify_bundle(path: Path, tolerance: Tolerance, options: LoadOptions) -> Verification:
     spec = read_spec(path)
     named = [*spec.run_files, *filter(None, [spec.reference_ticks])]
     listed, problems = _read_sums(spec, named)

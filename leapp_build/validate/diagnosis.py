@@ -22,7 +22,7 @@ from leapp_build.ir.tensors import Array, load_tensors
 from leapp_build.ir.verdict import Tolerance, Tolerances
 from leapp_build.runtime.closed_loop import Ports
 from leapp_build.validate.compare import compare, is_float
-from leapp_build.validate.replay import Result, load_step
+from leapp_build.validate.replay import Comparison, load_step
 from leapp_build.validate.rounding import Rounding
 
 FROZEN_HINT = "keep the size symbolic (`x.shape[0]` or -1, not `int()`, `len()` or a Python loop), or fix the axis"
@@ -31,7 +31,12 @@ _MOST_WATCHED = 400
 
 
 def explain(
-    failure: Diagnostic, results: Sequence[Result], part: Part, backend: Backend, job: ExportJob, tolerances: Tolerances
+    failure: Diagnostic,
+    results: Sequence[Comparison],
+    part: Part,
+    backend: Backend,
+    job: ExportJob,
+    tolerances: Tolerances,
 ) -> Diagnostic:
     """Add the cause to `failure`, which is about the last of `results`. The others led up to it in closed loop."""
     failed = results[-1]

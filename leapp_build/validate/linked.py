@@ -20,7 +20,7 @@ from leapp_build.ir.samples import Tick, load_samples
 from leapp_build.ir.tensors import Array, load_tensors
 from leapp_build.ir.verdict import Tolerances, Verdict
 from leapp_build.runtime.closed_loop import ClosedLoop, Ports, TickFunction
-from leapp_build.runtime.plan import Options, Plan
+from leapp_build.runtime.plan import Plan
 from leapp_build.runtime.sizes import zeros
 from leapp_build.runtime.spec import Spec
 from leapp_build.validate.compare import compare, is_float
@@ -32,9 +32,9 @@ from leapp_build.validate.rounding import Rounding
 def validate_linked(unlinked: Spec, linked: Spec, recorded: Recorded, tolerances: Mapping[str, Tolerances]) -> Verdict:
     """`tolerances` is by node. The checks name the linked model's outputs."""
     name, linking = linked.pipeline.name, recorded.linking
-    apart = Plan(unlinked, Options())
+    apart = Plan(unlinked)
     try:
-        whole = Plan(linked, Options())
+        whole = Plan(linked)
     except BundleError as error:
         return Verdict(failures=error.diagnostics)
 

@@ -15,12 +15,13 @@ from leapp_build.ir.samples import Run, load_samples
 from leapp_build.ir.tensors import load_tensors
 from leapp_build.ir.verdict import Check, Tolerances, Verdict
 from leapp_build.runtime.closed_loop import Ports, TickFunction
+from leapp_build.runtime.sizes import misfit
 from leapp_build.validate.compare import is_float
 from leapp_build.validate.effort import affordable_growth, cost_of
 from leapp_build.validate.replay import (
     CLOSED_LOOP,
+    Comparison,
     Replay,
-    Result,
     chains_of,
     checks_of,
     is_complete,
@@ -59,7 +60,7 @@ def validate_node(part: Part, backend: Backend, job: ExportJob, tolerances: Tole
         else:
             from leapp_build.validate.diagnosis import explain
 
-            earlier = results[kind][: _position(failed, results[kind]) + 1] if kind == CLOSED_LOOP else [failed]
+            earlier = results[kind][: results[kind].index(failed) + 1] if kind == CLOSED_LOOP else [failed]
             failure = explain(_describe(node, kind, failed, results[kind]), earlier, part, backend, job, tolerances)
         failures.append(failure)
 
@@ -70,9 +71,9 @@ def validate_node(part: Part, backend: Backend, job: ExportJob, tolerances: Tole
     return Verdict(tuple(checks), tuple(failures), tuple(notes))
 
 
-def _replay(node: Node, runs: Sequence[Run], replay: Replay, initial: Ports) -> dict[str, list[Result]]:
+def _replay(node: Node, runs: Sequence[Run], replay: Replay, initial: Ports) -> dict[str, list[Comparison]]:
     """Each tick on its own, then each run on the model's own state. The results are by kind of check."""
-    results: dict[str, list[Result]] = {}
+    results: dict[str, list[Comparison]] = {}
     chains = chains_of(node, runs)
     for sample in (sample for samples, _ in chains for sample in samples):
         if is_complete(node, sample.tick):
@@ -89,22 +90,18 @@ def _replay(node: Node, runs: Sequence[Run], replay: Replay, initial: Ports) -> 
     return results
 
 
-def _first_failures(results: dict[str, list[Result]]) -> list[tuple[str, Result]]:
+def _first_failures(results: dict[str, list[Comparison]]) -> list[tuple[str, Comparison]]:
     """The first failure, and the first crash or wrong dtype or shape. The rest mostly repeat these."""
     failed = [(kind, each) for kind, found in results.items() for each in found if each.problem]
     malformed = [(kind, each) for kind, each in failed if not _only_values_differ(each)]
     return [*failed[:1], *(pair for pair in malformed[:1] if pair[1] is not failed[0][1])]
 
 
-def _only_values_differ(result: Result) -> bool:
+def _only_values_differ(result: Comparison) -> bool:
     return not result.crash and not any(result.differences[name].malformed for name in result.failing)
 
 
-def _position(result: Result, results: Sequence[Result]) -> int:
-    return next(index for index, each in enumerate(results) if each is result)
-
-
-def _describe(node: Node, kind: str, result: Result, results: Sequence[Result]) -> Diagnostic:
+def _describe(node: Node, kind: str, result: Comparison, results: Sequence[Comparison]) -> Diagnostic:
     when = result.sample.title + (" in closed loop" if kind == CLOSED_LOOP else "")
     if result.crash:
         return Diagnostic(f"the model of `{node.name}` fails on {when}", details=result.crash)
@@ -116,7 +113,7 @@ def _describe(node: Node, kind: str, result: Result, results: Sequence[Result]) 
     return Diagnostic(problem, details="\n".join(lines))
 
 
-def _notes(node: Node, results: dict[str, list[Result]]) -> Iterator[Diagnostic]:
+def _notes(node: Node, results: dict[str, list[Comparison]]) -> Iterator[Diagnostic]:
     every = [result for found in results.values() for result in found]
     if rounded := sum(result.rounded for result in every):
         fact = f"on {rounded} of {len(every)} samples, `{node.name}` exceeds its tolerance by no more than rounding"
@@ -149,8 +146,7 @@ def _misfits(node: Node, step: TickFunction, samples: Sequence[Ports]) -> Iterat
             return
         for port in node.outputs:
             got, shape = outputs[port.name], shape_at(port, sizes)
-            free = [axis for axis, dim in port.dynamic.items() if dim.name not in sizes]
-            fits = got.ndim == len(shape) and all(got.shape[i] == size or i in free for i, size in enumerate(shape))
-            if not fits or got.dtype.name != port.dtype:
+            free = {axis: dim for axis, dim in port.dynamic.items() if dim.name not in sizes}
+            if misfit(got, replace(port, shape=shape, dynamic=free)):
                 found = f"{got.dtype.name} {list(got.shape)}, but its port is {port.dtype} {list(shape)}"
                 yield Diagnostic(f"{subject} gives `{port.name}` as {found}")

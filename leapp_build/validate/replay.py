@@ -34,8 +34,8 @@ class Sample:
     """Whether the tolerance holds with no allowance for rounding."""
 
 
-@dataclass(frozen=True)
-class Result:
+@dataclass(frozen=True, eq=False)
+class Comparison:
     sample: Sample
     inputs: Ports
     """What the model was given, its own state included."""
@@ -108,13 +108,16 @@ class Replay:
     """For a closed loop, the output that feeds each such input on the next tick."""
     initial: Ports = field(default_factory=dict)
 
-    def judge(self, samples: Sequence[Sample]) -> list[Result]:
-        """One result per sample, up to the first on which the model raises."""
+    def judge(self, samples: Sequence[Sample]) -> list[Comparison]:
+        """One result per sample, up to the first on which the model raises.
+
+        A failure that may be rounding is tried again with the slack that nudged inputs show (see `rounding.py`).
+        """
         played = list(self._play(samples))
         results = [
-            Result(sample, inputs, crash=got)
+            Comparison(sample, inputs, crash=got)
             if isinstance(got, str)
-            else Result(sample, inputs, self._diff(sample, got))
+            else Comparison(sample, inputs, self._diff(sample, got))
             for sample, (inputs, got) in zip(samples, played, strict=False)
         ]
         doubtful = {index: got for index, (_, got) in enumerate(played) if not isinstance(got, str)}
@@ -131,7 +134,7 @@ class Replay:
             for index, got in list(doubtful.items()):
                 differences = self._diff(samples[index], got, slacks[index])
                 if not any(difference.problem for difference in differences.values()):
-                    results[index] = Result(samples[index], results[index].inputs, differences, rounded=True)
+                    results[index] = Comparison(samples[index], results[index].inputs, differences, rounded=True)
                     del doubtful[index]
         return results
 
@@ -168,18 +171,18 @@ class Replay:
         missing = Difference(math.inf, math.inf, "is missing", malformed=True)
         return differences | {name: missing for name in wanted if name not in got}
 
-    def _floors(self, result: Result) -> dict[str, Array | float]:
+    def _floors(self, result: Comparison) -> dict[str, Array | float]:
         wanted = result.sample.tick.outputs
         return {name: self.rounding.floor(wanted[name], self.tolerances.of(name)) for name in result.failing}
 
 
-def _may_be_rounding(result: Result) -> bool:
+def _may_be_rounding(result: Comparison) -> bool:
     wanted = result.sample.tick.outputs
     numeric = [is_float(wanted[name]) and math.isfinite(result.differences[name].error) for name in result.failing]
     return not result.sample.strict and bool(numeric) and all(numeric)
 
 
-def checks_of(kind: str, results: Iterable[Result], tolerances: Tolerances) -> list[Check]:
+def checks_of(kind: str, results: Iterable[Comparison], tolerances: Tolerances) -> list[Check]:
     by_output: dict[str, list[Difference]] = {}
     for result in results:
         for name, difference in result.differences.items():

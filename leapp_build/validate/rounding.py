@@ -45,9 +45,9 @@ class Rounding:
         return {name: nudged(array) if is_float(array) else array for name, array in inputs.items()}
 
     def floor(self, want: Array, tolerance: Tolerance) -> float:
-        """For what no nudge reaches, behind clipping or integer inputs.
+        """The least slack, for elements that nudging the inputs does not move, as behind a clip or integer inputs.
 
-        An element near zero is a sum of terms the size of its neighbours, and carries their rounding.
+        It follows the output's median size, as an element near zero is often a sum of terms of that size.
         """
         magnitudes = np.abs(want.astype(np.float64))
         magnitudes = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]

@@ -7,6 +7,7 @@ import torch
 from onnx import numpy_helper, parser
 
 from leapp_build.backends.base import ExportJob
+from leapp_build.backends.prebuilt.ports import FilePort, match_ports
 from leapp_build.backends.registry import find_backend
 from leapp_build.errors import ExportError
 from leapp_build.ir.graph import Graph
@@ -147,3 +148,18 @@ def test_files_that_are_no_models_say_what_they_are():
     for name, message in messages.items():
         with pytest.raises(ExportError, match=message):
             bind(model_path=f"models/{name}")
+
+
+@pytest.mark.parametrize(
+    ("ports", "in_file", "expected"),
+    [
+        ("obs h", "h_in obs", ["h", "obs"]),
+        ("a obs b", "obs x y", ["obs", "a", "b"]),
+        ("h h_in", "h_in x", ["h_in", "h"]),
+        ("obs", "x obs", [None, "obs"]),
+        ("a", "x y", None),
+    ],
+)
+def test_ports_match_by_name_then_as_state_then_by_position(ports, in_file, expected):
+    pairs = match_ports(ports.split(), [FilePort(name) for name in in_file.split()], "input")
+    assert (pairs and [port for port, _ in pairs]) == expected

@@ -11,6 +11,7 @@ from leapp_build.engine.store.local import Result, Store
 from leapp_build.engine.store.lock import exclusive
 from leapp_build.errors import BundleError
 from leapp_build.ir.outcome import Progress
+from leapp_build.runtime.checksums import write_sums
 from tests.support import Project
 
 SPEC = "models:\n  old:\n    model_path: old.pt\nleapp config version: '1.3'\n"
@@ -19,7 +20,7 @@ SPEC = "models:\n  old:\n    model_path: old.pt\nleapp config version: '1.3'\n"
 def put(tmp_path, files, earlier=None, is_input=lambda _: False):
     shutil.rmtree(tmp_path / "made", ignore_errors=True)
     made = Project(tmp_path / "made", files).root
-    publish.write_sums(made, hash_file)
+    write_sums(made)
     sources = {path.name: publish.Source(path, hash_file(path)) for path in made.iterdir()}
     publish.publish(tmp_path / "robot", sources, earlier or {}, FileDigests().of, is_input)
     return {name: source.sha256 for name, source in sources.items()}
@@ -41,7 +42,7 @@ def test_nvidias_bundle_is_overwritten_and_nothing_of_it_deleted(tmp_path):
 
 def test_a_users_own_checksums_make_no_file_ours(tmp_path):
     project = Project(tmp_path, {"robot/robot.yaml": "mass: 35", "robot/notes": ""})
-    publish.write_sums(tmp_path / "robot", hash_file)
+    write_sums(tmp_path / "robot")
     with pytest.raises(BundleError, match="did not write"):
         put(tmp_path, {"robot.yaml": "ours"})
     assert len(project.bundle(output=".")) == 3

@@ -58,7 +58,10 @@ def _differing(sides: Sequence[dict[str, str]]) -> list[tuple[str, str]]:
 def _rename_ports(
     model: Any, path: Path, job: ExportJob, sides: Sequence[dict[str, str]]
 ) -> tuple[Sequence[dict[str, str]], Diagnostic]:
-    """Gives the model the names that an exported one would have."""
+    """Gives the model the names that an exported one would have.
+
+    It edits the protobuf: a round trip through onnx-ir would also change what we do not mean to, such as `value_info`.
+    """
     wanted = [{port: names[port] for port in side} for side, names in zip(sides, port_names(job.graph), strict=True)]
     new = {side[port]: name for side, names in zip(sides, wanted, strict=True) for port, name in names.items()}
     named = list(_within(model.graph, onnx.ValueInfoProto)) + [

@@ -21,7 +21,7 @@ from leapp_build.trace.loading import failure_of, raised_at
 from leapp_build.validate.compare import is_float
 from leapp_build.validate.diagnosis import FROZEN_HINT
 from leapp_build.validate.reference import graph_step
-from leapp_build.validate.replay import Replay, Result, chains_of, is_complete, state_of
+from leapp_build.validate.replay import Comparison, Replay, chains_of, is_complete, state_of
 from leapp_build.validate.rounding import Rounding
 from leapp_build.validate.sizes import Sizes, show_sizes, sizes_of
 
@@ -56,7 +56,7 @@ def dropped_note(node: str, what: str, reasons: Sequence[str], kept: int) -> Ite
         yield Diagnostic(problem, hint=hint, level="note" if kept else "warning")
 
 
-def first_mismatch(node: Node, traced: NodeTrace, runs: Sequence[Run]) -> Result | None:
+def first_mismatch(node: Node, traced: NodeTrace, runs: Sequence[Run]) -> Comparison | None:
     """The first tick on which the graph, run by torch, does not give what the Python gave."""
     assert traced.graph is not None
     alone = Replay(graph_step(traced.graph, traced.weights), Tolerances(), Rounding.of([traced.graph]))
@@ -77,7 +77,7 @@ def size_error(node: str, sizes: Sizes, error: BaseException) -> Diagnostic:
     return replace(failure, hint="let the code take any size, or bound the dynamic axis with `min` and `max`")
 
 
-def frozen_size(node: Node, mismatch: Result, traced: NodeTrace, again: NodeTrace) -> Diagnostic | None:
+def frozen_size(node: Node, mismatch: Comparison, traced: NodeTrace, again: NodeTrace) -> Diagnostic | None:
     """`again` was recorded at the sizes of `mismatch`. Where the two graphs part, a size became a constant."""
     if traced.graph is None or again.graph is None:
         return None

@@ -8,11 +8,13 @@ from pathlib import Path
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from leapp_build.backends.onnx.link.ports import Linking, free_name
+from leapp_build.backends.onnx.link.ports import Linking
+from leapp_build.backends.onnx.write.plan import Names
 from leapp_build.errors import BundleError, Diagnostic
 from leapp_build.ir.files import Model, Part
 from leapp_build.ir.pipeline import Edge, Endpoint, Node, Pipeline
 from leapp_build.ir.port import Port
+from leapp_build.ir.tensors import numpy_dtype
 
 _INLINE_BYTES = 2**31 - 2**26
 """Protobuf's limit, less room for the graph."""
@@ -24,7 +26,7 @@ def link_models(saved: Pipeline, parts: Mapping[str, Part], linking: Linking, fo
         raise BundleError(*problems)
     name = saved.name
     models = {node.name: _load(parts[node.name].folder / parts[node.name].model.files[0]) for node in saved.nodes}
-    linked = _join(saved, models, linking.inputs, linking.outputs)
+    linked = _join(saved, models, linking)
     node = Node(name, tuple(linking.inputs.values()), tuple(linking.outputs.values()))
     edges = (Edge(Endpoint(name, source), Endpoint(name, target), True) for target, source in linking.feedback.items())
     results = (Endpoint(name, linking.outputs[each].name) for each in saved.outputs)
@@ -42,19 +44,17 @@ def _not_onnx(pipeline: Pipeline, parts: Mapping[str, Part]) -> Iterator[Diagnos
             yield Diagnostic(problem, hint="give it `backend: onnx`, or remove `link: true`")
 
 
-def _join(
-    saved: Pipeline, models: Mapping[str, ir.Model], inputs: Mapping[Endpoint, Port], outputs: Mapping[Endpoint, Port]
-) -> ir.Model:
-    """`inputs` and `outputs` are the ports that stay ports."""
-    opsets = _common_opsets(models)
+def _join(saved: Pipeline, models: Mapping[str, ir.Model], linking: Linking) -> ir.Model:
+    # Sorting leaves the newest version of each domain.
+    opsets = dict(sorted([("", 1), *(each for model in models.values() for each in model.opset_imports.items())]))
     if problems := [*_unfit(saved, models), *_raise_opsets(models, opsets)]:
         raise BundleError(*problems)
 
     graph = ir.Graph([], [], nodes=[], opset_imports=opsets, name=saved.name)
     version = max(4, *(model.ir_version for model in models.values()))  # Until 4, a weight had to be an input too.
     linked = ir.Model(graph, ir_version=version, producer_name="leapp-build")
-    names = {port.name for port in (*inputs.values(), *outputs.values())}
-    given = {target: _port_value(ir.Value(), port) for target, port in inputs.items()}
+    names = Names(port.name for port in (*linking.inputs.values(), *linking.outputs.values()))
+    given = {target: _port_value(ir.Value(), port) for target, port in linking.inputs.items()}
     graph.inputs.extend(given.values())
     made: dict[Endpoint, ir.Value] = {}
     edges: dict[Endpoint, Edge] = {edge.target: edge for edge in saved.edges}
@@ -66,9 +66,9 @@ def _join(
         feeds = [given[each] if each in given else made[edges[each].source] for each in targets]
         sources = [Endpoint(node.name, port.name) for port in node.outputs]
         made |= dict(zip(sources, _move_graph(model.graph, feeds, graph), strict=True))
-    for source, port in outputs.items():
-        # One value may be an input, a weight, or the result of several ports, and has only one name.
-        graph.append(identity := ir.node("Identity", [made[source]], name=free_name(f"{port.name}/output", names)))
+    for source, port in linking.outputs.items():
+        # A value has one name, but this one may also be an input, a weight or another output.
+        graph.append(identity := ir.node("Identity", [made[source]], name=names.claim(f"{port.name}/output")))
         graph.outputs.append(_port_value(identity.outputs[0], port))
     return linked
 
@@ -85,11 +85,6 @@ def _unfit(saved: Pipeline, models: Mapping[str, ir.Model]) -> Iterator[Diagnost
         if len(models[node.name].graph.inputs) != len(node.inputs):
             problem = f"`{node.name}` cannot be linked: its model takes inputs that are not its ports"
             yield Diagnostic(problem, hint="turn `weights_as_inputs` off")
-
-
-def _common_opsets(models: Mapping[str, ir.Model]) -> dict[str, int]:
-    imports = [each for model in models.values() for each in model.opset_imports.items()]
-    return dict(sorted([("", 1), *imports]))
 
 
 def _raise_opsets(models: Mapping[str, ir.Model], opsets: Mapping[str, int]) -> Iterator[Diagnostic]:
@@ -126,11 +121,8 @@ def _nodes(model: ir.Model) -> Iterator[ir.Node]:
 
 def _move_functions(model: ir.Model, linked: ir.Model) -> None:
     """Two nodes may give one name to different functions."""
-    taken = {name for _, name, _ in (*linked.functions, *model.functions)}
-    renamed: dict[ir.OperatorIdentifier, str] = {}
-    for key in model.functions:
-        if key in linked.functions:
-            taken.add(renamed.setdefault(key, free_name(key[1], taken)))
+    names = Names(name for _, name, _ in (*linked.functions, *model.functions))
+    renamed = {key: names.claim(key[1]) for key in model.functions if key in linked.functions}
     for node in _nodes(model):
         node.op_type = renamed.get(node.op_identifier(), node.op_type)
     for key, function in model.functions.items():
@@ -138,15 +130,14 @@ def _move_functions(model: ir.Model, linked: ir.Model) -> None:
         linked.functions[function.identifier()] = function
 
 
-def _make_private(model: ir.Model, prefix: str, names: set[str]) -> None:
+def _make_private(model: ir.Model, prefix: str, names: Names) -> None:
     """Prefixes every value and operation, and unnames dynamic sizes, so that no two nodes share a name."""
     for graph in list(model.graphs()):
         weights = list(graph.initializers.values())
         graph.initializers.clear()
         for value in dict.fromkeys([*graph.inputs, *weights, *(value for node in graph for value in node.outputs)]):
             if value.name:
-                value.name = free_name(f"{prefix}/{value.name}", names)
-                names.add(value.name)
+                value.name = names.claim(f"{prefix}/{value.name}")
             if value.shape is not None:
                 value.shape = ir.Shape([size if isinstance(size, int) else None for size in value.shape])
         for weight in weights:
@@ -172,7 +163,7 @@ def _move_graph(source: ir.Graph, feeds: list[ir.Value], target: ir.Graph) -> li
 
 def _port_value(value: ir.Value, port: Port) -> ir.Value:
     value.name = port.name
-    value.dtype = ir.DataType[{"float32": "float", "float64": "double"}.get(port.dtype, port.dtype).upper()]
+    value.dtype = ir.DataType.from_numpy(numpy_dtype(port.dtype))
     value.shape = ir.Shape([port.dynamic[at].name if at in port.dynamic else n for at, n in enumerate(port.shape)])
     return value
 

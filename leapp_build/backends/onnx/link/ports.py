@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from leapp_build.backends.onnx.write.plan import Names
 from leapp_build.ir.pipeline import Endpoint, Pipeline
 from leapp_build.ir.port import Dim, Port
 from leapp_build.runtime.spec import ports_of
@@ -16,18 +17,12 @@ _Size = tuple[str, str]
 
 @dataclass(frozen=True)
 class Linking:
+    """The linked model's port for each port of the unlinked spec that stays one."""
+
     inputs: Mapping[Endpoint, Port]
     outputs: Mapping[Endpoint, Port]
-    """With `inputs`: the linked model's port for each port of the unlinked spec that stays one."""
     feedback: Mapping[str, str]
     """The linked output that feeds each linked state input."""
-
-
-def free_name(name: str, taken: Container[str]) -> str:
-    found, number = name, 1
-    while found in taken:
-        found = f"{name}_{(number := number + 1)}"
-    return found
 
 
 def plan_linking(saved: Pipeline) -> Linking:
@@ -38,11 +33,11 @@ def plan_linking(saved: Pipeline) -> Linking:
     inputs = {each: port for each, port in ports_of(saved, "input").items() if each not in inner}
     outputs = {each: port for each, port in ports_of(saved, "output").items() if each in outer}
     counts = Counter(each.port for each in (*inputs, *outputs))
-    taken = {name for name, count in counts.items() if count == 1}
+    names = Names(name for name, count in counts.items() if count == 1)
     dims = _linked_dims(saved)
     for side in (inputs, outputs):
         for each, port in side.items():
-            taken.add(name := port.name if counts[port.name] == 1 else free_name(f"{each.node}_{port.name}", taken))
+            name = port.name if counts[port.name] == 1 else names.claim(f"{each.node}_{port.name}")
             dynamic = {axis: found for axis, dim in port.dynamic.items() if (found := dims[each.node, dim.name])}
             side[each] = replace(port, name=name, dynamic=dynamic)
     return Linking(inputs, outputs, {inputs[edge.target].name: outputs[edge.source].name for edge in feedback})
@@ -70,12 +65,12 @@ def _linked_dims(saved: Pipeline) -> dict[_Size, Dim | None]:
                 groups |= dict.fromkeys(merged, merged)
 
     linked: dict[_Size, Dim | None] = {}
-    names: set[str] = set()
+    names = Names()
     for size, group in groups.items():
         if size in linked:
             continue
         least = max(dims[each].min for each in group)
         most = min((bound for each in group if (bound := dims[each].max) is not None), default=None)
-        names.add(name := free_name(size[1], names))
+        name = names.claim(size[1])
         linked |= dict.fromkeys(group, Dim(name, least, most) if fixed.isdisjoint(group) else None)
     return linked
