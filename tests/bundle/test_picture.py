@@ -8,6 +8,7 @@ from PIL import Image
 from leapp_build.ir.pipeline import Endpoint, Node, Pipeline
 from leapp_build.tools.picture import draw_png, draw_svg
 from leapp_build.tools.picture.cards import Card
+from leapp_build.tools.picture.columns import arrange
 from leapp_build.tools.picture.routing import Routes
 from tests.runtime.bundles import edge, port
 
@@ -62,3 +63,13 @@ def test_any_name_stays_text(tmp_path):
     draw_png(pipeline, {}, tmp_path / "p.png")
     with Image.open(tmp_path / "p.png") as image:
         assert image.width < 700
+
+
+def test_edges_that_need_not_cross_do_not():
+    pairs = [("a", "z"), ("b", "y"), ("c", "x"), ("a", "y"), ("b", "x"), ("x", "end"), ("c", "end")]
+    heights = dict.fromkeys(["end", "b", "a", "c", "x", "z", "y"], 50)
+    columns = arrange(heights, dict.fromkeys(pairs, 10))
+    rows = {box: row for column in columns for row, box in enumerate(column)}
+    assert [len(column) for column in columns] == [3, 4, 1]
+    ends = [(rows[source], rows[target]) for source, target in [*pairs[:5], ("c", (("c", "end"), 1))]]
+    assert not any(a < c and b > d for (a, b), (c, d) in itertools.permutations(ends, 2))

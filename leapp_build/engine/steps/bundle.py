@@ -77,7 +77,7 @@ class BundleStep(Step):
             "`link`": digest_of(self._link and tolerances),
             "`output`": digest_of(external),
             "an argument of compile_graph": f"{context.options.picture} {context.options.validate}",
-            **context.versions("torch", "onnx", "onnxruntime", "pillow", "grandalf", "anyascii"),
+            **context.versions("torch", "onnx", "onnxruntime", "pillow", "anyascii"),
         }
 
     def derived_inputs(self) -> dict[str, tuple[str, Step]]:

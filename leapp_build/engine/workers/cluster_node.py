@@ -22,7 +22,7 @@ from leapp_build.engine.workers.local import LocalExecutor
 from leapp_build.engine.workers.pool import Pool
 from leapp_build.errors import Diagnostic, LeappError
 
-_PACKAGES = ("torch", "numpy", "onnx", "onnxscript", "onnx_ir", "onnxruntime", "pillow", "grandalf", "anyascii")
+_PACKAGES = ("torch", "numpy", "onnx", "onnxscript", "onnx_ir", "onnxruntime", "pillow", "anyascii")
 
 
 @dataclass(frozen=True)

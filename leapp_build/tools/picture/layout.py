@@ -1,24 +1,18 @@
-"""Where the cards go. A long pipeline wraps like text into bands, and grandalf lays out each band."""
+"""Where the cards go. A long pipeline wraps like text into bands, each of a few columns."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from types import SimpleNamespace
-
-from grandalf import graphs
-from grandalf.layouts import SugiyamaLayout
 
 from leapp_build.ir.pipeline import Edge
+from leapp_build.tools.picture.columns import GAP, Pair, arrange, ranks_of
 
 TRACK = 11
 """The distance between edges that run side by side."""
-_GAP = 26
 _FEWEST_COLUMNS = 5
-
-Pair = tuple[str, str]
 
 
 @dataclass
@@ -33,14 +27,9 @@ class Band:
 
 
 def lay_out(heights: Mapping[str, float], forward: Sequence[Edge]) -> list[Band]:
-    """`heights` is by node, producers first."""
+    """`heights` is by node."""
     pairs = Counter((edge.source.node, edge.target.node) for edge in forward)
-    producers = defaultdict(list)
-    for source, target in pairs:
-        producers[target].append(source)
-    ranks: dict[str, int] = {}
-    for name in heights:
-        ranks[name] = 1 + max((ranks.get(producer, -1) for producer in producers[name]), default=-1)
+    ranks = ranks_of([*heights], [*pairs])
     depth = 1 + max(ranks.values(), default=0)
     columns = max(_FEWEST_COLUMNS, math.ceil(math.sqrt(len(heights))))
     if depth > columns:
@@ -55,41 +44,26 @@ def lay_out(heights: Mapping[str, float], forward: Sequence[Edge]) -> list[Band]
 
 
 def _lay_out_band(heights: Mapping[str, float], pairs: Mapping[Pair, int], columns: int) -> Band:
-    vertices = {name: graphs.Vertex(name) for name in heights}
-    for name, vertex in vertices.items():
-        vertex.view = SimpleNamespace(w=heights[name], h=1)  # grandalf flows downwards, so its width is our height.
-    edges = [graphs.Edge(vertices[a], vertices[b], data=(a, b)) for a, b in pairs if a in vertices and b in vertices]
-    order = {name: index for index, name in enumerate(heights)}
-    components = graphs.Graph(list(vertices.values()), edges).C
+    """Each connected part goes where the band is lowest so far."""
+    widths = {pair: TRACK * count for pair, count in pairs.items() if {*pair} <= heights.keys()}
+    parts = {name: {name} for name in heights}
+    for source, target in widths:
+        joined = parts[source] | parts[target]
+        parts |= dict.fromkeys(joined, joined)
 
-    band, skyline = Band(), [0.0] * columns
-    for component in sorted(components, key=lambda each: min(order[vertex.data] for vertex in each.sV)):
-        layout = SugiyamaLayout(component)
-        layout.xspace = _GAP
-        roots = sorted(component.roots(), key=lambda vertex: order[vertex.data])
-        layout.init_all(roots, inverted_edges=[], optimize=True)
-        for edge, points in layout.ctrls.items():
-            for point in points.values():
-                if point not in edge.v:
-                    point.view.w = TRACK * pairs[edge.data]
-        layout.draw(2.5)
-        if all(len(layer) == 1 for layer in layout.layers):  # A chain reads best with its headers in line.
-            for vertex in component.sV:
-                vertex.view.xy = (vertex.view.w / 2, 0)
-
-        depth = len(layout.layers)
-        first = min(range(columns - depth + 1), key=lambda column: max(skyline[column : column + depth]))
-        highest = min(each.view.xy[0] - each.view.w / 2 for layer in layout.layers for each in layer)
-        shift = max(skyline[first : first + depth]) - highest
-        places = {}
-        for column, layer in enumerate(layout.layers, first):
-            for each in layer:
-                # The skyline also parts what grandalf leaves overlapping, which it does on some graphs.
-                top = round(max(each.view.xy[0] - each.view.w / 2 + shift, skyline[column]))
-                places[each], skyline[column] = (column, top), top + each.view.w + _GAP
-        skyline[first : first + depth] = [max(skyline[first : first + depth])] * depth
-        band.cards |= {vertex.data: places[vertex] for vertex in component.sV}
-        for edge in component.sE:
-            band.passages[edge.data] = sorted(places[p] for p in layout.ctrls.get(edge, {}).values() if p not in edge.v)
-    band.height = max(skyline) - _GAP
+    band, bottoms = Band(), [0.0] * columns
+    for part in dict.fromkeys(map(frozenset, parts.values())):
+        inner = {pair: width for pair, width in widths.items() if pair[0] in part}
+        boxes = arrange({name: height for name, height in heights.items() if name in part}, inner)
+        depth = len(boxes)
+        first = min(range(columns - depth + 1), key=lambda column: max(bottoms[column : column + depth]))
+        shift = max(bottoms[first : first + depth]) - min(top for column in boxes for top, _ in column.values())
+        places = {
+            box: (at, round(top + shift)) for at, each in enumerate(boxes, first) for box, (top, _) in each.items()
+        }
+        bottom = max(places[box][1] + height for column in boxes for box, (_, height) in column.items())
+        bottoms[first : first + depth] = [bottom + GAP] * depth
+        band.cards |= {name: places[name] for name in heights if name in part}
+        band.passages |= {pair: [places[pair, at] for at in range(depth) if (pair, at) in places] for pair in inner}
+    band.height = max(bottoms) - GAP
     return band

@@ -1,7 +1,7 @@
 """Puts the cards in their places and finds each edge a path that crosses none of them.
 
-An edge inside a band curves from column to column, and state loops under its own card. Every other edge takes a
-detour: along a track beside its source's column, a lane between two bands, and a track beside its target's column.
+An edge inside a band curves from column to column, and state loops under its own card. Every other edge goes
+around: along a track beside its source's column, a lane between two bands, and a track beside its target's column.
 """
 
 from __future__ import annotations
@@ -35,10 +35,10 @@ class Routes:
             name: (index, column) for index, band in enumerate(self._bands) for name, (column, _) in band.cards.items()
         }
         direct = [edge for edge in between if not edge.feedback and len(set(self._bands_of(edge))) == 1]
-        detours = sorted({*between} - {*direct}, key=lambda edge: (self._span(edge), str(edge.target)))
+        indirect = sorted({*between} - {*direct}, key=lambda edge: (self._span(edge), str(edge.target)))
 
         self._tracks: dict[Hashable, dict[Endpoint, int]] = defaultdict(dict)
-        for edge in detours:
+        for edge in indirect:
             for channel in self._channels(edge):
                 self._tracks[channel].setdefault(edge.source, len(self._tracks[channel]))
         self._place(origin)
@@ -46,7 +46,7 @@ class Routes:
         self.inputs, self.outputs = self._sockets(inputs=True), self._sockets(inputs=False)
         self._passed: Counter[tuple[str, str]] = Counter()
         self.paths = {edge: self._direct(edge) for edge in sorted(direct, key=lambda each: self.outputs[each.source])}
-        self.paths |= {edge: self._detour(edge) for edge in detours}
+        self.paths |= {edge: self._around(edge) for edge in indirect}
         for loops in self._loops.values():
             inside_out = sorted(loops, key=lambda each: -self.inputs[each.target][1])
             self.paths |= {edge: self._loop(edge, depth) for depth, edge in enumerate(inside_out)}
@@ -61,7 +61,7 @@ class Routes:
         return [abs(a - b) for a, b in zip(self._cells[edge.source.node], self._cells[edge.target.node], strict=True)]
 
     def _channels(self, edge: Edge) -> list[tuple[object, ...]]:
-        """Those that a detour takes in turn. Lane N runs under band N, and the margin joins lanes."""
+        """Those that an edge around the cards takes in turn. Lane N runs under band N, and the margin joins lanes."""
         start, end = self._bands_of(edge)
         first, last = (start, max(start, end - 1)) if end >= start else (start - 1, end)
         lanes: list[tuple[object, ...]] = [("lane", first), ("margin",), ("lane", last)]
@@ -135,7 +135,7 @@ class Routes:
         x, y = self.inputs[edge.target]
         return [*path, *curve(path[-1], (x - 16, y)), (x, y)]
 
-    def _detour(self, edge: Edge) -> list[Point]:
+    def _around(self, edge: Edge) -> list[Point]:
         path = [self.outputs[edge.source]]
         for channel in self._channels(edge):
             step = -TRACK if channel[0] == "left" else TRACK
