@@ -27,8 +27,7 @@ def clean(manifest: Manifest, targets: Sequence[str], progress: Progress, *, sto
         history = History(store.folder)
         lasts = (last for last in history.tasks.values() if last.get("place"))
         published = {(manifest.root / last["place"]).resolve(): last["result"]["files"] for last in lasts}
-        prebuilt = (f"file:{path}" for path in _prebuilt_models(manifest))
-        inputs = Project(state.parent).files_read([*history.questions(), *prebuilt])
+        inputs = Project(state.parent).resolved([*history.files_read(), *_prebuilt_models(manifest)])
         folders = {(manifest.output / name).resolve() for name in names}
         gone = [] if targets else [folder for folder in published if folder.parent == manifest.output.resolve()]
         removed = sum(

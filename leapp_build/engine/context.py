@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from leapp_build.engine.inputs import installed
 from leapp_build.engine.inputs.fingerprints import World
+from leapp_build.engine.inputs.questions import Question
 from leapp_build.engine.store.local import Result, Store
 from leapp_build.engine.workers.job import Executor, Job
 from leapp_build.ir.outcome import Progress
@@ -61,7 +62,7 @@ class Context:
         return {"leapp-build": installed.own_digest(), "Python": python}
 
     def versions(self, *packages: str) -> dict[str, str]:
-        return {f"the version of {name}": self.world.ask(f"package:{name}") for name in packages}
+        return {f"the version of {name}": self.world.ask(Question("package", name)) for name in packages}
 
     def execute(self, job: Job, log: Path) -> Result:
         with contextlib.suppress(IndexError):

@@ -11,21 +11,22 @@ import pytest
 
 from leapp_build.engine.inputs.fingerprints import Project as Layout
 from leapp_build.engine.inputs.fingerprints import World
+from leapp_build.engine.inputs.questions import Question
 from tests.support import Project
 
 OBSERVE = """
 import glob, json, os, pathlib, pickle, shutil, sqlite3, sys
-from leapp_build.engine.inputs import fingerprints as world
-from leapp_build.engine.inputs import hooks, installed, observer
+from leapp_build.engine.inputs import fingerprints, hooks, installed, observer, questions
 installed.search_path()
-project = world.Project(pathlib.Path.cwd(), ("../lib",), ("build",))
+project = fingerprints.Project(pathlib.Path.cwd(), ("../lib",), ("build",))
 sys.path[:0] = project.import_folders()
 watcher = observer.Observer(project)
 (watching := hooks.Hooks(watcher)).install()
 import case
 watching.stop()
 seen = watcher.finish([])
-print(json.dumps(seen.answers | {f"file:{each}": watcher.world.ask(f"file:{each}") for each in seen.unhashed}))
+files = [questions.Question("file", each) for each in seen.unhashed]
+print(json.dumps([*seen.answers.items(), *((each, watcher.world.ask(each)) for each in files)]))
 """
 HEAD = "import glob, os, pathlib, pickle, shutil, sqlite3\nhere = pathlib.Path(__file__).resolve().parent\n"
 FILES = {"../lib/far.py": "", "../data/gain": "2", "runs/a": "", "runs/b": "", "build/robot/SHA256SUMS": ""}
@@ -48,7 +49,8 @@ CASES = {
 def observe(project, code):
     project.write("case.py", HEAD + code)
     env = os.environ | {"PYTHONPATH": str(project.root)}
-    return json.loads(subprocess.check_output([sys.executable, "-c", OBSERVE], cwd=project.root, env=env))
+    answers = json.loads(subprocess.check_output([sys.executable, "-c", OBSERVE], cwd=project.root, env=env))
+    return {Question.from_json(question): answer for question, answer in answers}
 
 
 def changed(project, answers):
@@ -79,9 +81,9 @@ def test_of_a_copied_environment_the_machines_variables_count_only_by_name(tmp_p
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     code = "os.environ['NEW'] = '1'; dict(os.environ)['MAX_TOKENS']; os.path.expandvars('$ARM_TIMEOUT')"
     answers = observe(project, code)
-    assert {"env:MAX_TOKENS", "env:ARM_TIMEOUT"} <= answers.keys()
-    assert "env:HUB_TOKEN" not in answers
-    assert "variables:" not in changed(project, answers)
+    assert {Question("env", "MAX_TOKENS"), Question("env", "ARM_TIMEOUT")} <= answers.keys()
+    assert Question("env", "HUB_TOKEN") not in answers
+    assert Question("variables") not in changed(project, answers)
 
 
 def test_the_hooks_leave_code_working(tmp_path):

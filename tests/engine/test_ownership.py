@@ -61,7 +61,7 @@ def test_a_large_object_damaged_under_its_old_mtime_is_not_trusted(tmp_path):
 
 
 def test_junk_in_place_of_the_stores_files_and_folders_gives_way(tmp_path):
-    state = Project(tmp_path / ".leapp", dict.fromkeys(["lock/x", "tmp", "v1/records", "v1/objects"], "junk")).root
+    state = Project(tmp_path / ".leapp", dict.fromkeys(["lock/x", "tmp", "v2/records", "v2/objects"], "junk")).root
     with exclusive(state, Progress()), (store := Store(state)).scratch() as folder:
         (folder / "model").write_text("weights")
         store.record("0" * 64, result := Result(store.take_folder(folder)))

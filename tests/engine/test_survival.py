@@ -98,7 +98,7 @@ def test_a_full_disk_leaves_the_old_bundle(built, original):
 
 
 @pytest.mark.parametrize(
-    "pattern", ["build/robot/*.onnx", "build/robot/SHA256SUMS", "build/robot/*", ".leapp/v1/history", "build/report.*"]
+    "pattern", ["build/robot/*.onnx", "build/robot/SHA256SUMS", "build/robot/*", ".leapp/v2/history", "build/report.*"]
 )
 @pytest.mark.parametrize("damage", [lambda path: path.unlink(), lambda path: path.write_bytes(b"\xff{")])
 def test_damaged_outputs_and_history_are_restored(built, original, pattern, damage):
@@ -111,7 +111,7 @@ def test_damaged_outputs_and_history_are_restored(built, original, pattern, dama
 
 def test_a_damaged_object_is_made_again(built, original):
     digest = built.bundle()["drive.pt"]
-    (built.root / ".leapp/v1/objects" / digest[:2] / digest).write_bytes(b"damaged")
+    (built.root / ".leapp/v2/objects" / digest[:2] / digest).write_bytes(b"damaged")
     (built.root / "build/robot/drive.pt").unlink()
     assert "export drive" in built.build().having("ran", "refit")
     assert built.bundle() == original.bundle()

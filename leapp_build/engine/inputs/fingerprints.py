@@ -1,15 +1,10 @@
-"""Answers questions about files, folders, modules and the environment.
-
-A job's observations are such questions, written `kind:subject`, with the answers that they had. Its result holds for
-as long as every answer does. Subjects inside the project are relative, so answers survive a move or a fresh clone.
-"""
+"""Answers questions about files, folders, modules and the environment."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import glob
-import json
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -18,6 +13,7 @@ from importlib.machinery import PathFinder, all_suffixes
 from pathlib import Path
 
 from leapp_build.engine.inputs import installed
+from leapp_build.engine.inputs.questions import Question
 from leapp_build.engine.store.checked_json import digest_of
 from leapp_build.engine.store.digests import ABSENT, FileDigests
 from leapp_build.engine.store.local import STATE_FOLDER
@@ -37,9 +33,8 @@ class Project:
     def locate(self, spelled: str) -> str:
         return os.path.normpath(os.path.join(self.root, os.path.expanduser(spelled)))
 
-    def files_read(self, questions: Iterable[str]) -> set[Path]:
-        subjects = (question.removeprefix("file:") for question in questions if question.startswith("file:"))
-        return {Path(self.locate(subject)).resolve() for subject in subjects}
+    def resolved(self, paths: Iterable[str]) -> set[Path]:
+        return {Path(self.locate(path)).resolve() for path in paths}
 
     def import_folders(self) -> list[str]:
         return [str(self.root), *map(self.locate, self.python_path)]
@@ -78,7 +73,7 @@ class Project:
         return tuple(os.path.join(folder, "") for folder in (str(self.home), *beside))
 
     def spell(self, path: str, *, relative: bool = False) -> str:
-        """How a subject names the absolute `path`."""
+        """The absolute `path` as a question names it: relative if it moves with the project, else from `~` or `/`."""
         if relative or (path + os.sep).startswith(self._travelling):
             spelled = Path(os.path.relpath(path, self.root)).as_posix()
             return f"./{spelled}" if spelled.startswith("~") else spelled
@@ -88,10 +83,10 @@ class Project:
 
 @dataclass
 class Observations:
-    answers: dict[str, str] = field(default_factory=dict)
+    answers: dict[Question, str] = field(default_factory=dict)
     unhashed: dict[str, list[int] | None] = field(default_factory=dict)
     """The signature that each file had when it was opened. The build hashes these, as it remembers large files."""
-    own_doing: set[str] = field(default_factory=set)
+    own_doing: set[Question] = field(default_factory=set)
     """Questions whose answers the job itself changed."""
 
 
@@ -101,21 +96,20 @@ class World:
     def __init__(self, project: Project, digests: FileDigests | None = None) -> None:
         self.project = project
         self._digests = digests or FileDigests()
-        self._answers: dict[str, str] = {}
+        self._answers: dict[Question, str] = {}
         self.touched: set[str] = set()
         """The paths that were asked about, also by jobs that failed."""
         self.rewritten: set[str] = set()
         """Those that jobs changed themselves."""
 
-    def ask(self, question: str) -> str:
+    def ask(self, question: Question) -> str:
         if (answer := self._answers.get(question)) is None:
-            kind, _, subject = question.partition(":")
-            reply: Callable[[str], str] = getattr(self, f"_{kind}")
-            answer = self._answers[question] = reply(subject)
-            self.touched.update(filter(None, [path_of(question)]))
+            reply: Callable[..., str] = getattr(self, f"_{question.kind}")
+            answer = self._answers[question] = reply(question.subject, *question.arguments)
+            self.touched.update(filter(None, [question.path]))
         return answer
 
-    def forget(self, questions: Iterable[str]) -> None:
+    def forget(self, questions: Iterable[Question]) -> None:
         for question in questions:
             self._answers.pop(question, None)
 
@@ -133,14 +127,12 @@ class World:
     def _file(self, path: str) -> str:
         return self._digests.of(self.project.locate(path))
 
-    def _spare(self, subject: str) -> str:
-        """A file that may be missing, but must have the given content where it is there."""
-        digest, _, path = subject.partition(":")
+    def _stored_by_job(self, path: str, digest: str) -> str:
+        """A file that the job looked for in vain and then wrote, as a cache is. It may be missing, but not differ."""
         return str(self._file(path) in (ABSENT, digest))
 
-    def _twin(self, subject: str) -> str:
-        """Two readings of one path, which a move tells apart. The second may be missing, but must not differ."""
-        path, other = json.loads(subject)
+    def _two_spellings(self, path: str, other: str) -> str:
+        """One path as relative and as absolute, which differ after a move. `other` may be missing, but not differ."""
         if self.project.locate(path) == self.project.locate(other) or self._kind(other) == ABSENT:
             return str(True)
         return str((self._file(path), self.names(path)) == (self._file(other), self.names(other)))
@@ -167,13 +159,12 @@ class World:
         except OSError:
             return None
 
-    def _list(self, subject: str) -> str:
-        folder, *scratch = json.loads(subject)
+    def _list(self, folder: str, *scratch: str) -> str:
+        """The names in a folder, without those that the job itself writes there."""
         return listing_digest(self.names(folder), scratch)
 
-    def _order(self, subject: str) -> str:
+    def _order(self, _: str, clock: str, *paths: str) -> str:
         """Files from oldest to newest. The times themselves do not count, so `touch` matters only if it reorders."""
-        clock, *paths = json.loads(subject)
         present = [path for path in paths if self._kind(path) != ABSENT]
         return order_digest({path: getattr(os.stat(self.project.locate(path)), clock) for path in present})
 
@@ -185,7 +176,7 @@ class World:
         return next((form for form in forms if os.path.isfile(stem + form)), "folder" if plain_folder else ABSENT)
 
     def _import(self, name: str) -> str:
-        """Where a top-level import leads once the project's folders have not had it."""
+        """Where a top-level import leads if the project's own folders do not have the module."""
         for finder in sys.meta_path:
             if finder is PathFinder:
                 spec = PathFinder.find_spec(name, installed.search_path())
@@ -206,7 +197,7 @@ class World:
     def _variables(self, _: str) -> str:
         return digest_of(sorted(set(os.environ) - SHELL_VARIABLES))
 
-    def _place(self, _: str) -> str:
+    def _project_root(self, _: str) -> str:
         return digest_of(str(self.project.root))
 
 
@@ -220,33 +211,3 @@ def listing_digest(names: list[str] | None, scratch: Iterable[str]) -> str:
 def order_digest(times: dict[str, int]) -> str:
     ranks = {time: rank for rank, time in enumerate(sorted(set(times.values())))}
     return digest_of(sorted((ranks[time], path) for path, time in times.items()))
-
-
-def path_of(question: str) -> str | None:
-    """The file or folder that a question is about."""
-    kind, _, subject = question.partition(":")
-    if kind in ("list", "twin"):
-        return str(json.loads(subject)[0])
-    if kind == "order":
-        return os.path.dirname(json.loads(subject)[1]) or "."
-    if kind == "spare":
-        return subject.partition(":")[2]
-    return subject if kind in ("file", "kind", "size", "link", "module") else None
-
-
-def describe_change(question: str, old: str, new: str) -> str:
-    kind, _, subject = question.partition(":")
-    path = path_of(question)
-    verb = "appeared" if old == ABSENT else "is gone" if new == ABSENT else "changed"
-    return {
-        "list": f"the files in {path}/ changed",
-        "order": f"the order by age of the files in {path}/ changed",
-        "twin": f"{path} differs from its copy where the project was built before",
-        "link": f"the link {path} leads elsewhere",
-        "module": f"{path}{old if new == ABSENT and '.' in old else new if '.' in new else ''} {verb}",
-        "import": f"`import {subject}` leads elsewhere",
-        "package": f"the package {subject} changed from {old} to {new}",
-        "env": f"the environment variable {subject} changed",
-        "variables": "the set of environment variables changed",
-        "place": "the project moved, and its code names the old place",
-    }.get(kind, f"{path} {verb}")

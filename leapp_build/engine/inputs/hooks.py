@@ -19,6 +19,7 @@ from leapp_build.engine.inputs import installed, listings, native
 from leapp_build.engine.inputs.callers import find_caller
 from leapp_build.engine.inputs.fingerprints import SHELL_VARIABLES
 from leapp_build.engine.inputs.observer import Observer
+from leapp_build.engine.inputs.questions import Question
 
 _SYSTEM_FILES = ("/etc/", "/usr/share/", "/usr/lib/")
 _ABOUT_MACHINE = re.compile(
@@ -161,19 +162,19 @@ class Hooks:
         about_machine = name in SHELL_VARIABLES or _ABOUT_MACHINE.match(name)
         if caller.who == "library":
             if not about_machine and caller.function not in ("copy", "__iter__", "__or__"):
-                self._observer.ask(f"env:{name}")
+                self._observer.ask(Question("env", name))
             return
         # `dict(os.environ)` asks for each variable just as code that wants it does.
         by_name = caller.function in ("get", "getenv", "__contains__", "setdefault", "pop", "expandvars")
         if by_name or not about_machine or not (caller.function or self._saw_all_variables):
-            self._observer.ask(f"env:{name}")
+            self._observer.ask(Question("env", name))
         else:
             self._observer.ask_if_named(name)
 
     def _all_variables(self, _: Any) -> None:
         if find_caller().who == "user":
             self._saw_all_variables = True
-            self._observer.ask("variables:")
+            self._observer.ask(Question("variables"))
 
     def _native(self, path: Any, access: native.Access) -> None:
         self._tell(self._access_natively, path, access)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import mmap
 import os
 import re
@@ -16,7 +15,8 @@ from pathlib import Path
 
 from leapp_build import resources
 from leapp_build.engine.inputs import installed
-from leapp_build.engine.inputs.fingerprints import Observations, Project, World, listing_digest, order_digest, path_of
+from leapp_build.engine.inputs.fingerprints import Observations, Project, World, listing_digest, order_digest
+from leapp_build.engine.inputs.questions import Kind, Question, subjects
 from leapp_build.engine.store.digests import ABSENT, hash_file, signature
 
 _SYSTEM = re.compile(r"/(proc|sys|dev(?!/shm/))/")
@@ -40,19 +40,19 @@ class Observer:
         self._times: dict[str, dict[str, int]] = {}
         self._made_folders: set[str] = set()
         self._new_folders: set[str] = set()
-        self._subprocess_made: set[str] = set()
-        self._looks_outside: dict[str, str] = {}
+        self._subprocess_made: set[Question] = set()
+        self._looks_outside: dict[Question, str] = {}
         self._variables_if_named: dict[str, str] = {}
-        self.world.ask("variables:")  # Before the job sets any.
+        self.world.ask(Question("variables"))  # Before the job sets any.
         landmarks = [project.root, Path.home(), Path(tempfile.gettempdir()), Path(sys.prefix)]
         self._always_there = {str(folder) for landmark in landmarks for folder in (landmark, *landmark.parents)}
 
-    def ask(self, question: str) -> str:
+    def ask(self, question: Question) -> str:
         return self._seen.answers.setdefault(question, self.world.ask(question))
 
     def ask_if_named(self, variable: str) -> None:
-        """For one that was read along with all others, and that is likely to differ between machines."""
-        self._variables_if_named[variable] = self.world.ask(f"env:{variable}")
+        """For a variable such as HOME that was only read by copying the environment: it counts if the code names it."""
+        self._variables_if_named[variable] = self.world.ask(Question("env", variable))
 
     def spell(self, given: str) -> str | None:
         """The subject for a path as the job gave it, or None if it is no input."""
@@ -65,15 +65,15 @@ class Observer:
 
     def read(self, given: str) -> None:
         subject, path = self.spell(given), _absolute(given)
-        if subject is None or os.path.isdir(path) or f"file:{subject}" in self._seen.answers:
+        if subject is None or os.path.isdir(path) or (file := Question("file", subject)) in self._seen.answers:
             return
         if subject not in self._seen.unhashed:
             found = signature(path)
             if found and found[-1] >= self._began and self.has_subprocess:
                 # It may be a subprocess's scratch file, whose changing is no reason to run again.
-                self.ask(f"file:{subject}")
-                self._seen.own_doing.add(f"file:{subject}")
-                self._subprocess_made.add(f"file:{subject}")
+                self.ask(file)
+                self._seen.own_doing.add(file)
+                self._subprocess_made.add(file)
             else:
                 self._seen.unhashed[subject] = found
             if path.endswith(".onnx"):
@@ -81,10 +81,10 @@ class Observer:
                     self.read(os.path.join(os.path.dirname(given), name))
 
     def write(self, given: str, *, whole: bool) -> None:
-        """Call before the write. A file that the job writes whole is scratch from then on."""
+        """Call before the write. A file that the job replaces whole is no input from then on."""
         if (subject := self.spell(given)) is None:
             return
-        path, file, kind = _absolute(given), f"file:{subject}", f"kind:{subject}"
+        path, file, kind = _absolute(given), Question("file", subject), Question("kind", subject)
         if subject in self._seen.unhashed:
             was = self._seen.unhashed.pop(subject)
             self._seen.answers[file] = hash_file(path) if was and was == signature(path) else ABSENT
@@ -92,7 +92,7 @@ class Observer:
             self._seen.answers.pop(file, None)
         if ABSENT in (self._seen.answers.get(file), self._seen.answers.get(kind)) or path.startswith(self._missed):
             self._missed_then_made[subject] = path
-        self._seen.own_doing |= {file, kind, f"size:{subject}"}
+        self._seen.own_doing |= {file, kind, Question("size", subject)}
         if whole or not os.path.exists(path):
             self._scratch.add(path)
 
@@ -104,21 +104,22 @@ class Observer:
     def make_folder(self, given: str, *, temporary: bool) -> None:
         """What the job looks for in a folder that it makes still counts, as the user may put it there later."""
         path = _absolute(given)
-        if self._seen.answers.pop(f"kind:{self.spell(given)}", None) == ABSENT:
+        kind = Question("kind", self.spell(given) or "")
+        if self._seen.answers.pop(kind, None) == ABSENT:
             self._missed += (path + os.sep,)
-        self._looks_outside.pop(f"kind:{self.spell(given)}", None)
+        self._looks_outside.pop(kind, None)
         self._always_there.add(path)
         self._made_folders.add(path)
         if not os.path.exists(path):
             self._temporary += (path + os.sep,) * temporary
             self._new_folders.add(path)
 
-    def look(self, kind: str, given: str, *, by_user: bool) -> None:
+    def look(self, kind: Kind, given: str, *, by_user: bool) -> None:
         """A `kind`, `size` or `link` question."""
         subject, path = self.spell(given), _absolute(given)
         if subject is None or (kind != "link" and path in self._always_there):
             return
-        question = f"{kind}:{subject}"
+        question = Question(kind, subject)
         if not by_user and _is_absolute(subject):
             self._looks_outside[question] = self.world.ask(question)
         elif not (self.project.is_output(path) and os.path.isdir(path)):
@@ -140,17 +141,17 @@ class Observer:
     def search(self, name: str, folders: Iterable[str]) -> bool:
         """An import looked for `name` in `folders`. Returns whether that ended its search."""
         subjects = (self.spell(os.path.join(folder, name)) for folder in folders if "__path_hook__" not in folder)
-        return any(self.ask(f"module:{subject}") not in (ABSENT, "folder") for subject in subjects if subject)
+        return any(self.ask(Question("module", subject)) not in (ABSENT, "folder") for subject in subjects if subject)
 
     def search_installed(self, name: str) -> None:
         if name in sys.stdlib_module_names or name in ("leapp", "leapp_build"):
             return
-        if self.ask(f"import:{name}") != "installed" or (spec := _spec(name)) is None:
+        if self.ask(Question("import", name)) != "installed" or (spec := _spec(name)) is None:
             return
         place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
         owners = installed.owners(installed.site_folder(place) or "").get(name, [])
         for owner in owners:
-            self.ask(f"package:{owner}")
+            self.ask(Question("package", owner))
         if not owners and spec.origin:
             self._seen.unhashed[self.project.spell(spec.origin)] = signature(spec.origin)
 
@@ -160,79 +161,76 @@ class Observer:
         # An argument that names a file is an input, even if a loader that we cannot see opened it.
         os.chdir(self.project.root)
         for text in filter(os.path.isfile, texts):
-            if f"file:{self.spell(text)}" not in self._seen.own_doing:
+            if Question("file", self.spell(text) or "") not in self._seen.own_doing:
                 self.read(text)
         for subject, path in self._missed_then_made.items():
-            answers.pop(f"file:{subject}", None)
-            answers.pop(f"kind:{subject}", None)
-            self.ask(f"spare:{hash_file(path) if os.path.isfile(path) else ABSENT}:{subject}")
-        # A library's looks outside the project are about the machine, except beside a file that was read.
+            answers.pop(Question("file", subject), None)
+            answers.pop(Question("kind", subject), None)
+            self.ask(Question("stored_by_job", subject, (hash_file(path) if os.path.isfile(path) else ABSENT,)))
+        # When a library checks a path outside the project, that counts only beside a file that the job read.
         read_in = {os.path.dirname(subject) for subject in self._seen.unhashed}
         for question, answer in self._looks_outside.items():
-            if os.path.dirname(str(path_of(question))) in read_in and question not in self._seen.own_doing:
+            if os.path.dirname(question.subject) in read_in and question not in self._seen.own_doing:
                 answers.setdefault(question, answer)
         written = self._written_out(texts)
         for name, answer in self._variables_if_named.items():
             if re.search(rf"""["'{{$]{re.escape(name)}\b""", written):
-                answers.setdefault(f"env:{name}", answer)
+                answers.setdefault(Question("env", name), answer)
         respelled = self._guard_against_moves(written)
         for subject, names in self._listings.items():
             folder = self.project.locate(subject)
             ours = (path for path in self._scratch | self._new_folders if os.path.dirname(path) == folder)
             scratch = sorted([*map(os.path.basename, ours), *["."] * (folder in self._made_folders)])
-            answers[f"list:{json.dumps([respelled.get(subject, subject), *scratch])}"] = listing_digest(names, scratch)
+            answers[Question("list", respelled.get(subject, subject), (*scratch,))] = listing_digest(names, scratch)
         for clock, found in self._times.items():
             times = {respelled.get(subject, subject): time for subject, time in found.items()}
             if len(times) > 1:
-                answers[f"order:{json.dumps([clock, *sorted(times)])}"] = order_digest(times)
+                folder = os.path.dirname(min(times)) or "."
+                answers[Question("order", folder, (clock, *sorted(times)))] = order_digest(times)
         return self._seen
 
     def _written_out(self, texts: list[str]) -> str:
         """All the text from which the job can have taken a path or a name."""
         answers = self._seen.answers
         small = [subject for subject, was in self._seen.unhashed.items() if was and was[0] < _LARGEST_TEXT]
-        values = [os.environ.get(question[4:], "") for question in answers if question.startswith("env:")]
-        places = [self.project.locate(answers[each]) for each in answers if each.startswith("import:")]
+        values = [os.environ.get(name, "") for name in subjects(answers, "env")]
+        places = [self.project.locate(answers[each]) for each in answers if each.kind == "import"]
         outside = [place for place in places if not Path(place).is_relative_to(self.project.home)]
         return "\n".join([*texts, *values, *outside, *(_content(self.project.locate(subject)) for subject in small)])
 
     def _guard_against_moves(self, written: str) -> dict[str, str]:
-        """An absolute path may have been written out or derived from `__file__`, and a move tells the two apart.
+        """Decides which absolute paths near the project will move with it. Returns their relative spellings.
 
-        Near the project, the likelier reading becomes the subject and the other its twin. Returns the new spellings.
+        A path made from `__file__` moves, and one that is written out in the code does not. Only the text `written`
+        hints at which it was, so the job's questions use the likelier spelling, and one more checks the other.
         """
         seen, project, respelled = self._seen, self.project, {}
         inside = f"{project.home}{os.sep}"
         if inside in written or inside.replace(f"{Path.home()}{os.sep}", "~/", 1) in written:
-            self.ask("place:")
-        looked_at = {subject for question in seen.answers if (subject := _plain_subject(question))}
+            self.ask(Question("project_root"))
+        looked_at = {question.subject for question in seen.answers if question.path}
         for subject in sorted(filter(_is_absolute, {*seen.unhashed, *self._listings, *looked_at})):
             path = project.locate(subject)
             if (shared := project.shared_folder(path)) is None or installed.is_installed(path):
                 continue
-            twins = [subject, project.spell(path, relative=True)]
+            spellings = [subject, project.spell(path, relative=True)]
             from_home = subject.startswith("~") and re.search(r"~|\bhome\(|HOME", written)
             if not (shared in written or from_home):
-                respelled[subject] = twins[1]
-                twins.reverse()
-            if subject not in looked_at or f"module:{subject}" not in seen.answers:
-                seen.answers[f"twin:{json.dumps(twins)}"] = str(True)
+                respelled[subject] = spellings[1]
+                spellings.reverse()
+            if subject not in looked_at or Question("module", subject) not in seen.answers:
+                seen.answers[Question("two_spellings", spellings[0], (spellings[1],))] = str(True)
 
-        def moved(question: str) -> str:
-            subject = _plain_subject(question)
-            return question.removesuffix(subject) + respelled.get(subject, subject)
+        def moved(question: Question) -> Question:
+            if question.path in respelled and question.kind != "two_spellings":
+                return question._replace(subject=respelled[question.subject])
+            return question
 
         for question in list(seen.answers):
             seen.answers[moved(question)] = seen.answers.pop(question)
         seen.own_doing = set(map(moved, seen.own_doing))
         seen.unhashed = {respelled.get(subject, subject): was for subject, was in seen.unhashed.items()}
         return respelled
-
-
-def _plain_subject(question: str) -> str:
-    """The path that a question ends with, if it does."""
-    path = path_of(question) or ""
-    return path if question.endswith(f":{path}") else ""
 
 
 def _is_absolute(subject: str) -> bool:

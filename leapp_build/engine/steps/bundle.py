@@ -10,6 +10,8 @@ from pathlib import Path
 
 from leapp_build.bundle import publish
 from leapp_build.engine.context import Context
+from leapp_build.engine.inputs.questions import subjects
+from leapp_build.engine.reasons import Cause, OutputChanged, Reason
 from leapp_build.engine.steps.export import ExportStep
 from leapp_build.engine.steps.step import Step
 from leapp_build.engine.steps.validate import part_mounts
@@ -97,19 +99,19 @@ class BundleStep(Step):
     def review(self, result: Result) -> Sequence[Diagnostic]:
         return from_data(tuple[Diagnostic, ...], result.data["notes"])
 
-    def undelivered(self, result: Result) -> str:
+    def undelivered(self, result: Result) -> list[Reason]:
         if publish.was_interrupted(self.folder):
-            return "publishing was interrupted"
+            return [Cause.PUBLISHING_INTERRUPTED]
         for name, digest in result.files.items():
             if self.context.store.digests.of(self.folder / name) != digest:
-                return f"{self.folder.name}/{name} is missing or was changed"
-        return ""
+                return [OutputChanged(f"{self.folder.name}/{name}")]
+        return []
 
     @functools.cached_property
     def _files_read(self) -> set[Path]:
         """By this build or the last."""
-        now = (question for step in self.after for question in step.result.observed)
-        return self.context.world.project.files_read([*now, *History(self.context.store.folder).questions()])
+        now = (path for step in self.after for path in subjects(step.result.observed, "file"))
+        return self.context.world.project.resolved([*now, *History(self.context.store.folder).files_read()])
 
     def deliver(self, result: Result, earlier: Files) -> None:
         store = self.context.store

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from leapp_build.engine.context import Context
-from leapp_build.engine.inputs.fingerprints import describe_change
+from leapp_build.engine.reasons import AnswerChanged, Cause, InputChanged, Reason, explain
 from leapp_build.engine.store.checked_json import digest_of
 from leapp_build.engine.store.local import Files, Result
 from leapp_build.engine.workers.job import InputChangedError, Job, StoppedError
@@ -19,7 +19,6 @@ from leapp_build.errors import Diagnostic, LeappError
 from leapp_build.ir.outcome import Status, TaskId, TaskOutcome
 
 _ATTEMPTS = 3
-_MOST_REASONS = 3
 
 
 class Step(ABC):
@@ -33,7 +32,7 @@ class Step(ABC):
         self.context, self.task, self.after = context, task, after
         self.outcome: TaskOutcome | None = None
         self.error: LeappError | None = None
-        self.reason = ""
+        self.reasons: list[Reason] = []
         self._earlier: Result | None = None
         self._inputs: dict[str, str] = {}
         self._began: float | None = None
@@ -50,12 +49,12 @@ class Step(ABC):
     def make(self) -> Result: ...
 
     def review(self, result: Result) -> Sequence[Diagnostic]:
-        """The warnings and notes of a result, stored or new. Raises if it will not do for this build."""
+        """The warnings and notes of a result, stored or new. Raises if this build cannot use it."""
         return ()
 
-    def undelivered(self, result: Result) -> str:
-        """What is amiss with the result's files outside the store."""
-        return ""
+    def undelivered(self, result: Result) -> list[Reason]:
+        """What is wrong with the result's files outside the store."""
+        return []
 
     def deliver(self, result: Result, earlier: Files) -> None:  # noqa: B027
         """Put the result's files in their `place`, where the last success put `earlier`."""
@@ -72,8 +71,8 @@ class Step(ABC):
         return hasattr(self, "result")
 
     def is_current(self, last: Mapping[str, Any]) -> bool:
-        """doit's question, with the values of the last success."""
-        self._earlier = Result(**last["result"]) if last else None
+        """doit's `uptodate` check. `last` is what `run` returned on its last success."""
+        self._earlier = Result.from_json(last["result"]) if last else None
         self._delivered = last["result"]["files"] if last and last.get("place") == self.place else {}
         if blocker := next((step for step in self.after if not step.succeeded), None):
             self._finish("skipped", f"depends on {blocker.task}" + _because(blocker))  # Only in a dry run.
@@ -84,8 +83,8 @@ class Step(ABC):
                 self.context.toolchain | self.own_inputs() | {name: each[0] for name, each in derived.items()}
             )
             self.key = digest_of([self.task.stage, sorted(self._inputs.items())])
-            self.reason = self._why_stale(last.get("inputs", {}), derived)
-            if self._earlier is None or self.reason:
+            self.reasons = self._why_stale(last.get("inputs", {}), derived)
+            if self._earlier is None or self.reasons:
                 return False
             self._succeed(self._earlier, "fresh", self.review(self._earlier))
         except LeappError as error:
@@ -109,10 +108,10 @@ class Step(ABC):
             self.error = error if isinstance(error, LeappError) else file_error(error)
             if not self.context.options.keep_going:
                 self.context.stopping.set()
-            self._finish("failed", self.reason, self.error.diagnostics)
+            self._finish("failed", explain(self.reasons), self.error.diagnostics)
             return False
         self._succeed(result, self.status_when_made() if made else "restored", diagnostics)
-        return {"inputs": self._inputs, "result": vars(result), "place": self.place}
+        return {"inputs": self._inputs, "result": result.to_json(), "place": self.place}
 
     def execute(self, job: Job) -> Result:
         return self.context.execute(job, self.log)
@@ -123,30 +122,25 @@ class Step(ABC):
         plain = re.sub(r"[^\w.-]", "_", name)[:100]
         return self.context.store.state / "logs" / f"{plain}-{digest_of(self.task)[:6]}.log"
 
-    def _why_stale(self, last_inputs: Mapping[str, str], derived: Mapping[str, tuple[str, Step]]) -> str:
+    def _why_stale(self, last_inputs: Mapping[str, str], derived: Mapping[str, tuple[str, Step]]) -> list[Reason]:
         earlier, context = self._earlier, self.context
         if context.options.force or earlier is None:
-            return "--force" if context.options.force else "not built before"
-        reasons = []
-        for name in self._inputs | dict(last_inputs):
-            if self._inputs.get(name) != last_inputs.get(name):
-                maker = derived[name][1] if name in derived else None
-                explains = maker and maker.reason and maker._earlier is not None
-                reasons += maker.reason.split("; ") if maker and explains else [f"{name} changed"]
+            return [Cause.FORCED if context.options.force else Cause.FIRST_BUILD]
+        reasons: list[Reason] = []
+        for label in self._inputs | dict(last_inputs):
+            if self._inputs.get(label) != last_inputs.get(label):
+                # "gait.py changed" says more than "the graph of policy changed".
+                maker = derived[label][1] if label in derived else None
+                reasons += maker.reasons if maker and maker.reasons and maker._earlier else [InputChanged(label)]
         for question, old in earlier.observed.items():
             if (new := context.world.ask(question)) != old:
-                reasons.append(describe_change(question, old, new))
-        if not reasons:
-            return (
-                self.undelivered(earlier) if context.store.holds(earlier) else "its stored result is missing or damaged"
-            )
-        reasons = list(dict.fromkeys(reasons))
-        return "; ".join(reasons[:_MOST_REASONS] + ["and more"] * (len(reasons) > _MOST_REASONS))
+                reasons.append(AnswerChanged(question, old, new))
+        return reasons or (self.undelivered(earlier) if context.store.holds(earlier) else [Cause.STORE_DAMAGED])
 
     def _make_from_steady_inputs(self) -> Result:
         if self.context.stopping.is_set():
             raise StoppedError
-        self.context.progress.started(self.task, self.reason)
+        self.context.progress.started(self.task, explain(self.reasons))
         self.log.unlink(missing_ok=True)
         for _ in range(_ATTEMPTS - 1):
             with contextlib.suppress(InputChangedError):
@@ -160,12 +154,12 @@ class Step(ABC):
         if stored := self.context.find(self.key):
             self._succeed(stored, "restored", self.review(stored))
         else:
-            self._finish(self.status_when_made(), self.reason)
+            self._finish(self.status_when_made(), explain(self.reasons))
         return True
 
     def _succeed(self, result: Result, status: Status, diagnostics: Sequence[Diagnostic]) -> None:
         self.result = result
-        self._finish(status, self.reason or "nothing changed", diagnostics)
+        self._finish(status, explain(self.reasons) or "nothing changed", diagnostics)
 
     def skip(self) -> None:
         """For a step that the build never reached."""
@@ -184,8 +178,10 @@ class Step(ABC):
 
 
 def _because(step: Step) -> str:
-    cause = step if step.reason else next((each for each in step.after if not each.succeeded), None)
-    return "" if cause is None else f" ({step.reason})" if cause is step else _because(cause)
+    """The reasons of the nearest step, from this one upstream, that has any."""
+    if step.reasons:
+        return f" ({explain(step.reasons)})"
+    return next((_because(each) for each in step.after if not each.succeeded), "")
 
 
 def file_error(error: OSError) -> LeappError:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 
 from leapp_build.backends.registry import find_backend
 from leapp_build.engine.context import Context
-from leapp_build.engine.inputs.fingerprints import describe_change, path_of
+from leapp_build.engine.inputs.questions import Question, subjects
+from leapp_build.engine.reasons import AnswerChanged
 from leapp_build.engine.steps.step import Step
 from leapp_build.engine.store.checked_json import digest_of
 from leapp_build.engine.store.digests import ABSENT
@@ -46,7 +46,7 @@ class TracedNode:
         return {f"the {part} of {self.node.name}": (self.digest(part), self.step) for part in parts}
 
     def mount(self, *parts: str) -> dict[str, str]:
-        """Under the names of a pipeline's first node."""
+        """The digests by file name. A job sees each node's files as those of node number 0."""
         return {
             getattr(TraceFiles.under(Path(), 0), part).name: self.digest(part) for part in parts if self.digest(part)
         }
@@ -98,7 +98,7 @@ class _UserCodeTrace(TraceStep):
 
     @functools.cached_property
     def _settings(self) -> list[NodeSettings]:
-        """Those that may apply, as far as is known before the trace."""
+        """The settings of each node that this trace may turn out to have."""
         names = [self.task.node] if self.task.node else ["", *self.config.nodes]
         guess = None if self.task.node or self.config.defaults.backend else DECLARED_BACKEND
         return [settings_for(self.config, name, guess) for name in names]
@@ -121,11 +121,10 @@ class _UserCodeTrace(TraceStep):
         project = world.project
         spelled = sorted(project.spell(file, relative=bool(project.shared_folder(file))) for file in files)
         variables = sorted({name for each in self._settings for name in each.env})
-        self._declared = [*(f"file:{file}" for file in spelled), *(f"env:{name}" for name in variables)]
-        return {
-            each.replace("env:", "the environment variable ").removeprefix("file:"): world.ask(each)
-            for each in self._declared
-        }
+        labelled = {file: Question("file", file) for file in spelled}
+        labelled |= {f"the environment variable {name}": Question("env", name) for name in variables}
+        self._declared = list(labelled.values())
+        return {label: world.ask(question) for label, question in labelled.items()}
 
     def _run(self, function: str, *arguments: object, mounts: Mapping[str, Mapping[str, str]]) -> Result:
         checkpoint = getattr(self.recipe, "weights", None)
@@ -141,7 +140,7 @@ class _UserCodeTrace(TraceStep):
         return result
 
     def _look_ahead(self) -> None:
-        """Have the later stages' imports overlap with the trace. A new checkpoint alone loads no exporter."""
+        """Start the later stages' imports while the trace runs. A new checkpoint alone needs no exporter."""
         executor, earlier = self.context.executor, self._earlier
         executor.prepare(warm_up.TRACING)
         if self.context.options.traces_only:
@@ -150,8 +149,9 @@ class _UserCodeTrace(TraceStep):
         if earlier is not None:
             nodes = from_data(Pipeline, earlier.data).nodes
             settings = [settings_for(self.config, node.name, node.export_with, node.backend_params) for node in nodes]
+        code_edited = any(isinstance(each, AnswerChanged) and each.is_code_edit for each in self.reasons)
         for backend in {find_backend(each.backend) for each in settings}:
-            if backend.refits and (earlier is None or ".py " in self.reason):
+            if backend.refits and (earlier is None or code_edited):
                 executor.prepare(warm_up.for_lowering(backend))
             executor.prepare(warm_up.for_binding(backend))
 
@@ -169,29 +169,26 @@ class EntryTrace(_UserCodeTrace):
         # In a process of its own, so that no state of the user's modules carries over from the trace.
         probed = self._run("probe_entry", mounts={"trace": traced.files})
         for question, answer in probed.observed.items():
-            if (
-                traced.observed.get(question, answer) != answer
-                and path_of(question) not in self.context.world.rewritten
-            ):
-                raise InputChangedError(describe_change(question, traced.observed[question], answer))
+            if traced.observed.get(question, answer) != answer and question.path not in self.context.world.rewritten:
+                raise InputChangedError(AnswerChanged(question, traced.observed[question], answer))
         return Result({**traced.files, **probed.files}, probed.data, self._joined(traced.observed, probed.observed))
 
-    def _joined(self, traced: Mapping[str, str], probed: Mapping[str, str]) -> dict[str, str]:
-        """What the two runs observed, without the marks that the scratch files of each left on the other."""
+    def _joined(self, traced: Mapping[Question, str], probed: Mapping[Question, str]) -> dict[Question, str]:
+        """What the trace and the probes observed together. A file that one of them wrote is no input of the other."""
         world = self.context.world
-        made = {path_of(question): question for question in traced if question.startswith("spare:")}
-        joined = {question: answer for question, answer in probed.items() if path_of(question) not in made} | {**traced}
-        world.forget([*made.values(), *(f"file:{path}" for path in made)])
+        made = {question.subject: question for question in traced if question.kind == "stored_by_job"}
+        joined = {question: answer for question, answer in probed.items() if question.path not in made} | {**traced}
+        world.forget([*made.values(), *(Question("file", path) for path in made)])
         for path, question in made.items():
-            if world.ask(question) != traced[question] and path in world.rewritten and f"file:{path}" not in probed:
+            if (
+                world.ask(question) != traced[question]
+                and path in world.rewritten
+                and Question("file", path) not in probed
+            ):
                 del joined[question]  # Each run writes it and neither reads it, as with a log.
-        lists: dict[str | None, list[str]] = {}
-        for question in joined:
-            if question.startswith("list:"):
-                lists.setdefault(path_of(question), []).append(question)
-        for folder, questions in lists.items():
-            scratch = {name for question in questions for name in json.loads(question.removeprefix("list:"))[1:]}
-            both = f"list:{json.dumps([folder, *sorted(scratch)])}"
+        for folder in dict.fromkeys(subjects(joined, "list")):
+            questions = [each for each in joined if (each.kind, each.subject) == ("list", folder)]
+            both = Question("list", folder, (*sorted({name for each in questions for name in each.arguments}),))
             if len(questions) > 1 and world.ask(both) == (answer := traced[next(filter(traced.get, questions))]):
                 joined = {each: joined[each] for each in joined if each not in questions} | {both: answer}
         return joined

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from leapp_build.engine.inputs.questions import subjects
 from leapp_build.engine.store.checked_json import read_sealed, seal, write_whole
+from leapp_build.engine.store.local import Result
 
 _VALUES = "_values_:"
 
@@ -20,9 +21,9 @@ class History:
         self.read_only = False
         self._changed = False
 
-    def questions(self) -> Iterator[str]:
-        """All that the tasks observed."""
-        return (question for last in self.tasks.values() for question in last["result"]["observed"])
+    def files_read(self) -> list[str]:
+        results = (Result.from_json(last["result"]) for last in self.tasks.values())
+        return [path for result in results for path in subjects(result.observed, "file")]
 
     def get(self, task: str, field: str) -> Any:
         return self.tasks.get(task) if field == _VALUES else None

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from leapp_build.bundle.publish import link_or_copy
+from leapp_build.engine.inputs.questions import Question
 from leapp_build.engine.store.checked_json import STATE_FOLDER as STATE_FOLDER
 from leapp_build.engine.store.checked_json import digest_of, make_way, read_sealed, seal, write_whole
 from leapp_build.engine.store.digests import FileDigests, hash_file, signature
 
-FORMAT = "v1"
+FORMAT = "v2"
 """Another version's store lies in another folder, so it is ignored and never misread."""
 
 Files = Mapping[str, str]
@@ -26,15 +27,22 @@ Files = Mapping[str, str]
 class Result:
     files: Files = field(default_factory=dict)
     data: Any = None
-    observed: Mapping[str, str] = field(default_factory=dict)
-    """What the job read besides its key's inputs: an answer for each question that a `World` can be asked."""
+    observed: Mapping[Question, str] = field(default_factory=dict)
+    """What the job read besides its key's inputs."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {"files": self.files, "data": self.data, "observed": list(self.observed.items())}
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> Result:
+        return Result(data["files"], data["data"], {Question.from_json(each): was for each, was in data["observed"]})
 
 
 def questions_folder(key: str) -> str:
     return f"questions/{key[:2]}/{key}"
 
 
-def record_path(key: str, observed: Mapping[str, str]) -> str:
+def record_path(key: str, observed: Mapping[Question, str]) -> str:
     full = digest_of([key, sorted(observed.items())])
     return f"records/{full[:2]}/{full}"
 
@@ -46,20 +54,20 @@ def object_path(digest: str) -> str:
 def index_entries(key: str, result: Result) -> dict[str, bytes]:
     """The small files through which a result is found: what to ask, and the record under the answers."""
     questions = sorted(result.observed)
-    entries = {record_path(key, result.observed): seal(vars(result))}
+    entries = {record_path(key, result.observed): seal(result.to_json())}
     return entries | ({f"{questions_folder(key)}/{digest_of(questions)}": seal(questions)} if questions else {})
 
 
 def candidates(
-    key: str, ask: Callable[[str], str], names: Callable[[str], list[str]], read: Callable[[str], Any]
+    key: str, ask: Callable[[Question], str], names: Callable[[str], list[str]], read: Callable[[str], Any]
 ) -> Iterator[Result]:
     """The recorded results whose observations hold now, in the store that `names` lists and `read` reads."""
     if plain := read(record_path(key, {})):
-        yield Result(**plain)
+        yield Result.from_json(plain)
     for name in names(questions_folder(key)):
-        questions = read(f"{questions_folder(key)}/{name}")
+        questions = [*map(Question.from_json, read(f"{questions_folder(key)}/{name}") or ())]
         if questions and (record := read(record_path(key, {question: ask(question) for question in questions}))):
-            yield Result(**record)
+            yield Result.from_json(record)
 
 
 class Store:
@@ -68,10 +76,10 @@ class Store:
         self.folder = state / FORMAT
         self.digests = FileDigests(self.folder / "digests")
         self._verified: dict[str, list[int]] = {}
-        """By this process. Each has its signature without the change time, which mounting it moves."""
+        """The objects that this process has hashed, with their signatures less the change time, which a link alters."""
         self._mounted: dict[Path, Files] = {}
 
-    def find(self, key: str, ask: Callable[[str], str]) -> Result | None:
+    def find(self, key: str, ask: Callable[[Question], str]) -> Result | None:
         found = candidates(key, ask, self._names, lambda name: read_sealed(self.folder / name))
         return next(filter(self.holds, found), None)
 
@@ -144,7 +152,7 @@ class Store:
                 self._vouch_for(self._mounted.pop(mount))
 
     def _vouch_for(self, files: Files) -> None:
-        """So that the next build does not hash what only our links have touched."""
+        """Linking an object alters its change time. Note the new one, so that the next build need not hash it."""
         for digest in files.values():
             if (found := signature(self.path(digest))) and found[:-1] == self._verified.get(digest):
                 self.digests.learn(self.path(digest), digest)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from leapp_build.engine.inputs.questions import Question
 from leapp_build.engine.store.checked_json import digest_of, unseal, write_whole
 from leapp_build.engine.store.local import FORMAT, Result, Store, candidates, index_entries, object_path, record_path
 from leapp_build.engine.store.remote import Pace, open_remote, redacted
@@ -31,7 +32,7 @@ class SharedCache:
         self._given_up = False
         self._receipts = store.folder / "shared" / digest_of(redacted(url))[:16]
 
-    def find(self, key: str, ask: Callable[[str], str], *, fetch: bool = True) -> Result | None:
+    def find(self, key: str, ask: Callable[[Question], str], *, fetch: bool = True) -> Result | None:
         def names(folder: str) -> list[str]:
             return self._attempt(lambda _: self._remote.names(folder)) or []
 

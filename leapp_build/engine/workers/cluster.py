@@ -11,7 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from leapp_build.engine.inputs.fingerprints import World, describe_change, path_of
+from leapp_build.engine.inputs.fingerprints import World
+from leapp_build.engine.inputs.questions import Question
+from leapp_build.engine.reasons import AnswerChanged
 from leapp_build.engine.store.local import Result, Store
 from leapp_build.engine.store.shared import SharedCache
 from leapp_build.engine.workers.cluster_node import Assignment, WorkerLostError, run_assignment, toolchain
@@ -49,7 +51,7 @@ class RayExecutor:
         pass
 
     def run(self, job: Job, log: Path) -> Result:
-        assignment = self._assign(job, [*job.declared, *(f"file:{path}" for path in job.large_inputs)])
+        assignment = self._assign(job, [*job.declared, *(Question("file", path) for path in job.large_inputs)])
         while True:
             if not self._cache.upload(assignment.objects):
                 return self._run_here(job, log, "the shared cache cannot take its inputs")
@@ -60,7 +62,7 @@ class RayExecutor:
                 break
             tried, assignment = assignment, self._assign(job, differing)
             if assignment == tried:
-                change = describe_change(differing[0], self._world.ask(differing[0]), result.observed[differing[0]])
+                change = AnswerChanged(differing[0], self._world.ask(differing[0]), result.observed[differing[0]])
                 return self._run_here(job, log, f"on the cluster, {change}")
         if problems:
             raise LeappError(*problems)
@@ -73,7 +75,7 @@ class RayExecutor:
             self._progress.message(Diagnostic(f"a task runs on this machine instead: {why}", level="warning"))
         return self._local.run(job, log)
 
-    def _assign(self, job: Job, questions: list[str]) -> Assignment:
+    def _assign(self, job: Job, questions: list[Question]) -> Assignment:
         """With a copy of the project that answers these questions, and all earlier ones, as ours does."""
         project = self._world.project
         assignment = Assignment(job, self._cache.url, replace(project, root=Path()), {}, {}, toolchain())
@@ -84,10 +86,9 @@ class RayExecutor:
                 [] if self._snapshot else [file for top in project.import_folders() for file in self._small_files(top)]
             )
             for question in questions:
-                name = question.removeprefix("env:")
-                if name != question and name in os.environ:
-                    self._variables[name] = os.environ[name]
-                elif path := path_of(question):
+                if question.kind == "env" and question.subject in os.environ:
+                    self._variables[question.subject] = os.environ[question.subject]
+                elif path := question.path:
                     place = Path(project.locate(path))
                     paths += place.iterdir() if place.is_dir() else [place, Path(f"{place}.py")]
             for file in filter(Path.is_file, paths):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from leapp_build.engine.inputs.fingerprints import Observations, Project
+from leapp_build.engine.inputs.questions import Question
 from leapp_build.engine.store.local import Files, Result
 from leapp_build.errors import Diagnostic, LeappError
 
@@ -28,7 +29,7 @@ class Job:
     """Whether it reads the user's files, and so runs inside the project and is watched."""
     large_inputs: tuple[str, ...] = ()
     """Project files that it is known to load."""
-    declared: tuple[str, ...] = ()
+    declared: tuple[Question, ...] = ()
     """Questions about what it reads unobserved, from `deps` and `env`."""
     variables: Mapping[str, str] = field(default_factory=dict)
     """Environment variables to set, on a machine that lacks them."""
@@ -60,7 +61,7 @@ class InputChangedError(Exception):
 
 
 class JobFailedError(LeappError):
-    observed: Mapping[str, str] = {}
+    observed: Mapping[Question, str] = {}
     """What it had read by then."""
     killed = False
     """Whether the system ended it, rather than its own code."""

@@ -7,7 +7,9 @@ import signal
 import threading
 from pathlib import Path
 
-from leapp_build.engine.inputs.fingerprints import Observations, World, describe_change, path_of
+from leapp_build.engine.inputs.fingerprints import Observations, World
+from leapp_build.engine.inputs.questions import Question
+from leapp_build.engine.reasons import AnswerChanged, InputChanged
 from leapp_build.engine.store.digests import signature
 from leapp_build.engine.store.local import Result, Store
 from leapp_build.engine.workers.job import (
@@ -66,19 +68,20 @@ class LocalExecutor:
         sizes = map(signature, [*stored, *map(self._world.project.locate, job.large_inputs)])
         return _BASE_MEMORY + _COPIES_OF_WEIGHTS * sum(found[0] for found in sizes if found)
 
-    def _settle(self, seen: Observations) -> dict[str, str]:
+    def _settle(self, seen: Observations) -> dict[Question, str]:
         """The job's answers, once it is certain that they held from when it asked until now."""
         world, answers = self._world, dict(seen.answers)
-        questions = [*answers, *(f"file:{subject}" for subject in seen.unhashed)]
-        world.rewritten.update(filter(None, map(path_of, seen.own_doing)))
-        world.forget(questions)
-        for subject, opened in seen.unhashed.items():
-            answers[f"file:{subject}"] = world.ask(f"file:{subject}")
-            if signature(world.project.locate(subject)) != opened and f"file:{subject}" not in seen.own_doing:
-                raise InputChangedError(f"{subject} changed")
+        opened = {Question("file", path): was for path, was in seen.unhashed.items()}
+        world.rewritten.update(question.subject for question in seen.own_doing)
+        world.forget([*answers, *opened])
+        for file, was in opened.items():
+            answers[file] = world.ask(file)
+            if signature(world.project.locate(file.subject)) != was and file not in seen.own_doing:
+                raise InputChangedError(InputChanged(file.subject))
         for question in seen.answers.keys() - seen.own_doing:
-            if not question.startswith(("env:", "variables:", "import:")) and world.ask(question) != answers[question]:
-                raise InputChangedError(describe_change(question, answers[question], world.ask(question)))
+            # A job may set variables and extend its import path, which this process does not see.
+            if question.kind not in ("env", "variables", "import") and world.ask(question) != answers[question]:
+                raise InputChangedError(AnswerChanged(question, answers[question], world.ask(question)))
         return dict(sorted(answers.items()))
 
 
