@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from leapp_build.api.tracing import log, logger
 from leapp_build.errors import BundleError, Diagnostic, ExportError, LeappError, TraceError, ValidationError
-from leapp_build.ir.outcome import BuildOutcome, Progress, TaskId
+from leapp_build.reports.outcome import BuildOutcome, Progress, TaskId
 
 _ERRORS = {"trace": TraceError, "export": ExportError, "validate": ValidationError, "bundle": BundleError}
 

@@ -18,8 +18,8 @@ from leapp_build.cli.options import add_target_options, add_work_options, load_p
 if TYPE_CHECKING:
     from leapp_build.engine.build import Built
     from leapp_build.engine.workers.pool import Pool
-    from leapp_build.ir.outcome import BuildOutcome
     from leapp_build.manifest.model import Manifest
+    from leapp_build.reports.outcome import BuildOutcome
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,11 +46,11 @@ def build_and_show(manifest: Manifest, args: argparse.Namespace, pool: Pool) -> 
     from leapp_build.cli.progress import progress_for
     from leapp_build.cli.summary import show_summary
     from leapp_build.engine.build import build
-    from leapp_build.engine.context import Options
+    from leapp_build.engine.context import BuildOptions
 
-    given = {field.name: getattr(args, field.name) for field in dataclasses.fields(Options) if field.name in args}
+    given = {field.name: getattr(args, field.name) for field in dataclasses.fields(BuildOptions) if field.name in args}
     with progress_for(args.verbose) as progress:
-        built = build(manifest, args.targets, Options(**given), progress, pool)
+        built = build(manifest, args.targets, BuildOptions(**given), progress, pool)
     show_summary(built.outcome, manifest.root, built.reports)
     return built
 

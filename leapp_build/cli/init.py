@@ -16,10 +16,10 @@ from pathlib import Path
 
 from leapp_build.cli import terminal
 from leapp_build.errors import Diagnostic, Location, UsageError
-from leapp_build.ir.draft import Draft
 from leapp_build.manifest.model import Manifest
 from leapp_build.manifest.names import clean_path
 from leapp_build.tools.init import scaffold
+from leapp_build.tools.init.scaffold import Draft
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

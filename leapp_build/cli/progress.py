@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from leapp_build.cli import terminal
 from leapp_build.errors import Diagnostic
-from leapp_build.ir.outcome import Progress, TaskId, TaskOutcome
+from leapp_build.reports.outcome import Progress, TaskId, TaskOutcome
 from leapp_build.reports.text import counted, duration, subject
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from leapp_build.cli import terminal
 from leapp_build.errors import Diagnostic
-from leapp_build.ir.outcome import BuildOutcome, TaskOutcome
+from leapp_build.reports.outcome import BuildOutcome, TaskOutcome
 from leapp_build.reports.text import counted, duration, subject
 
 _RAN = {"trace": "Traced", "export": "Exported", "validate": "Validated", "bundle": "Bundled"}

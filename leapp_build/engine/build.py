@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from leapp_build.engine import reporting
-from leapp_build.engine.context import Context, Options
-from leapp_build.engine.inputs.fingerprints import Project, World
+from leapp_build.engine.context import BuildOptions, Context
+from leapp_build.engine.inputs.fingerprints import Fingerprints, Project
 from leapp_build.engine.plan import PipelinePlan, select
 from leapp_build.engine.scheduler import run_plans
 from leapp_build.engine.steps.step import file_error
@@ -27,11 +27,11 @@ from leapp_build.engine.workers.pool import Pool
 from leapp_build.engine.workers.slots import usable_cores
 from leapp_build.errors import Diagnostic, UsageError
 from leapp_build.ir.files import TraceFiles
-from leapp_build.ir.outcome import BuildOutcome, Progress, TaskOutcome
 from leapp_build.ir.pipeline import Pipeline
 from leapp_build.manifest.model import Manifest
 from leapp_build.manifest.settings import NodeSettings
 from leapp_build.reports import render
+from leapp_build.reports.outcome import BuildOutcome, Progress, TaskOutcome
 
 
 @dataclass(frozen=True)
@@ -50,26 +50,26 @@ class Traced:
     settings: dict[str, NodeSettings]
 
 
-def build(manifest: Manifest, targets: Sequence[str], options: Options, progress: Progress, pool: Pool) -> Built:
+def build(manifest: Manifest, targets: Sequence[str], options: BuildOptions, progress: Progress, pool: Pool) -> Built:
     wanted = select(manifest, targets)
     with project_context(manifest, options, progress, pool) as context:
         plans = [PipelinePlan(context, manifest.pipelines[name], nodes) for name, nodes in wanted.items()]
         reporter = reporting.Reporter(context, manifest.templates)
         context.idle_work.append(render.warm_up)
-        outcome = carry_out(context, plans, details=reporter.is_due)
+        outcome = run_build(context, plans, details=reporter.is_due)
         reports, problems = reporter.write(outcome)
     outcome = replace(outcome, diagnostics=outcome.diagnostics + problems, seconds=time.monotonic() - context.began)
     errors = [step.error.exit_status for plan in plans for step in plan.traces + plan.later if step.error]
-    inputs = sorted(map(context.world.project.locate, context.world.touched - context.world.rewritten))
+    inputs = sorted(map(context.project.locate, context.fingerprints.touched - context.fingerprints.rewritten))
     return Built(outcome, 0 if outcome.ok else max(errors, default=1), reports, inputs)
 
 
 def trace_pipelines(manifest: Manifest, targets: Sequence[str]) -> dict[str, Traced]:
     """Bring the traces up to date, and nothing after them."""
     wanted = select(manifest, targets)
-    with Pool() as pool, project_context(manifest, Options(traces_only=True), Progress(), pool) as context:
+    with Pool() as pool, project_context(manifest, BuildOptions(traces_only=True), Progress(), pool) as context:
         plans = [PipelinePlan(context, manifest.pipelines[name], nodes) for name, nodes in wanted.items()]
-        carry_out(context, plans)
+        run_build(context, plans)
     for error in (step.error for plan in plans for step in plan.traces if step.error):
         raise error
     traced = {}
@@ -87,7 +87,7 @@ def call_in_project(manifest: Manifest, function: str, *arguments: Any) -> Any:
     job = Job("leapp_build.engine.jobs:call", (function, *arguments), warm_up.TRACING, observed=True)
     with Pool() as pool, tempfile.TemporaryDirectory() as temporary:
         state = Path(temporary) / STATE_FOLDER
-        executor = LocalExecutor(Store(state), World(project_of(manifest)), pool, 1, threading.Event())
+        executor = LocalExecutor(Store(state), Fingerprints(project_of(manifest)), pool, 1, threading.Event())
         return executor.run(job, state / "log").data
 
 
@@ -103,7 +103,7 @@ def project_of(manifest: Manifest) -> Project:
 
 
 def project_context(
-    manifest: Manifest, options: Options, progress: Progress, pool: Pool
+    manifest: Manifest, options: BuildOptions, progress: Progress, pool: Pool
 ) -> contextlib.AbstractContextManager[Context]:
     cache = options.cache or os.environ.get("LEAPP_CACHE") or manifest.cache
     if cache and "://" not in cache:
@@ -115,7 +115,7 @@ def project_context(
 
 @contextlib.contextmanager
 def open_context(
-    project: Project, state: Path, output: Path, options: Options, progress: Progress, pool: Pool
+    project: Project, state: Path, output: Path, options: BuildOptions, progress: Progress, pool: Pool
 ) -> Iterator[Context]:
     options = replace(options, jobs=options.jobs or usable_cores())
     try:
@@ -124,9 +124,9 @@ def open_context(
                 held.enter_context(exclusive(state, progress))
             store, stopping = Store(state), threading.Event()
             held.callback(stopping.set)
-            world = World(project, store.digests)
-            local = LocalExecutor(store, world, pool, options.jobs, stopping)
-            context = Context(options, store, world, output, local, progress, stopping)
+            fingerprints = Fingerprints(project, store.digests)
+            local = LocalExecutor(store, fingerprints, pool, options.jobs, stopping)
+            context = Context(options, store, fingerprints, output, local, progress, stopping)
             if options.cache:
                 from leapp_build.engine.store.shared import SharedCache
 
@@ -138,7 +138,7 @@ def open_context(
                     raise UsageError(
                         "--executor ray moves its files through a shared cache", hint="add a writable --cache"
                     )
-                context.executor = held.enter_context(RayExecutor(context.shared, store, world, local, progress))
+                context.executor = held.enter_context(RayExecutor(context.shared, store, fingerprints, local, progress))
             yield context
             if not options.dry_run:
                 store.digests.save()
@@ -146,7 +146,7 @@ def open_context(
         raise file_error(error) from error
 
 
-def carry_out(
+def run_build(
     context: Context, plans: Sequence[PipelinePlan], details: Callable[[Sequence[TaskOutcome]], bool] | None = None
 ) -> BuildOutcome:
     """`details` says, given the tasks' outcomes, whether the pipelines' outcomes should hold what reports need."""
@@ -172,6 +172,6 @@ def _share(context: Context, plans: Sequence[PipelinePlan]) -> tuple[Diagnostic,
         return ()
     if not context.options.dry_run:
         shared.share_all(
-            {key: result for plan in plans for step in plan.proven_steps() for key, result in step.stored().items()}
+            {key: result for plan in plans for step in plan.shareable_steps() for key, result in step.stored().items()}
         )
     return (shared.warning,) if shared.warning else ()

@@ -13,9 +13,9 @@ from leapp_build.engine.reporting import remove_reports
 from leapp_build.engine.store.history import History
 from leapp_build.engine.store.local import STATE_FOLDER, Store
 from leapp_build.engine.store.lock import exclusive
-from leapp_build.ir.outcome import Progress
 from leapp_build.manifest.model import Manifest
 from leapp_build.manifest.settings import settings_for
+from leapp_build.reports.outcome import Progress
 
 
 def clean(manifest: Manifest, targets: Sequence[str], progress: Progress, *, store_too: bool) -> int:

@@ -14,18 +14,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from leapp_build.engine.inputs import installed
-from leapp_build.engine.inputs.fingerprints import World
+from leapp_build.engine.inputs.fingerprints import Fingerprints, Project
 from leapp_build.engine.inputs.questions import Question
-from leapp_build.engine.store.local import Result, Store
+from leapp_build.engine.store.local import Store, TaskResult
 from leapp_build.engine.workers.job import Executor, Job
-from leapp_build.ir.outcome import Progress
+from leapp_build.reports.outcome import Progress
 
 if TYPE_CHECKING:
     from leapp_build.engine.store.shared import SharedCache
 
 
 @dataclass(frozen=True)
-class Options:
+class BuildOptions:
     jobs: int = 0
     """0 is as many as there are cores."""
     force: bool = False
@@ -42,9 +42,9 @@ class Options:
 
 @dataclass
 class Context:
-    options: Options
+    options: BuildOptions
     store: Store
-    world: World
+    fingerprints: Fingerprints
     output: Path
     executor: Executor
     progress: Progress
@@ -55,6 +55,10 @@ class Context:
     """Started once a job is, as this process then has nothing to do but wait."""
     _making: dict[str, threading.Lock] = field(default_factory=dict)
 
+    @property
+    def project(self) -> Project:
+        return self.fingerprints.project
+
     @functools.cached_property
     def toolchain(self) -> dict[str, str]:
         """Inputs of every step."""
@@ -62,21 +66,21 @@ class Context:
         return {"leapp-build": installed.own_digest(), "Python": python}
 
     def versions(self, *packages: str) -> dict[str, str]:
-        return {f"the version of {name}": self.world.ask(Question("package", name)) for name in packages}
+        return {f"the version of {name}": self.fingerprints.ask(Question("package", name)) for name in packages}
 
-    def execute(self, job: Job, log: Path) -> Result:
+    def execute(self, job: Job, log: Path) -> TaskResult:
         with contextlib.suppress(IndexError):
             threading.Thread(target=self.idle_work.pop(), daemon=True).start()
         return self.executor.run(job, log)
 
-    def find(self, key: str) -> Result | None:
+    def find(self, key: str) -> TaskResult | None:
         if self.options.force:
             return None
-        if found := self.store.find(key, self.world.ask):
+        if found := self.store.find(key, self.fingerprints.ask):
             return found
-        return self.shared.find(key, self.world.ask, fetch=not self.options.dry_run) if self.shared else None
+        return self.shared.find(key, self.fingerprints.ask, fetch=not self.options.dry_run) if self.shared else None
 
-    def obtain(self, key: str, make: Callable[[], Result]) -> tuple[Result, bool]:
+    def obtain(self, key: str, make: Callable[[], TaskResult]) -> tuple[TaskResult, bool]:
         """The result for a key, and whether it had to be made. Of the steps that share a key, one makes it."""
         with self._making.setdefault(key, threading.Lock()):
             found = self.find(key)

@@ -12,10 +12,10 @@ from leapp_build.engine.steps.step import Step
 from leapp_build.engine.steps.trace import DeclaredTrace, EntryTrace, TraceStep
 from leapp_build.engine.steps.validate import ValidateStep
 from leapp_build.errors import LeappError, UsageError, did_you_mean
-from leapp_build.ir.outcome import PipelineOutcome
 from leapp_build.ir.pipeline import Edge, Endpoint, Pipeline
 from leapp_build.manifest.model import Manifest, PipelineConfig
 from leapp_build.manifest.wiring import compose
+from leapp_build.reports.outcome import PipelineOutcome
 
 Selection = dict[str, set[str] | None]
 """The wanted nodes of each wanted pipeline. None is all of them."""
@@ -135,7 +135,7 @@ class PipelinePlan:
             verdicts={step.export.name: verdict for step in self._validations if (verdict := step.verdict)},
         )
 
-    def proven_steps(self) -> list[Step]:
+    def shareable_steps(self) -> list[Step]:
         """Those whose results others may rely on."""
         passed = [step for step in self._validations if step.succeeded and not step.result.data["failures"]]
         if self._bundle and self._bundle.succeeded and len(passed) == len(self._exports):

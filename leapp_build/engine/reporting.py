@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from leapp_build.engine.context import Context
-from leapp_build.engine.store.checked_json import digest_of, read_sealed, seal, write_whole
+from leapp_build.engine.store.checked_json import digest_of, encode_checked, read_checked, write_atomically
 from leapp_build.engine.store.digests import hash_file
 from leapp_build.engine.store.local import Store
 from leapp_build.errors import Diagnostic, LeappError
-from leapp_build.ir.outcome import BuildOutcome, PipelineOutcome, TaskOutcome
+from leapp_build.reports.outcome import BuildOutcome, PipelineOutcome, TaskOutcome
 from leapp_build.reports.render import BUILT_IN as BUILT_IN
 from leapp_build.reports.render import append_step_summary, write_reports
 
@@ -35,7 +35,7 @@ class Reporter:
     def is_due(self, tasks: Sequence[TaskOutcome]) -> bool:
         if self._context.options.dry_run:
             return False
-        last = read_sealed(_ledger(self._context.store))
+        last = read_checked(_record_file(self._context.store))
         unchanged = last and last["subject"] == self._subject(tasks) and all(task.status == "fresh" for task in tasks)
         written, digests = _written(self._context.store), self._context.store.digests
         intact = unchanged and all(
@@ -58,8 +58,10 @@ class Reporter:
             append_step_summary(self._folder)
         except LeappError as error:
             return [], error.diagnostics
-        files = {os.path.relpath(path, self._context.world.project.root): hash_file(path) for path in written}
-        write_whole(_ledger(self._context.store), seal({"subject": self._subject(outcome.tasks), "files": files}))
+        files = {os.path.relpath(path, self._context.project.root): hash_file(path) for path in written}
+        write_atomically(
+            _record_file(self._context.store), encode_checked({"subject": self._subject(outcome.tasks), "files": files})
+        )
         return written, ()
 
 
@@ -80,13 +82,13 @@ def _drawing(outcome: PipelineOutcome) -> str:
     return draw_svg(outcome.pipeline, outcome.backends)
 
 
-def _ledger(store: Store) -> Path:
+def _record_file(store: Store) -> Path:
     return store.folder / "reports"
 
 
 def _written(store: Store) -> dict[Path, str]:
     """The digest of each report that was last written."""
-    files = (read_sealed(_ledger(store)) or {}).get("files", {})
+    files = (read_checked(_record_file(store)) or {}).get("files", {})
     return {Path(os.path.normpath(store.state.parent / name)): digest for name, digest in files.items()}
 
 

@@ -7,18 +7,18 @@ import shutil
 from dataclasses import asdict
 from pathlib import Path
 
-from leapp_build.engine.build import carry_out, open_context
-from leapp_build.engine.context import Options
+from leapp_build.engine.build import open_context, run_build
+from leapp_build.engine.context import BuildOptions
 from leapp_build.engine.inputs.fingerprints import Project
 from leapp_build.engine.plan import PipelinePlan
 from leapp_build.engine.steps.trace import ScriptTrace
-from leapp_build.engine.store.local import STATE_FOLDER, Result
+from leapp_build.engine.store.local import STATE_FOLDER, TaskResult
 from leapp_build.engine.workers.pool import Pool
 from leapp_build.ir.files import PIPELINE_FILE
-from leapp_build.ir.outcome import BuildOutcome, Progress
 from leapp_build.ir.recipe import EntryRecipe
 from leapp_build.ir.verdict import Tolerances
 from leapp_build.manifest.model import PipelineConfig, Settings
+from leapp_build.reports.outcome import BuildOutcome, Progress
 
 
 def build_script(
@@ -36,11 +36,11 @@ def build_script(
     settings = Settings(validation={**asdict(tolerances.default), "strict": strict})
     config = PipelineConfig(name, name, defaults=settings, recipe=EntryRecipe(name))
     # As in LEAPP, every node is validated before a failure is raised.
-    options = Options(validate=validate, picture=visualize, keep_going=True)
+    options = BuildOptions(validate=validate, picture=visualize, keep_going=True)
     with Pool() as pool:
         pool.inherit()
         with open_context(Project(Path.cwd()), save_path / STATE_FOLDER, save_path, options, progress, pool) as context:
             with context.store.scratch() as folder:
                 files = context.store.take_folder(Path(shutil.copytree(traced, folder / "trace")))
-            result = Result(files, json.loads((traced / PIPELINE_FILE).read_bytes()))
-            return carry_out(context, [PipelinePlan(context, config, None, ScriptTrace(context, config, result))])
+            result = TaskResult(files, json.loads((traced / PIPELINE_FILE).read_bytes()))
+            return run_build(context, [PipelinePlan(context, config, None, ScriptTrace(context, config, result))])

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from leapp_build.errors import Diagnostic, LeappError
-from leapp_build.ir.outcome import BuildOutcome
+from leapp_build.reports.outcome import BuildOutcome
 
 BUILT_IN = ("report.html", "report.md", "junit.xml")
 _STEP_SUMMARY_BYTES = 1_000_000  # GitHub drops a summary of more than 1 MiB.

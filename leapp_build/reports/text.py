@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from leapp_build.ir.outcome import TaskId
+from leapp_build.reports.outcome import TaskId
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _CODE_SPAN = re.compile(r"`([^`\n]+)`")

@@ -15,11 +15,11 @@ from markupsafe import Markup
 
 from leapp_build.errors import Diagnostic
 from leapp_build.ir.files import AuditEntry
-from leapp_build.ir.outcome import BuildOutcome, PipelineOutcome, TaskOutcome
 from leapp_build.ir.pipeline import Endpoint
 from leapp_build.ir.port import Port, shape_text
 from leapp_build.ir.semantics import axis_labels
 from leapp_build.ir.verdict import Check
+from leapp_build.reports.outcome import BuildOutcome, PipelineOutcome, TaskOutcome
 from leapp_build.reports.text import subject
 from leapp_build.version import __version__
 

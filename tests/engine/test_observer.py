@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
+from leapp_build.engine.inputs.fingerprints import Fingerprints
 from leapp_build.engine.inputs.fingerprints import Project as Layout
-from leapp_build.engine.inputs.fingerprints import World
 from leapp_build.engine.inputs.questions import Question
 from tests.support import Project
 
@@ -26,7 +26,7 @@ import case
 watching.stop()
 seen = watcher.finish([])
 files = [questions.Question("file", each) for each in seen.unhashed]
-print(json.dumps([*seen.answers.items(), *((each, watcher.world.ask(each)) for each in files)]))
+print(json.dumps([*seen.answers.items(), *((each, watcher.fingerprints.ask(each)) for each in files)]))
 """
 HEAD = "import glob, os, pathlib, pickle, shutil, sqlite3\nhere = pathlib.Path(__file__).resolve().parent\n"
 FILES = {"../lib/far.py": "", "../data/gain": "2", "runs/a": "", "runs/b": "", "build/robot/SHA256SUMS": ""}
@@ -54,8 +54,8 @@ def observe(project, code):
 
 
 def changed(project, answers):
-    world = World(Layout(project.root, ("../lib",), ("build",)))
-    return [question for question, answer in answers.items() if world.ask(question) != answer]
+    fingerprints = Fingerprints(Layout(project.root, ("../lib",), ("build",)))
+    return [question for question, answer in answers.items() if fingerprints.ask(question) != answer]
 
 
 @pytest.mark.parametrize("case", CASES)

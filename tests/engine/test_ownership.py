@@ -7,10 +7,10 @@ import pytest
 
 from leapp_build.bundle import publish
 from leapp_build.engine.store.digests import FileDigests, hash_file
-from leapp_build.engine.store.local import Result, Store
+from leapp_build.engine.store.local import Store, TaskResult
 from leapp_build.engine.store.lock import exclusive
 from leapp_build.errors import BundleError
-from leapp_build.ir.outcome import Progress
+from leapp_build.reports.outcome import Progress
 from leapp_build.runtime.checksums import write_sums
 from tests.support import Project
 
@@ -64,5 +64,5 @@ def test_junk_in_place_of_the_stores_files_and_folders_gives_way(tmp_path):
     state = Project(tmp_path / ".leapp", dict.fromkeys(["lock/x", "tmp", "v2/records", "v2/objects"], "junk")).root
     with exclusive(state, Progress()), (store := Store(state)).scratch() as folder:
         (folder / "model").write_text("weights")
-        store.record("0" * 64, result := Result(store.take_folder(folder)))
+        store.record("0" * 64, result := TaskResult(store.take_folder(folder)))
     assert Store(state).find("0" * 64, str) == result

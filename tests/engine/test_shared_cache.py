@@ -9,7 +9,7 @@ import pytest
 
 from leapp_build.engine.inputs.questions import Question
 from leapp_build.engine.store import remote
-from leapp_build.engine.store.local import Result, Store
+from leapp_build.engine.store.local import Store, TaskResult
 from leapp_build.engine.store.shared import SharedCache
 from tests.engine.test_least_work import spy_on_imports
 from tests.support import Project, free_port, save_checkpoint, wait_until
@@ -78,7 +78,7 @@ def test_a_cache_that_hangs_is_given_up(tmp_path, monkeypatch):
 def test_any_fsspec_url_serves(tmp_path):
     url, (writer, reader) = f"memory://{tmp_path.name}", (Store(tmp_path / name) for name in "ab")
     (tmp_path / "model").write_bytes(b"weights")
-    result = Result({"model": writer.take(tmp_path / "model")}, None, {Question("env", "GAIN"): "2"})
+    result = TaskResult({"model": writer.take(tmp_path / "model")}, None, {Question("env", "GAIN"): "2"})
     SharedCache(url, writer).share_all({"0" * 64: result})
     assert SharedCache(url, reader).find("0" * 64, lambda _: "3") is None
     assert SharedCache(url, reader).find("0" * 64, lambda _: "2") == result

@@ -10,10 +10,10 @@ import torch
 import yaml
 
 from leapp_build.errors import UsageError
-from leapp_build.ir.draft import Draft
 from leapp_build.manifest.load import load_manifest
 from leapp_build.tools.init import scaffold
 from leapp_build.tools.init.draft import draft_node
+from leapp_build.tools.init.scaffold import Draft
 
 ROOT = Path(__file__).parents[2]
 ACTIONLINT = os.environ.get("LEAPP_ACTIONLINT") or shutil.which("actionlint")

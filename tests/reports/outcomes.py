@@ -5,10 +5,10 @@ from pathlib import Path
 
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.ir.files import AuditEntry, Model
-from leapp_build.ir.outcome import BuildOutcome, PipelineOutcome, TaskId, TaskOutcome
 from leapp_build.ir.pipeline import Edge, Endpoint, Node, Pipeline
 from leapp_build.ir.port import Dim, Port
 from leapp_build.ir.verdict import Check, Tolerance, Verdict
+from leapp_build.reports.outcome import BuildOutcome, PipelineOutcome, TaskId, TaskOutcome
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\"></svg></pre>&amp;]]>|*a*[b](c)```\x1b[2J\x00膝"
 

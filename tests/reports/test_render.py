@@ -6,8 +6,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from leapp_build.errors import Diagnostic, LeappError
-from leapp_build.ir.outcome import BuildOutcome
 from leapp_build.reports import plots
+from leapp_build.reports.outcome import BuildOutcome
 from leapp_build.reports.render import append_step_summary, write_reports
 from leapp_build.reports.text import printable
 from leapp_build.reports.view import CheckView

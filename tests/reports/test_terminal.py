@@ -10,7 +10,7 @@ from leapp_build.cli import terminal
 from leapp_build.cli.progress import progress_for
 from leapp_build.cli.summary import show_summary
 from leapp_build.errors import Diagnostic, Location
-from leapp_build.ir.outcome import BuildOutcome, PipelineOutcome, TaskId
+from leapp_build.reports.outcome import BuildOutcome, PipelineOutcome, TaskId
 from tests.reports.outcomes import MARKUP, failing, passing, task
 
 
@@ -142,7 +142,7 @@ def test_an_unchanged_build_imports_neither_rich_nor_jinja():
     code = """
 import pathlib, sys
 from leapp_build.cli import progress, summary, terminal
-from leapp_build.ir.outcome import *
+from leapp_build.reports.outcome import *
 from leapp_build.reports import render
 terminal.is_interactive = lambda: True
 fresh = TaskOutcome(TaskId("trace", "p"), "fresh")

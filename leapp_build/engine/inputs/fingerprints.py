@@ -63,18 +63,18 @@ class Project:
         return None
 
     @functools.cached_property
-    def home(self) -> Path:
+    def repository(self) -> Path:
         """The folder that moves with the project: its repository, or else its own."""
         return next((folder for folder in [self.root, *self.root.parents] if (folder / ".git").exists()), self.root)
 
     @functools.cached_property
-    def _travelling(self) -> tuple[str, ...]:
+    def _moving_folders(self) -> tuple[str, ...]:
         beside = (self.locate(each) for each in self.python_path if not os.path.isabs(os.path.expanduser(each)))
-        return tuple(os.path.join(folder, "") for folder in (str(self.home), *beside))
+        return tuple(os.path.join(folder, "") for folder in (str(self.repository), *beside))
 
     def spell(self, path: str, *, relative: bool = False) -> str:
         """The absolute `path` as a question names it: relative if it moves with the project, else from `~` or `/`."""
-        if relative or (path + os.sep).startswith(self._travelling):
+        if relative or (path + os.sep).startswith(self._moving_folders):
             spelled = Path(os.path.relpath(path, self.root)).as_posix()
             return f"./{spelled}" if spelled.startswith("~") else spelled
         user = os.path.expanduser("~")
@@ -86,11 +86,11 @@ class Observations:
     answers: dict[Question, str] = field(default_factory=dict)
     unhashed: dict[str, list[int] | None] = field(default_factory=dict)
     """The signature that each file had when it was opened. The build hashes these, as it remembers large files."""
-    own_doing: set[Question] = field(default_factory=set)
+    changed_by_job: set[Question] = field(default_factory=set)
     """Questions whose answers the job itself changed."""
 
 
-class World:
+class Fingerprints:
     """Remembers its answers, so one build sees one state until it calls `forget`."""
 
     def __init__(self, project: Project, digests: FileDigests | None = None) -> None:

@@ -48,12 +48,12 @@ class Hooks:
             ("access", self._access),
             ("readlink", self._link),
         ]:
-            _replace_in_os(name, self._noting(getattr(os, name), note))
+            _replace_in_os(name, self._observing(getattr(os, name), note))
         _replace_in_os("listdir", listings.sorted_listdir(os.listdir))
         _replace_in_os("scandir", listings.sorted_scandir(os.scandir))
         environment: Any = type(os.environ)
-        environment.__getitem__ = self._noting(environment.__getitem__, self._variable)
-        environment.__iter__ = self._noting(environment.__iter__, self._all_variables)
+        environment.__getitem__ = self._observing(environment.__getitem__, self._variable)
+        environment.__iter__ = self._observing(environment.__iter__, self._all_variables)
         self._compile_sources()
         for module in native.MODULES & sys.modules.keys():
             native.wrap(module, self._native)
@@ -72,7 +72,7 @@ class Hooks:
             finally:
                 self._thread.busy = False
 
-    def _noting(self, original: Callable[..., Any], note: Callable[..., None]) -> Callable[..., Any]:
+    def _observing(self, original: Callable[..., Any], note: Callable[..., None]) -> Callable[..., Any]:
         @functools.wraps(original)
         def noted(*arguments: Any, **keywords: Any) -> Any:
             self._tell(note, *arguments, **keywords)

@@ -40,7 +40,7 @@ def wrap(module: str, note: Note) -> None:
             owner = getattr(sys.modules[module], owner_name, None) if owner_name else sys.modules[module]
             if (original := getattr(owner, name, None)) is None:
                 continue
-            noted = _noting(original, note, "write" if table is _WRITERS else "read", has_mode=module == "h5py")
+            noted = _observing(original, note, "write" if table is _WRITERS else "read", has_mode=module == "h5py")
             if owner_name:
                 static = isinstance(inspect.getattr_static(owner, name), staticmethod)
                 setattr(owner, name, staticmethod(noted) if static else noted)
@@ -48,7 +48,7 @@ def wrap(module: str, note: Note) -> None:
                 _rebind(module, name, original, noted)
 
 
-def _noting(original: Any, note: Note, access: Access, *, has_mode: bool) -> Any:
+def _observing(original: Any, note: Note, access: Access, *, has_mode: bool) -> Any:
     def noted(*arguments: Any, **keywords: Any) -> Any:
         if texts := [each for each in (*arguments, *keywords.values()) if isinstance(each, (str, os.PathLike))]:
             modes = (_MODES[text] for text in texts[1:] if has_mode and text in _MODES)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from leapp_build import resources
 from leapp_build.engine.inputs import installed
-from leapp_build.engine.inputs.fingerprints import Observations, Project, World, listing_digest, order_digest
+from leapp_build.engine.inputs.fingerprints import Fingerprints, Observations, Project, listing_digest, order_digest
 from leapp_build.engine.inputs.questions import Kind, Question, subjects
 from leapp_build.engine.store.digests import ABSENT, hash_file, signature
 
@@ -28,7 +28,7 @@ _LARGEST_TEXT = 1 << 20
 class Observer:
     def __init__(self, project: Project) -> None:
         self.project = project
-        self.world = World(project)
+        self.fingerprints = Fingerprints(project)
         self.has_subprocess = False
         self._seen = Observations()
         self._began = time.time_ns()
@@ -41,18 +41,18 @@ class Observer:
         self._made_folders: set[str] = set()
         self._new_folders: set[str] = set()
         self._subprocess_made: set[Question] = set()
-        self._looks_outside: dict[Question, str] = {}
+        self._checks_outside: dict[Question, str] = {}
         self._variables_if_named: dict[str, str] = {}
-        self.world.ask(Question("variables"))  # Before the job sets any.
+        self.fingerprints.ask(Question("variables"))  # Before the job sets any.
         landmarks = [project.root, Path.home(), Path(tempfile.gettempdir()), Path(sys.prefix)]
         self._always_there = {str(folder) for landmark in landmarks for folder in (landmark, *landmark.parents)}
 
     def ask(self, question: Question) -> str:
-        return self._seen.answers.setdefault(question, self.world.ask(question))
+        return self._seen.answers.setdefault(question, self.fingerprints.ask(question))
 
     def ask_if_named(self, variable: str) -> None:
         """For a variable such as HOME that was only read by copying the environment: it counts if the code names it."""
-        self._variables_if_named[variable] = self.world.ask(Question("env", variable))
+        self._variables_if_named[variable] = self.fingerprints.ask(Question("env", variable))
 
     def spell(self, given: str) -> str | None:
         """The subject for a path as the job gave it, or None if it is no input."""
@@ -60,7 +60,7 @@ class Observer:
         ours = _SYSTEM.match(path) or (path + os.sep).startswith((*self._temporary, *_OUR_DATA))
         if ours or path in self._scratch or installed.is_installed(path) or "/.leapp/" in path or "\0" in path:
             return None
-        from_root = not os.path.isabs(given) and Path.cwd().is_relative_to(self.project.home)
+        from_root = not os.path.isabs(given) and Path.cwd().is_relative_to(self.project.repository)
         return self.project.spell(path, relative=from_root or given.startswith(f"{self.project.root}{os.sep}"))
 
     def read(self, given: str) -> None:
@@ -72,7 +72,7 @@ class Observer:
             if found and found[-1] >= self._began and self.has_subprocess:
                 # It may be a subprocess's scratch file, whose changing is no reason to run again.
                 self.ask(file)
-                self._seen.own_doing.add(file)
+                self._seen.changed_by_job.add(file)
                 self._subprocess_made.add(file)
             else:
                 self._seen.unhashed[subject] = found
@@ -92,7 +92,7 @@ class Observer:
             self._seen.answers.pop(file, None)
         if ABSENT in (self._seen.answers.get(file), self._seen.answers.get(kind)) or path.startswith(self._missed):
             self._missed_then_made[subject] = path
-        self._seen.own_doing |= {file, kind, Question("size", subject)}
+        self._seen.changed_by_job |= {file, kind, Question("size", subject)}
         if whole or not os.path.exists(path):
             self._scratch.add(path)
 
@@ -107,7 +107,7 @@ class Observer:
         kind = Question("kind", self.spell(given) or "")
         if self._seen.answers.pop(kind, None) == ABSENT:
             self._missed += (path + os.sep,)
-        self._looks_outside.pop(kind, None)
+        self._checks_outside.pop(kind, None)
         self._always_there.add(path)
         self._made_folders.add(path)
         if not os.path.exists(path):
@@ -121,7 +121,7 @@ class Observer:
             return
         question = Question(kind, subject)
         if not by_user and _is_absolute(subject):
-            self._looks_outside[question] = self.world.ask(question)
+            self._checks_outside[question] = self.fingerprints.ask(question)
         elif not (self.project.is_output(path) and os.path.isdir(path)):
             self.ask(question)
 
@@ -136,7 +136,7 @@ class Observer:
         elif self.project.is_output(path) or ".git" in path.split(os.sep):
             return
         if subject is not None and subject not in self._listings:
-            self._listings[subject] = self.world.names(subject)
+            self._listings[subject] = self.fingerprints.names(subject)
 
     def search(self, name: str, folders: Iterable[str]) -> bool:
         """An import looked for `name` in `folders`. Returns whether that ended its search."""
@@ -161,7 +161,7 @@ class Observer:
         # An argument that names a file is an input, even if a loader that we cannot see opened it.
         os.chdir(self.project.root)
         for text in filter(os.path.isfile, texts):
-            if Question("file", self.spell(text) or "") not in self._seen.own_doing:
+            if Question("file", self.spell(text) or "") not in self._seen.changed_by_job:
                 self.read(text)
         for subject, path in self._missed_then_made.items():
             answers.pop(Question("file", subject), None)
@@ -169,14 +169,14 @@ class Observer:
             self.ask(Question("stored_by_job", subject, (hash_file(path) if os.path.isfile(path) else ABSENT,)))
         # When a library checks a path outside the project, that counts only beside a file that the job read.
         read_in = {os.path.dirname(subject) for subject in self._seen.unhashed}
-        for question, answer in self._looks_outside.items():
-            if os.path.dirname(question.subject) in read_in and question not in self._seen.own_doing:
+        for question, answer in self._checks_outside.items():
+            if os.path.dirname(question.subject) in read_in and question not in self._seen.changed_by_job:
                 answers.setdefault(question, answer)
         written = self._written_out(texts)
         for name, answer in self._variables_if_named.items():
             if re.search(rf"""["'{{$]{re.escape(name)}\b""", written):
                 answers.setdefault(Question("env", name), answer)
-        respelled = self._guard_against_moves(written)
+        respelled = self._respell_movable_paths(written)
         for subject, names in self._listings.items():
             folder = self.project.locate(subject)
             ours = (path for path in self._scratch | self._new_folders if os.path.dirname(path) == folder)
@@ -195,17 +195,17 @@ class Observer:
         small = [subject for subject, was in self._seen.unhashed.items() if was and was[0] < _LARGEST_TEXT]
         values = [os.environ.get(name, "") for name in subjects(answers, "env")]
         places = [self.project.locate(answers[each]) for each in answers if each.kind == "import"]
-        outside = [place for place in places if not Path(place).is_relative_to(self.project.home)]
+        outside = [place for place in places if not Path(place).is_relative_to(self.project.repository)]
         return "\n".join([*texts, *values, *outside, *(_content(self.project.locate(subject)) for subject in small)])
 
-    def _guard_against_moves(self, written: str) -> dict[str, str]:
+    def _respell_movable_paths(self, written: str) -> dict[str, str]:
         """Decides which absolute paths near the project will move with it. Returns their relative spellings.
 
         A path made from `__file__` moves, and one that is written out in the code does not. Only the text `written`
         hints at which it was, so the job's questions use the likelier spelling, and one more checks the other.
         """
         seen, project, respelled = self._seen, self.project, {}
-        inside = f"{project.home}{os.sep}"
+        inside = f"{project.repository}{os.sep}"
         if inside in written or inside.replace(f"{Path.home()}{os.sep}", "~/", 1) in written:
             self.ask(Question("project_root"))
         looked_at = {question.subject for question in seen.answers if question.path}
@@ -228,7 +228,7 @@ class Observer:
 
         for question in list(seen.answers):
             seen.answers[moved(question)] = seen.answers.pop(question)
-        seen.own_doing = set(map(moved, seen.own_doing))
+        seen.changed_by_job = set(map(moved, seen.changed_by_job))
         seen.unhashed = {respelled.get(subject, subject): was for subject, was in seen.unhashed.items()}
         return respelled
 

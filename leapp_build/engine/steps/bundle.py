@@ -17,16 +17,16 @@ from leapp_build.engine.steps.step import Step
 from leapp_build.engine.steps.validate import part_mounts
 from leapp_build.engine.store.checked_json import digest_of
 from leapp_build.engine.store.history import History
-from leapp_build.engine.store.local import Files, Result
+from leapp_build.engine.store.local import Files, TaskResult
 from leapp_build.engine.workers import warm_up
 from leapp_build.engine.workers.job import Job
 from leapp_build.errors import BundleError, Diagnostic
 from leapp_build.ir.files import Model
-from leapp_build.ir.outcome import TaskId
 from leapp_build.ir.pipeline import Pipeline
 from leapp_build.ir.serial import from_data
 from leapp_build.ir.target import Target
 from leapp_build.manifest.model import PipelineConfig
+from leapp_build.reports.outcome import TaskId
 
 
 class BundleStep(Step):
@@ -41,7 +41,7 @@ class BundleStep(Step):
         super().__init__(context, TaskId("bundle", config.name), after)
         self._link, self._exports, self._whole = config.link, exports, whole
         self.folder = context.output / config.name
-        self.place = os.path.relpath(self.folder, context.world.project.root)
+        self.place = os.path.relpath(self.folder, context.project.root)
 
     @property
     def backends(self) -> dict[str, str]:
@@ -60,7 +60,7 @@ class BundleStep(Step):
     def _model(self, export: ExportStep) -> Model:
         if (external := export.model.external) is None or os.path.isabs(external):
             return export.model
-        relative = os.path.relpath(self.context.world.project.root / external, self.folder.resolve())
+        relative = os.path.relpath(self.context.project.root / external, self.folder.resolve())
         return replace(export.model, external=Path(relative).as_posix())
 
     def own_inputs(self) -> dict[str, str]:
@@ -68,7 +68,7 @@ class BundleStep(Step):
         if context.options.locked:
             from leapp_build.tools.lock import LOCK_FILE, check_locked
 
-            check_locked(context.world.project.root / LOCK_FILE, self._whole(), self.backends)
+            check_locked(context.project.root / LOCK_FILE, self._whole(), self.backends)
         tolerances = [export.traced.settings.tolerances for export in self._exports]
         external = [self._model(export).external for export in self._exports if export.result.data["external"]]
         return {
@@ -88,18 +88,18 @@ class BundleStep(Step):
             inputs |= export.model_inputs() | export.traced.inputs("samples", "initial")
         return inputs
 
-    def make(self) -> Result:
+    def make(self) -> TaskResult:
         options = self.context.options
         members = [(self._model(export), export.traced.settings) for export in self._exports]
         arguments = (self._pipeline(), members, self._target(), self._link, options.picture, options.validate)
-        warmth = warm_up.for_running(export.traced.backend for export in self._exports)
+        preloads = warm_up.for_running(export.traced.backend for export in self._exports)
         mounts = part_mounts(self._exports, "graph", "samples", "initial")
-        return self.execute(Job("leapp_build.engine.jobs:bundle", arguments, warmth, mounts))
+        return self.execute(Job("leapp_build.engine.jobs:bundle", arguments, preloads, mounts))
 
-    def review(self, result: Result) -> Sequence[Diagnostic]:
+    def review(self, result: TaskResult) -> Sequence[Diagnostic]:
         return from_data(tuple[Diagnostic, ...], result.data["notes"])
 
-    def undelivered(self, result: Result) -> list[Reason]:
+    def undelivered(self, result: TaskResult) -> list[Reason]:
         if publish.was_interrupted(self.folder):
             return [Cause.PUBLISHING_INTERRUPTED]
         for name, digest in result.files.items():
@@ -111,15 +111,15 @@ class BundleStep(Step):
     def _files_read(self) -> set[Path]:
         """By this build or the last."""
         now = (path for step in self.after for path in subjects(step.result.observed, "file"))
-        return self.context.world.project.resolved([*now, *History(self.context.store.folder).files_read()])
+        return self.context.project.resolved([*now, *History(self.context.store.folder).files_read()])
 
-    def deliver(self, result: Result, earlier: Files) -> None:
+    def deliver(self, result: TaskResult, earlier: Files) -> None:
         store = self.context.store
         files = {name: publish.Source(store.path(digest), digest) for name, digest in result.files.items()}
         try:
             publish.publish(self.folder, files, earlier, store.digests.of, lambda path: path in self._files_read)
         except BundleError:
-            store.doubt(result.files)
+            store.recheck(result.files)
             raise
         for name, digest in result.files.items():
             store.digests.learn(self.folder / name, digest)

@@ -16,14 +16,14 @@ from leapp_build.engine.steps.step import Step
 from leapp_build.engine.steps.trace import TracedNode, TraceStep
 from leapp_build.engine.store.checked_json import digest_of
 from leapp_build.engine.store.digests import hash_file
-from leapp_build.engine.store.local import Result
+from leapp_build.engine.store.local import TaskResult
 from leapp_build.engine.workers import warm_up
 from leapp_build.engine.workers.job import Job
 from leapp_build.errors import Diagnostic
 from leapp_build.ir.files import Model
-from leapp_build.ir.outcome import Status, TaskId
 from leapp_build.ir.serial import from_data
 from leapp_build.manifest.settings import NO_BACKEND
+from leapp_build.reports.outcome import Status, TaskId
 
 
 class ExportStep(Step):
@@ -37,7 +37,7 @@ class ExportStep(Step):
         return self._trace.nodes[self.name]
 
     @functools.cached_property
-    def _how(self) -> dict[str, str]:
+    def _backend_inputs(self) -> dict[str, str]:
         backend, settings = self.traced.backend, self.traced.settings
         return {
             "the backend": digest_of([backend.name, self._plug_in(backend)]),
@@ -59,7 +59,7 @@ class ExportStep(Step):
     def _graph(self) -> dict[str, tuple[str, Step]]:
         traced = self.traced
         if traced.backend.name == NO_BACKEND:
-            return {f"the ports of {self.name}": (digest_of(traced.bare), self._trace)}
+            return {f"the ports of {self.name}": (digest_of(traced.ports_only), self._trace)}
         inputs = traced.inputs("graph")
         if traced.backend.reads_module_paths(traced.settings.params):
             origins = json.loads(self.context.store.path(traced.digest("origins")).read_bytes())
@@ -68,7 +68,7 @@ class ExportStep(Step):
         return inputs
 
     def own_inputs(self) -> dict[str, str]:
-        return self._how | {"the node's name": self.name}
+        return self._backend_inputs | {"the node's name": self.name}
 
     def derived_inputs(self) -> dict[str, tuple[str, Step]]:
         return self._graph() | ({} if self.traced.backend.name == NO_BACKEND else self.traced.inputs("weights"))
@@ -76,14 +76,14 @@ class ExportStep(Step):
     @functools.cached_property
     def _lowering_key(self) -> str:
         graph = [digest for digest, _ in self._graph().values()]
-        return digest_of(["lower", self.context.toolchain, sorted(self._how.items()), graph])
+        return digest_of(["lower", self.context.toolchain, sorted(self._backend_inputs.items()), graph])
 
-    def make(self) -> Result:
+    def make(self) -> TaskResult:
         traced, backend = self.traced, self.traced.backend
-        arguments = (traced.bare, traced.settings)
+        arguments = (traced.ports_only, traced.settings)
         self.context.executor.prepare(warm_up.for_binding(backend))
         mounts = {"trace": traced.mount("graph", "origins")}
-        lowered, self._ran_exporter = Result(), True
+        lowered, self._ran_exporter = TaskResult(), True
         if type(backend).lower is not Backend.lower:
             lower = Job("leapp_build.engine.jobs:lower", arguments, warm_up.for_lowering(backend), mounts)
             lowered, made = self.context.obtain(self._lowering_key, lambda: self.execute(lower))
@@ -97,7 +97,7 @@ class ExportStep(Step):
             return "refit" if self.traced.backend.refits and self.context.find(self._lowering_key) else "ran"
         return "ran" if self._ran_exporter else "refit"
 
-    def review(self, result: Result) -> Sequence[Diagnostic]:
+    def review(self, result: TaskResult) -> Sequence[Diagnostic]:
         return from_data(tuple[Diagnostic, ...], result.data["notes"])
 
     @functools.cached_property
@@ -107,6 +107,6 @@ class ExportStep(Step):
     def model_inputs(self) -> dict[str, tuple[str, Step]]:
         return {f"the model of {self.name}": (digest_of([self.result.files, self.result.data | {"notes": None}]), self)}
 
-    def stored(self) -> dict[str, Result]:
-        lowered = self.context.store.find(self._lowering_key, self.context.world.ask)
+    def stored(self) -> dict[str, TaskResult]:
+        lowered = self.context.store.find(self._lowering_key, self.context.fingerprints.ask)
         return ({self._lowering_key: lowered} if lowered else {}) | super().stored()

@@ -13,16 +13,16 @@ from typing import Any
 from leapp_build.engine.context import Context
 from leapp_build.engine.reasons import AnswerChanged, Cause, InputChanged, Reason, explain
 from leapp_build.engine.store.checked_json import digest_of
-from leapp_build.engine.store.local import Files, Result
+from leapp_build.engine.store.local import Files, TaskResult
 from leapp_build.engine.workers.job import InputChangedError, Job, StoppedError
 from leapp_build.errors import Diagnostic, LeappError
-from leapp_build.ir.outcome import Status, TaskId, TaskOutcome
+from leapp_build.reports.outcome import Status, TaskId, TaskOutcome
 
 _ATTEMPTS = 3
 
 
 class Step(ABC):
-    result: Result
+    result: TaskResult
     key: str
     """With `result`: set once the step has succeeded."""
     place = ""
@@ -33,7 +33,7 @@ class Step(ABC):
         self.outcome: TaskOutcome | None = None
         self.error: LeappError | None = None
         self.reasons: list[Reason] = []
-        self._earlier: Result | None = None
+        self._earlier: TaskResult | None = None
         self._inputs: dict[str, str] = {}
         self._began: float | None = None
 
@@ -46,23 +46,23 @@ class Step(ABC):
         return {}
 
     @abstractmethod
-    def make(self) -> Result: ...
+    def make(self) -> TaskResult: ...
 
-    def review(self, result: Result) -> Sequence[Diagnostic]:
+    def review(self, result: TaskResult) -> Sequence[Diagnostic]:
         """The warnings and notes of a result, stored or new. Raises if this build cannot use it."""
         return ()
 
-    def undelivered(self, result: Result) -> list[Reason]:
+    def undelivered(self, result: TaskResult) -> list[Reason]:
         """What is wrong with the result's files outside the store."""
         return []
 
-    def deliver(self, result: Result, earlier: Files) -> None:  # noqa: B027
+    def deliver(self, result: TaskResult, earlier: Files) -> None:  # noqa: B027
         """Put the result's files in their `place`, where the last success put `earlier`."""
 
     def status_when_made(self) -> Status:
         return "ran"
 
-    def stored(self) -> dict[str, Result]:
+    def stored(self) -> dict[str, TaskResult]:
         """What it has in the store, by key."""
         return {self.key: self.result}
 
@@ -72,7 +72,7 @@ class Step(ABC):
 
     def is_current(self, last: Mapping[str, Any]) -> bool:
         """doit's `uptodate` check. `last` is what `run` returned on its last success."""
-        self._earlier = Result.from_json(last["result"]) if last else None
+        self._earlier = TaskResult.from_json(last["result"]) if last else None
         self._delivered = last["result"]["files"] if last and last.get("place") == self.place else {}
         if blocker := next((step for step in self.after if not step.succeeded), None):
             self._finish("skipped", f"depends on {blocker.task}" + _because(blocker))  # Only in a dry run.
@@ -98,8 +98,8 @@ class Step(ABC):
             if self.error:
                 raise self.error
             if self.context.options.dry_run:
-                return self._foretell()
-            result, made = self.context.obtain(self.key, self._make_from_steady_inputs)
+                return self._predict()
+            result, made = self.context.obtain(self.key, self._make_until_inputs_settle)
             diagnostics = self.review(result)
             self.deliver(result, self._delivered)
         except StoppedError:
@@ -113,7 +113,7 @@ class Step(ABC):
         self._succeed(result, self.status_when_made() if made else "restored", diagnostics)
         return {"inputs": self._inputs, "result": result.to_json(), "place": self.place}
 
-    def execute(self, job: Job) -> Result:
+    def execute(self, job: Job) -> TaskResult:
         return self.context.execute(job, self.log)
 
     @property
@@ -133,11 +133,11 @@ class Step(ABC):
                 maker = derived[label][1] if label in derived else None
                 reasons += maker.reasons if maker and maker.reasons and maker._earlier else [InputChanged(label)]
         for question, old in earlier.observed.items():
-            if (new := context.world.ask(question)) != old:
+            if (new := context.fingerprints.ask(question)) != old:
                 reasons.append(AnswerChanged(question, old, new))
         return reasons or (self.undelivered(earlier) if context.store.holds(earlier) else [Cause.STORE_DAMAGED])
 
-    def _make_from_steady_inputs(self) -> Result:
+    def _make_until_inputs_settle(self) -> TaskResult:
         if self.context.stopping.is_set():
             raise StoppedError
         self.context.progress.started(self.task, explain(self.reasons))
@@ -150,14 +150,14 @@ class Step(ABC):
         except InputChangedError as change:
             raise LeappError(f"{change} during the build, each time", hint="build again once it is at rest") from None
 
-    def _foretell(self) -> bool:
+    def _predict(self) -> bool:
         if stored := self.context.find(self.key):
             self._succeed(stored, "restored", self.review(stored))
         else:
             self._finish(self.status_when_made(), explain(self.reasons))
         return True
 
-    def _succeed(self, result: Result, status: Status, diagnostics: Sequence[Diagnostic]) -> None:
+    def _succeed(self, result: TaskResult, status: Status, diagnostics: Sequence[Diagnostic]) -> None:
         self.result = result
         self._finish(status, explain(self.reasons) or "nothing changed", diagnostics)
 
@@ -167,7 +167,7 @@ class Step(ABC):
         self._finish("skipped", f"{failed[0].task} did not succeed" if failed else "the build stopped at a failure")
 
     def _finish(self, status: Status, reason: str, diagnostics: Sequence[Diagnostic] = ()) -> None:
-        now, root = time.monotonic(), self.context.world.project.root
+        now, root = time.monotonic(), self.context.project.root
         began = self._began or now
         log = None
         if status in ("ran", "refit", "failed") and self.log.exists():

@@ -14,24 +14,24 @@ from leapp_build.engine.reasons import AnswerChanged
 from leapp_build.engine.steps.step import Step
 from leapp_build.engine.store.checked_json import digest_of
 from leapp_build.engine.store.digests import ABSENT
-from leapp_build.engine.store.local import Result, Store
+from leapp_build.engine.store.local import Store, TaskResult
 from leapp_build.engine.workers import warm_up
 from leapp_build.engine.workers.job import InputChangedError, Job
 from leapp_build.errors import Diagnostic, TraceError, did_you_mean
 from leapp_build.ir.files import TraceFiles
-from leapp_build.ir.outcome import TaskId
 from leapp_build.ir.pipeline import Endpoint, Node, Pipeline
 from leapp_build.ir.port import Port
 from leapp_build.ir.recipe import DeclaredRecipe, EntryRecipe
 from leapp_build.ir.serial import from_data
 from leapp_build.manifest.model import PipelineConfig
 from leapp_build.manifest.settings import DECLARED_BACKEND, NO_BACKEND, NodeSettings, settings_for
+from leapp_build.reports.outcome import TaskId
 
 _JOBS = "leapp_build.engine.jobs"
 
 
 class TracedNode:
-    def __init__(self, step: TraceStep, result: Result, index: int, node: Node) -> None:
+    def __init__(self, step: TraceStep, result: TaskResult, index: int, node: Node) -> None:
         self.step, self.node = step, node
         self._stored, self._names = result.files, TraceFiles.under(Path(), index)
         settings = settings_for(step.config, node.name, node.export_with, node.backend_params)
@@ -55,7 +55,7 @@ class TracedNode:
         return TraceFiles(*(store.path(self.digest(field.name) or ABSENT) for field in fields(TraceFiles)))
 
     @functools.cached_property
-    def bare(self) -> Node:
+    def ports_only(self) -> Node:
         """The node's ports as the graph has them: what exports and validation depend on."""
         inputs, outputs = (tuple(map(_plain, ports)) for ports in (self.node.inputs, self.node.outputs))
         return Node(self.node.name, inputs, outputs, disabled=self.node.disabled, style=self.node.style)
@@ -67,7 +67,7 @@ class TraceStep(Step):
         self.config = config
         self.nodes: dict[str, TracedNode] = {}
 
-    def review(self, result: Result) -> Sequence[Diagnostic]:
+    def review(self, result: TaskResult) -> Sequence[Diagnostic]:
         self.pipeline = from_data(Pipeline, result.data)
         self.nodes = {
             node.name: TracedNode(self, result, index, node) for index, node in enumerate(self.pipeline.nodes)
@@ -82,14 +82,14 @@ class TraceStep(Step):
 class ScriptTrace(TraceStep):
     """A trace that a script has made in its own process."""
 
-    def __init__(self, context: Context, config: PipelineConfig, result: Result) -> None:
+    def __init__(self, context: Context, config: PipelineConfig, result: TaskResult) -> None:
         super().__init__(context, config, None)
         self._made = result
 
     def own_inputs(self) -> dict[str, str]:
         return {"the script's trace": digest_of(self._made)}
 
-    def make(self) -> Result:
+    def make(self) -> TaskResult:
         return self._made
 
 
@@ -104,42 +104,42 @@ class _UserCodeTrace(TraceStep):
         return [settings_for(self.config, name, guess) for name in names]
 
     def own_inputs(self) -> dict[str, str]:
-        world, recipe = self.context.world, self.recipe
+        fingerprints, recipe = self.context.fingerprints, self.recipe
         values = {field.name: getattr(recipe, field.name) for field in fields(recipe) if field.compare}
         if isinstance(recipe, DeclaredRecipe):
             values |= vars(values.pop("options"))
-        values["python_path"] = world.project.python_path
+        values["python_path"] = fingerprints.project.python_path
         keys = {
             f"`{key}` in leapp.yaml": digest_of(value)[:16] for key, value in values.items() if value not in (None, ())
         }
-        self._when_keyed = self._declared_reads()
-        return keys | self.context.versions("torch", "numpy") | self._when_keyed
+        self._reads_in_key = self._declared_reads()
+        return keys | self.context.versions("torch", "numpy") | self._reads_in_key
 
     def _declared_reads(self) -> dict[str, str]:
-        world = self.context.world
-        files = {file for each in self._settings for pattern in each.deps for file in world.matches(pattern)}
-        project = world.project
+        fingerprints = self.context.fingerprints
+        files = {file for each in self._settings for pattern in each.deps for file in fingerprints.matches(pattern)}
+        project = fingerprints.project
         spelled = sorted(project.spell(file, relative=bool(project.shared_folder(file))) for file in files)
         variables = sorted({name for each in self._settings for name in each.env})
         labelled = {file: Question("file", file) for file in spelled}
         labelled |= {f"the environment variable {name}": Question("env", name) for name in variables}
         self._declared = list(labelled.values())
-        return {label: world.ask(question) for label, question in labelled.items()}
+        return {label: fingerprints.ask(question) for label, question in labelled.items()}
 
-    def _run(self, function: str, *arguments: object, mounts: Mapping[str, Mapping[str, str]]) -> Result:
+    def _run(self, function: str, *arguments: object, mounts: Mapping[str, Mapping[str, str]]) -> TaskResult:
         checkpoint = getattr(self.recipe, "weights", None)
         large = (checkpoint.path,) if checkpoint else ()
         job = Job(
             f"{_JOBS}:{function}", (self.recipe, *arguments), warm_up.TRACING, mounts, True, large, (*self._declared,)
         )
         result = self.execute(job)
-        self.context.world.forget(self._declared)
+        self.context.fingerprints.forget(self._declared)
         after = self._declared_reads()
-        if changed := [name for name in self._when_keyed | after if self._when_keyed.get(name) != after.get(name)]:
+        if changed := [name for name in self._reads_in_key | after if self._reads_in_key.get(name) != after.get(name)]:
             raise TraceError(f"{changed[0]} changed during the build", hint="build again")
         return result
 
-    def _look_ahead(self) -> None:
+    def _preload_later_stages(self) -> None:
         """Start the later stages' imports while the trace runs. A new checkpoint alone needs no exporter."""
         executor, earlier = self.context.executor, self._earlier
         executor.prepare(warm_up.TRACING)
@@ -161,35 +161,38 @@ class EntryTrace(_UserCodeTrace):
         super().__init__(context, config, None)
         self.recipe: EntryRecipe = recipe
 
-    def make(self) -> Result:
-        self._look_ahead()
+    def make(self) -> TaskResult:
+        self._preload_later_stages()
         traced = self._run("trace_entry", mounts={})
         if all(options.probes == 0 for options in (self.recipe.shared, *self.recipe.nodes.values())):
             return traced
         # In a process of its own, so that no state of the user's modules carries over from the trace.
         probed = self._run("probe_entry", mounts={"trace": traced.files})
         for question, answer in probed.observed.items():
-            if traced.observed.get(question, answer) != answer and question.path not in self.context.world.rewritten:
+            if (
+                traced.observed.get(question, answer) != answer
+                and question.path not in self.context.fingerprints.rewritten
+            ):
                 raise InputChangedError(AnswerChanged(question, traced.observed[question], answer))
-        return Result({**traced.files, **probed.files}, probed.data, self._joined(traced.observed, probed.observed))
+        return TaskResult({**traced.files, **probed.files}, probed.data, self._joined(traced.observed, probed.observed))
 
     def _joined(self, traced: Mapping[Question, str], probed: Mapping[Question, str]) -> dict[Question, str]:
         """What the trace and the probes observed together. A file that one of them wrote is no input of the other."""
-        world = self.context.world
+        fingerprints = self.context.fingerprints
         made = {question.subject: question for question in traced if question.kind == "stored_by_job"}
         joined = {question: answer for question, answer in probed.items() if question.path not in made} | {**traced}
-        world.forget([*made.values(), *(Question("file", path) for path in made)])
+        fingerprints.forget([*made.values(), *(Question("file", path) for path in made)])
         for path, question in made.items():
             if (
-                world.ask(question) != traced[question]
-                and path in world.rewritten
+                fingerprints.ask(question) != traced[question]
+                and path in fingerprints.rewritten
                 and Question("file", path) not in probed
             ):
                 del joined[question]  # Each run writes it and neither reads it, as with a log.
         for folder in dict.fromkeys(subjects(joined, "list")):
             questions = [each for each in joined if (each.kind, each.subject) == ("list", folder)]
             both = Question("list", folder, (*sorted({name for each in questions for name in each.arguments}),))
-            if len(questions) > 1 and world.ask(both) == (answer := traced[next(filter(traced.get, questions))]):
+            if len(questions) > 1 and fingerprints.ask(both) == (answer := traced[next(filter(traced.get, questions))]):
                 joined = {each: joined[each] for each in joined if each not in questions} | {both: answer}
         return joined
 
@@ -211,7 +214,7 @@ class DeclaredTrace(_UserCodeTrace):
         found = {}
         for name, (step, source) in self._sources.items():
             producer = step.nodes[source.node]
-            ports = {port.name: port for port in producer.bare.outputs}
+            ports = {port.name: port for port in producer.ports_only.outputs}
             if source.port not in ports:
                 where = self.config.nodes[self.recipe.name].places.get(f"inputs.{name}")
                 problem = f"the node `{source.node}` has no output `{source.port}`"
@@ -225,8 +228,8 @@ class DeclaredTrace(_UserCodeTrace):
             for name, (port, producer) in self._upstream().items()
         }
 
-    def make(self) -> Result:
-        self._look_ahead()
+    def make(self) -> TaskResult:
+        self._preload_later_stages()
         upstream = self._upstream()
         mounts = {str(index): producer.mount("samples") for index, (_, producer) in enumerate(upstream.values())}
         return self._run("trace_declared", {name: port for name, (port, _) in upstream.items()}, mounts=mounts)

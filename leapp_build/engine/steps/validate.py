@@ -10,7 +10,7 @@ from leapp_build.engine.context import Context
 from leapp_build.engine.steps.export import ExportStep
 from leapp_build.engine.steps.step import Step
 from leapp_build.engine.store.checked_json import digest_of
-from leapp_build.engine.store.local import Files, Result
+from leapp_build.engine.store.local import Files, TaskResult
 from leapp_build.engine.workers import warm_up
 from leapp_build.engine.workers.job import Job
 from leapp_build.errors import Diagnostic, ValidationError
@@ -18,7 +18,7 @@ from leapp_build.ir.pipeline import Edge, Pipeline
 from leapp_build.ir.serial import from_data
 from leapp_build.ir.verdict import Verdict
 
-_EVIDENCE = ("graph", "weights", "samples", "initial")
+_TRACE_PARTS = ("graph", "weights", "samples", "initial")
 
 
 class ValidateStep(Step):
@@ -53,28 +53,28 @@ class ValidateStep(Step):
     def derived_inputs(self) -> dict[str, tuple[str, Step]]:
         inputs: dict[str, tuple[str, Step]] = {}
         for member in self._members:
-            inputs |= member.model_inputs() | member.traced.inputs(*_EVIDENCE)
-            inputs[f"the ports of {member.name}"] = (digest_of(member.traced.bare), member.traced.step)
+            inputs |= member.model_inputs() | member.traced.inputs(*_TRACE_PARTS)
+            inputs[f"the ports of {member.name}"] = (digest_of(member.traced.ports_only), member.traced.step)
         return inputs
 
-    def make(self) -> Result:
-        members = [(member.traced.bare, member.model, member.traced.settings) for member in self._members]
+    def make(self) -> TaskResult:
+        members = [(member.traced.ports_only, member.model, member.traced.settings) for member in self._members]
         # The reference for a loop of declared nodes is their graphs, run by torch.
         interprets = bool(self._loop) and self.export.traced.node.style != "annotated"
-        warmth = warm_up.for_running([member.traced.backend for member in self._members], torch=interprets)
-        mounts = part_mounts(self._members, "origins", *_EVIDENCE)
+        preloads = warm_up.for_running([member.traced.backend for member in self._members], torch=interprets)
+        mounts = part_mounts(self._members, "origins", *_TRACE_PARTS)
         result = self.execute(
-            Job("leapp_build.engine.jobs:validate", (self.export.name, members, self._edges), warmth, mounts)
+            Job("leapp_build.engine.jobs:validate", (self.export.name, members, self._edges), preloads, mounts)
         )
         verdict = from_data(Verdict, result.data)
         if verdict.failures and self.export.traced.settings.strict:
             self.failed_verdict = verdict
             for files in mounts.values():
-                self.context.store.doubt(files)
+                self.context.store.recheck(files)
             raise ValidationError(*verdict.failures)
         return result
 
-    def review(self, result: Result) -> Sequence[Diagnostic]:
+    def review(self, result: TaskResult) -> Sequence[Diagnostic]:
         failures, notes = (from_data(tuple[Diagnostic, ...], result.data[key]) for key in ("failures", "notes"))
         return [*(replace(failure, level="warning") for failure in failures), *notes]
 

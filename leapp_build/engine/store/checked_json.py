@@ -20,24 +20,24 @@ def digest_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(to_data(value), separators=(",", ":")).encode()).hexdigest()
 
 
-def seal(data: Any) -> bytes:
+def encode_checked(data: Any) -> bytes:
     body = json.dumps(data, separators=(",", ":")).encode()
     return hashlib.sha256(body).hexdigest().encode() + b"\n" + body
 
 
-def unseal(content: bytes) -> Any:
+def decode_checked(content: bytes) -> Any:
     digest, _, body = content.partition(b"\n")
     return json.loads(body) if hashlib.sha256(body).hexdigest().encode() == digest else None
 
 
-def read_sealed(path: Path) -> Any:
+def read_checked(path: Path) -> Any:
     try:
-        return unseal(path.read_bytes())
+        return decode_checked(path.read_bytes())
     except OSError:
         return None
 
 
-def make_way(path: Path) -> None:
+def clear_path(path: Path) -> None:
     """For a file of the store, whose place damage may have filled: with a folder, or a file where a folder belongs."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
@@ -50,8 +50,8 @@ def make_way(path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    make_way(path)
+def write_atomically(path: Path, content: bytes) -> None:
+    clear_path(path)
     partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}.partial")
     try:
         partial.write_bytes(content)

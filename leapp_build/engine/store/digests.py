@@ -8,7 +8,7 @@ import stat
 import time
 from pathlib import Path
 
-from leapp_build.engine.store.checked_json import read_sealed, seal, write_whole
+from leapp_build.engine.store.checked_json import encode_checked, read_checked, write_atomically
 
 ABSENT = "absent"
 _SECOND = 10**9
@@ -37,7 +37,7 @@ def signature(path: str | Path) -> list[int] | None:
 class FileDigests:
     def __init__(self, memory: Path | None = None) -> None:
         self._memory = memory
-        self._known: dict[str, tuple[list[int], str]] = (memory and read_sealed(memory)) or {}
+        self._known: dict[str, tuple[list[int], str]] = (memory and read_checked(memory)) or {}
         self._learned = False
 
     def of(self, path: str | Path) -> str:
@@ -73,4 +73,4 @@ class FileDigests:
     def save(self) -> None:
         if self._memory and self._learned:
             alive = {path: known for path, known in list(self._known.items()) if os.path.exists(path)}
-            write_whole(self._memory, seal(alive))
+            write_atomically(self._memory, encode_checked(alive))

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from leapp_build.engine.inputs.questions import subjects
-from leapp_build.engine.store.checked_json import read_sealed, seal, write_whole
-from leapp_build.engine.store.local import Result
+from leapp_build.engine.store.checked_json import encode_checked, read_checked, write_atomically
+from leapp_build.engine.store.local import TaskResult
 
 _VALUES = "_values_:"
 
@@ -17,12 +17,12 @@ class History:
 
     def __init__(self, folder: Path) -> None:
         self.name = folder / "history"
-        self.tasks: dict[str, dict[str, Any]] = read_sealed(self.name) or {}
+        self.tasks: dict[str, dict[str, Any]] = read_checked(self.name) or {}
         self.read_only = False
         self._changed = False
 
     def files_read(self) -> list[str]:
-        results = (Result.from_json(last["result"]) for last in self.tasks.values())
+        results = (TaskResult.from_json(last["result"]) for last in self.tasks.values())
         return [path for result in results for path in subjects(result.observed, "file")]
 
     def get(self, task: str, field: str) -> Any:
@@ -43,4 +43,4 @@ class History:
 
     def dump(self) -> None:
         if self._changed and not self.read_only:
-            write_whole(self.name, seal(self.tasks))
+            write_atomically(self.name, encode_checked(self.tasks))

@@ -13,7 +13,7 @@ from typing import Any
 from leapp_build.bundle.publish import link_or_copy
 from leapp_build.engine.inputs.questions import Question
 from leapp_build.engine.store.checked_json import STATE_FOLDER as STATE_FOLDER
-from leapp_build.engine.store.checked_json import digest_of, make_way, read_sealed, seal, write_whole
+from leapp_build.engine.store.checked_json import clear_path, digest_of, encode_checked, read_checked, write_atomically
 from leapp_build.engine.store.digests import FileDigests, hash_file, signature
 
 FORMAT = "v2"
@@ -24,7 +24,7 @@ Files = Mapping[str, str]
 
 
 @dataclass(frozen=True)
-class Result:
+class TaskResult:
     files: Files = field(default_factory=dict)
     data: Any = None
     observed: Mapping[Question, str] = field(default_factory=dict)
@@ -34,8 +34,10 @@ class Result:
         return {"files": self.files, "data": self.data, "observed": list(self.observed.items())}
 
     @staticmethod
-    def from_json(data: Mapping[str, Any]) -> Result:
-        return Result(data["files"], data["data"], {Question.from_json(each): was for each, was in data["observed"]})
+    def from_json(data: Mapping[str, Any]) -> TaskResult:
+        return TaskResult(
+            data["files"], data["data"], {Question.from_json(each): was for each, was in data["observed"]}
+        )
 
 
 def questions_folder(key: str) -> str:
@@ -51,23 +53,25 @@ def object_path(digest: str) -> str:
     return f"objects/{digest[:2]}/{digest}"
 
 
-def index_entries(key: str, result: Result) -> dict[str, bytes]:
+def index_entries(key: str, result: TaskResult) -> dict[str, bytes]:
     """The small files through which a result is found: what to ask, and the record under the answers."""
     questions = sorted(result.observed)
-    entries = {record_path(key, result.observed): seal(result.to_json())}
-    return entries | ({f"{questions_folder(key)}/{digest_of(questions)}": seal(questions)} if questions else {})
+    entries = {record_path(key, result.observed): encode_checked(result.to_json())}
+    return entries | (
+        {f"{questions_folder(key)}/{digest_of(questions)}": encode_checked(questions)} if questions else {}
+    )
 
 
 def candidates(
     key: str, ask: Callable[[Question], str], names: Callable[[str], list[str]], read: Callable[[str], Any]
-) -> Iterator[Result]:
+) -> Iterator[TaskResult]:
     """The recorded results whose observations hold now, in the store that `names` lists and `read` reads."""
     if plain := read(record_path(key, {})):
-        yield Result.from_json(plain)
+        yield TaskResult.from_json(plain)
     for name in names(questions_folder(key)):
         questions = [*map(Question.from_json, read(f"{questions_folder(key)}/{name}") or ())]
         if questions and (record := read(record_path(key, {question: ask(question) for question in questions}))):
-            yield Result.from_json(record)
+            yield TaskResult.from_json(record)
 
 
 class Store:
@@ -79,15 +83,15 @@ class Store:
         """The objects that this process has hashed, with their signatures less the change time, which a link alters."""
         self._mounted: dict[Path, Files] = {}
 
-    def find(self, key: str, ask: Callable[[Question], str]) -> Result | None:
-        found = candidates(key, ask, self._names, lambda name: read_sealed(self.folder / name))
+    def find(self, key: str, ask: Callable[[Question], str]) -> TaskResult | None:
+        found = candidates(key, ask, self._names, lambda name: read_checked(self.folder / name))
         return next(filter(self.holds, found), None)
 
-    def record(self, key: str, result: Result) -> None:
+    def record(self, key: str, result: TaskResult) -> None:
         for name, content in index_entries(key, result).items():
-            write_whole(self.folder / name, content)
+            write_atomically(self.folder / name, content)
 
-    def holds(self, result: Result) -> bool:
+    def holds(self, result: TaskResult) -> bool:
         return all(map(self.has, result.files.values()))
 
     def path(self, digest: str) -> Path:
@@ -101,7 +105,7 @@ class Store:
             return True
         return False
 
-    def doubt(self, files: Files) -> None:
+    def recheck(self, files: Files) -> None:
         """Have these objects hashed before their next use."""
         for digest in files.values():
             self._verified.pop(digest, None)
@@ -115,7 +119,7 @@ class Store:
             if file.is_symlink() or file.stat().st_nlink > 1:
                 file = Path(shutil.copyfile(file, self.scratch_path()))
                 digest = hash_file(file)
-            make_way(self.path(digest))
+            clear_path(self.path(digest))
             file.replace(self.path(digest))
             self._verified[digest] = (signature(self.path(digest)) or [])[:-1]
             self.digests.learn(self.path(digest), digest)
@@ -149,9 +153,9 @@ class Store:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
             for mount in [mount for mount in list(self._mounted) if mount.is_relative_to(folder)]:
-                self._vouch_for(self._mounted.pop(mount))
+                self._note_new_times(self._mounted.pop(mount))
 
-    def _vouch_for(self, files: Files) -> None:
+    def _note_new_times(self, files: Files) -> None:
         """Linking an object alters its change time. Note the new one, so that the next build need not hash it."""
         for digest in files.values():
             if (found := signature(self.path(digest))) and found[:-1] == self._verified.get(digest):

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from leapp_build.engine.store.checked_json import make_way
+from leapp_build.engine.store.checked_json import clear_path
 from leapp_build.errors import Diagnostic, LeappError
-from leapp_build.ir.outcome import Progress
+from leapp_build.reports.outcome import Progress
 
 
 @contextlib.contextmanager
@@ -26,14 +26,14 @@ def exclusive(state: Path, progress: Progress) -> Iterator[None]:
             (state / ".gitignore").write_bytes(b"*\n")
         shutil.rmtree(state / "tmp", ignore_errors=True)
         for folder in ("tmp", "logs"):
-            make_way(state / folder / "file")
+            clear_path(state / folder / "file")
         yield
 
 
 def _locked(path: Path, progress: Progress) -> IO[bytes]:
     """Opens the file anew for each try, as `leapp clean --all` deletes it."""
     for attempt in itertools.count():
-        make_way(path)
+        clear_path(path)
         file = path.open("ab")
         with contextlib.suppress(FileNotFoundError):
             if _try_lock(file.fileno()) and os.path.samestat(os.fstat(file.fileno()), path.stat()):

@@ -14,7 +14,7 @@ _SLOWEST_BYTES_PER_SECOND = 256 * 1024
 _SLOWEST_REQUEST_SECONDS = 1.0
 
 
-class Pace:
+class TransferClock:
     """Tells a large transfer from a stalled one: each byte that moves buys a little time."""
 
     def __init__(self) -> None:
@@ -40,15 +40,15 @@ class Pace:
 class Remote(ABC):
     _lost_seconds = 0.0
 
-    def note(self, pace: Pace) -> None:
-        self._lost_seconds += max(0.0, pace.delay() - _SLOWEST_REQUEST_SECONDS)
+    def note(self, clock: TransferClock) -> None:
+        self._lost_seconds += max(0.0, clock.delay() - _SLOWEST_REQUEST_SECONDS)
 
-    def drags(self) -> bool:
+    def is_too_slow(self) -> bool:
         """Whether requests that each end in time have together cost more than a stall would."""
         return self._lost_seconds > _PATIENCE_SECONDS
 
     def prepare(self) -> None:  # noqa: B027
-        """Imports, which do not count against the pace."""
+        """Imports, which do not count against the clock."""
 
     def probably_has(self, name: str) -> bool:
         """Whether something that was once written is still there, as far as can be told at no cost."""
@@ -64,11 +64,11 @@ class Remote(ABC):
     def size(self, name: str) -> int | None: ...
 
     @abstractmethod
-    def get(self, name: str, target: IO[bytes], pace: Pace) -> bool:
+    def get(self, name: str, target: IO[bytes], clock: TransferClock) -> bool:
         """False if there is no such entry."""
 
     @abstractmethod
-    def put(self, name: str, source: IO[bytes], pace: Pace) -> None:
+    def put(self, name: str, source: IO[bytes], clock: TransferClock) -> None:
         """Readers see all of it or none."""
 
 
@@ -87,21 +87,21 @@ class _Folder(Remote):
     def size(self, name: str) -> int | None:
         return (self._folder / name).stat().st_size if self.probably_has(name) else None
 
-    def get(self, name: str, target: IO[bytes], pace: Pace) -> bool:
+    def get(self, name: str, target: IO[bytes], clock: TransferClock) -> bool:
         try:
             with (self._folder / name).open("rb") as source:
-                pace.copy(source, target)
+                clock.copy(source, target)
         except FileNotFoundError:
             return False
         return True
 
-    def put(self, name: str, source: IO[bytes], pace: Pace) -> None:
+    def put(self, name: str, source: IO[bytes], clock: TransferClock) -> None:
         path = self._folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f".{os.urandom(8).hex()}.partial")
         try:
             with partial.open("wb") as target:
-                pace.copy(source, target)
+                clock.copy(source, target)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
@@ -138,22 +138,22 @@ class _Url(Remote):
         except FileNotFoundError:
             return None
 
-    def get(self, name: str, target: IO[bytes], pace: Pace) -> bool:
+    def get(self, name: str, target: IO[bytes], clock: TransferClock) -> bool:
         try:
             with self._system.open(f"{self._root}/{name}", "rb", block_size=2 << 20) as source:
-                pace.copy(source, target)
+                clock.copy(source, target)
         except FileNotFoundError:
             return False
         return True
 
-    def put(self, name: str, source: IO[bytes], pace: Pace) -> None:
+    def put(self, name: str, source: IO[bytes], clock: TransferClock) -> None:
         path = f"{self._root}/{name}"
         # Object stores, which are fsspec's asynchronous systems, have no folders and show an object only once whole.
         written = path if self._system.async_impl else f"{path}.{os.urandom(8).hex()}.partial"
         if written != path:
             self._system.makedirs(path.rsplit("/", 1)[0], exist_ok=True)
         with self._system.open(written, "wb") as target:
-            pace.copy(source, target)
+            clock.copy(source, target)
         if written != path:
             self._system.mv(written, path)
 

@@ -13,9 +13,17 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from leapp_build.engine.inputs.questions import Question
-from leapp_build.engine.store.checked_json import digest_of, unseal, write_whole
-from leapp_build.engine.store.local import FORMAT, Result, Store, candidates, index_entries, object_path, record_path
-from leapp_build.engine.store.remote import Pace, open_remote, redacted
+from leapp_build.engine.store.checked_json import decode_checked, digest_of, write_atomically
+from leapp_build.engine.store.local import (
+    FORMAT,
+    Store,
+    TaskResult,
+    candidates,
+    index_entries,
+    object_path,
+    record_path,
+)
+from leapp_build.engine.store.remote import TransferClock, open_remote, redacted
 from leapp_build.errors import Diagnostic
 
 T = TypeVar("T")
@@ -32,7 +40,7 @@ class SharedCache:
         self._given_up = False
         self._receipts = store.folder / "shared" / digest_of(redacted(url))[:16]
 
-    def find(self, key: str, ask: Callable[[Question], str], *, fetch: bool = True) -> Result | None:
+    def find(self, key: str, ask: Callable[[Question], str], *, fetch: bool = True) -> TaskResult | None:
         def names(folder: str) -> list[str]:
             return self._attempt(lambda _: self._remote.names(folder)) or []
 
@@ -42,18 +50,18 @@ class SharedCache:
             elif not fetch:
                 return result
             elif self.fetch(result.files.values()):
-                write_whole(self._receipt(key, result), b"")
+                write_atomically(self._receipt(key, result), b"")
                 return result
         return None
 
-    def share_all(self, results: Mapping[str, Result]) -> None:
+    def share_all(self, results: Mapping[str, TaskResult]) -> None:
         from concurrent.futures import ThreadPoolExecutor
 
         if not self.read_only:
             with ThreadPoolExecutor(_TRANSFERS) as pool:
                 list(pool.map(self._share, results, results.values()))
 
-    def _share(self, key: str, result: Result) -> None:
+    def _share(self, key: str, result: TaskResult) -> None:
         """Objects go first and the index last, so that a reader never finds half a result."""
         record = record_path(key, result.observed)
         if self._given_up:
@@ -62,7 +70,7 @@ class SharedCache:
             return
         entries = index_entries(key, result)
         if self.upload(result.files.values()) and all(self._write(*entry) for entry in entries.items()):
-            write_whole(self._receipt(key, result), b"")
+            write_atomically(self._receipt(key, result), b"")
 
     def fetch(self, digests: Iterable[str]) -> bool:
         return all(self._store.has(digest) or self._fetch(digest) for digest in digests)
@@ -73,9 +81,9 @@ class SharedCache:
     def _fetch(self, digest: str) -> bool:
         partial = self._store.scratch_path()
 
-        def download(pace: Pace) -> bool:
+        def download(clock: TransferClock) -> bool:
             with partial.open("wb") as file:
-                return self._remote.get(object_path(digest), file, pace)
+                return self._remote.get(object_path(digest), file, clock)
 
         arrived = self._attempt(download)
         if arrived and self._store.take(partial) == digest:
@@ -87,38 +95,38 @@ class SharedCache:
     def _upload(self, digest: str) -> bool:
         name, path = object_path(digest), self._store.path(digest)
 
-        def upload(pace: Pace) -> bool:
+        def upload(clock: TransferClock) -> bool:
             # After any damage, what is there under the right name and size may still be wrong.
             if self._damaged or self._remote.size(name) != path.stat().st_size:
                 with path.open("rb") as file:
-                    self._remote.put(name, file, pace)
+                    self._remote.put(name, file, clock)
             return True
 
         return bool(self._attempt(upload))
 
     def _read(self, name: str) -> Any:
         buffer = io.BytesIO()
-        if not self._attempt(lambda pace: self._remote.get(name, buffer, pace)):
+        if not self._attempt(lambda clock: self._remote.get(name, buffer, clock)):
             return None
-        if (data := unseal(buffer.getvalue())) is None:
+        if (data := decode_checked(buffer.getvalue())) is None:
             self._report_damage(name)
         return data
 
     def _write(self, name: str, content: bytes) -> bool:
-        self._attempt(lambda pace: self._remote.put(name, io.BytesIO(content), pace))
+        self._attempt(lambda clock: self._remote.put(name, io.BytesIO(content), clock))
         return not self._given_up
 
-    def _attempt(self, operation: Callable[[Pace], T]) -> T | None:
+    def _attempt(self, operation: Callable[[TransferClock], T]) -> T | None:
         """Runs in a thread that can be left behind, since no timeout of a client covers every way to hang."""
         if self._given_up:
             return None
-        pace, results = Pace(), []
+        clock, results = TransferClock(), []
 
         def run() -> None:
             try:
                 self._remote.prepare()
-                pace.start()
-                results.append(operation(pace))
+                clock.start()
+                results.append(operation(clock))
             except Exception as error:
                 # Only the kind of error: its text may quote a signed URL or a key.
                 self._give_up(f"cannot be used ({type(error).__name__})", self._remote.advice(error))
@@ -127,12 +135,12 @@ class SharedCache:
         thread.start()
         while thread.is_alive() and not self._given_up:
             thread.join(0.1)
-            if thread.is_alive() and (pace.overdue() or self._remote.drags()):
+            if thread.is_alive() and (clock.overdue() or self._remote.is_too_slow()):
                 self._give_up("is too slow or does not answer", "check the network, or build without the cache")
-        self._remote.note(pace)
+        self._remote.note(clock)
         return results[0] if results else None
 
-    def _receipt(self, key: str, result: Result) -> Path:
+    def _receipt(self, key: str, result: TaskResult) -> Path:
         return self._receipts / Path(record_path(key, result.observed)).name
 
     def _report_damage(self, name: str) -> None:

@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from leapp_build.engine.store.checked_json import read_sealed
+from leapp_build.engine.store.checked_json import read_checked
 from leapp_build.engine.store.history import History
 from leapp_build.engine.store.local import FORMAT, Store
 
@@ -31,7 +31,7 @@ def prune(store: Store, limit: int | None) -> None:
     current = {digest for task in History(store.folder).tasks.values() for digest in task["result"]["files"].values()}
     sizes = {path.name: path.stat().st_size for path in _entries(store, "objects")}
     needs = {
-        path: set(record["files"].values()) for path in _entries(store, "records") if (record := read_sealed(path))
+        path: set(record["files"].values()) for path in _entries(store, "records") if (record := read_checked(path))
     }
     ranked = sorted(needs, key=lambda path: (needs[path] <= current, path.stat().st_mtime_ns), reverse=True)
     kept: set[str] = set()

@@ -11,27 +11,35 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from leapp_build.engine.inputs.fingerprints import World
+from leapp_build.engine.inputs.fingerprints import Fingerprints
 from leapp_build.engine.inputs.questions import Question
 from leapp_build.engine.reasons import AnswerChanged
-from leapp_build.engine.store.local import Result, Store
+from leapp_build.engine.store.local import Store, TaskResult
 from leapp_build.engine.store.shared import SharedCache
 from leapp_build.engine.workers.cluster_node import Assignment, WorkerLostError, run_assignment, toolchain
-from leapp_build.engine.workers.job import Executor, Job, Warmth
+from leapp_build.engine.workers.job import Executor, Job, Preloads
 from leapp_build.engine.workers.local import append_log
 from leapp_build.errors import Diagnostic, LeappError, UsageError
-from leapp_build.ir.outcome import Progress
+from leapp_build.reports.outcome import Progress
 
 _ATTEMPTS = 4
-_LARGEST_UNASKED = 16 << 20
+_LARGEST_SENT_AHEAD = 16 << 20
 _NOT_SHIPPED = {".git", ".env", "node_modules"}
 
 
 class RayExecutor:
     """A job's observations are checked against this machine, so one that saw another project is never believed."""
 
-    def __init__(self, cache: SharedCache, store: Store, world: World, local: Executor, progress: Progress) -> None:
-        self._cache, self._store, self._world, self._local, self._progress = cache, store, world, local, progress
+    def __init__(
+        self, cache: SharedCache, store: Store, fingerprints: Fingerprints, local: Executor, progress: Progress
+    ) -> None:
+        self._cache, self._store, self._fingerprints, self._local, self._progress = (
+            cache,
+            store,
+            fingerprints,
+            local,
+            progress,
+        )
         self._lock = threading.Lock()
         self._remote: Any = None
         self._snapshot: dict[str, str] = {}
@@ -47,29 +55,31 @@ class RayExecutor:
 
             ray.shutdown()
 
-    def prepare(self, warmth: Warmth) -> None:
+    def prepare(self, preloads: Preloads) -> None:
         pass
 
-    def run(self, job: Job, log: Path) -> Result:
+    def run(self, job: Job, log: Path) -> TaskResult:
         assignment = self._assign(job, [*job.declared, *(Question("file", path) for path in job.large_inputs)])
         while True:
             if not self._cache.upload(assignment.objects):
                 return self._run_here(job, log, "the shared cache cannot take its inputs")
             result, problems, printed = self._submit(assignment)
             append_log(log, printed)
-            differing = [asked for asked, answer in result.observed.items() if self._world.ask(asked) != answer]
+            differing = [asked for asked, answer in result.observed.items() if self._fingerprints.ask(asked) != answer]
             if not differing:
                 break
             tried, assignment = assignment, self._assign(job, differing)
             if assignment == tried:
-                change = AnswerChanged(differing[0], self._world.ask(differing[0]), result.observed[differing[0]])
+                change = AnswerChanged(
+                    differing[0], self._fingerprints.ask(differing[0]), result.observed[differing[0]]
+                )
                 return self._run_here(job, log, f"on the cluster, {change}")
         if problems:
             raise LeappError(*problems)
         fetched = self._cache.fetch(result.files.values())
         return result if fetched else self._run_here(job, log, "its outputs did not arrive in the shared cache")
 
-    def _run_here(self, job: Job, log: Path, why: str) -> Result:
+    def _run_here(self, job: Job, log: Path, why: str) -> TaskResult:
         if not self._warned:
             self._warned = True
             self._progress.message(Diagnostic(f"a task runs on this machine instead: {why}", level="warning"))
@@ -77,7 +87,7 @@ class RayExecutor:
 
     def _assign(self, job: Job, questions: list[Question]) -> Assignment:
         """With a copy of the project that answers these questions, and all earlier ones, as ours does."""
-        project = self._world.project
+        project = self._fingerprints.project
         assignment = Assignment(job, self._cache.url, replace(project, root=Path()), {}, {}, toolchain())
         if not job.observed:
             return assignment
@@ -99,20 +109,20 @@ class RayExecutor:
         """Large files and hidden ones travel only once a job has asked for them."""
         for folder, folders, names in os.walk(top):
             paths = [Path(folder, name) for name in (*folders, *names) if name not in _NOT_SHIPPED and name[0] != "."]
-            paths = [path for path in paths if not self._world.project.is_output(str(path))]
+            paths = [path for path in paths if not self._fingerprints.project.is_output(str(path))]
             cache = Path(self._cache.url)
             folders[:] = [
                 path.name for path in paths if path.is_dir() and path != cache and not (path / "pyvenv.cfg").exists()
             ]
-            yield from (path for path in paths if path.is_file() and path.stat().st_size <= _LARGEST_UNASKED)
+            yield from (path for path in paths if path.is_file() and path.stat().st_size <= _LARGEST_SENT_AHEAD)
 
-    def _submit(self, assignment: Assignment) -> tuple[Result, tuple[Diagnostic, ...], bytes]:
+    def _submit(self, assignment: Assignment) -> tuple[TaskResult, tuple[Diagnostic, ...], bytes]:
         remote = self._connect()
         import ray
 
         for attempt in range(_ATTEMPTS):
             try:
-                reply: tuple[Result, tuple[Diagnostic, ...], bytes] = ray.get(remote.remote(assignment))
+                reply: tuple[TaskResult, tuple[Diagnostic, ...], bytes] = ray.get(remote.remote(assignment))
                 return reply
             except ray.exceptions.RayError as error:
                 cause = getattr(error, "cause", None)

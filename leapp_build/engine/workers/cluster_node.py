@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from leapp_build.engine.inputs import installed
-from leapp_build.engine.inputs.fingerprints import Project, World
-from leapp_build.engine.store.local import STATE_FOLDER, Result, Store
+from leapp_build.engine.inputs.fingerprints import Fingerprints, Project
+from leapp_build.engine.store.local import STATE_FOLDER, Store, TaskResult
 from leapp_build.engine.store.shared import SharedCache
 from leapp_build.engine.workers.job import Job, JobFailedError
 from leapp_build.engine.workers.local import LocalExecutor
@@ -51,7 +51,7 @@ def toolchain() -> dict[str, str]:
     return ours | {name: versions.get(name, "none") for name in _PACKAGES}
 
 
-def run_assignment(assignment: Assignment) -> tuple[Result, tuple[Diagnostic, ...], bytes]:
+def run_assignment(assignment: Assignment) -> tuple[TaskResult, tuple[Diagnostic, ...], bytes]:
     """The result, or the observations and problems of a failure, and what the job printed."""
     for name, wanted in assignment.toolchain.items():
         if (found := toolchain().get(name)) != wanted:
@@ -68,15 +68,15 @@ def run_assignment(assignment: Assignment) -> tuple[Result, tuple[Diagnostic, ..
         for name, digest in assignment.snapshot.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(store.path(digest), root / name)
-        world, log = World(replace(assignment.project, root=root), store.digests), Path(temporary, "log")
+        fingerprints, log = Fingerprints(replace(assignment.project, root=root), store.digests), Path(temporary, "log")
         job, problems = replace(assignment.job, variables=assignment.variables), tuple[Diagnostic, ...]()
         try:
-            result = LocalExecutor(store, world, pool, os.cpu_count() or 1, threading.Event()).run(job, log)
+            result = LocalExecutor(store, fingerprints, pool, os.cpu_count() or 1, threading.Event()).run(job, log)
             cache.upload(result.files.values())
         except JobFailedError as failure:
             if failure.killed:
                 raise WorkerLostError from None
-            result, problems = Result(observed=failure.observed), failure.diagnostics
+            result, problems = TaskResult(observed=failure.observed), failure.diagnostics
         return result, problems, log.read_bytes()
 
 

@@ -9,12 +9,12 @@ from typing import Any, Protocol
 
 from leapp_build.engine.inputs.fingerprints import Observations, Project
 from leapp_build.engine.inputs.questions import Question
-from leapp_build.engine.store.local import Files, Result
+from leapp_build.engine.store.local import Files, TaskResult
 from leapp_build.errors import Diagnostic, LeappError
 
 JOB_FILE, REPLY_FILE, LOG_FILE = "job.pickle", "reply.pickle", "log"
 
-Warmth = tuple[str, ...]
+Preloads = tuple[str, ...]
 """What a job's process has loaded beforehand, in order: names in `warm_up`."""
 
 
@@ -23,7 +23,7 @@ class Job:
     function: str
     """`module:function`. It is called with a Workspace and the arguments, and returns the result's data."""
     arguments: tuple[Any, ...]
-    warmth: Warmth
+    preloads: Preloads
     mounts: Mapping[str, Files] = field(default_factory=dict)
     observed: bool = False
     """Whether it reads the user's files, and so runs inside the project and is watched."""
@@ -72,7 +72,7 @@ class StoppedError(Exception):
 
 
 class Executor(Protocol):
-    def run(self, job: Job, log: Path) -> Result: ...
+    def run(self, job: Job, log: Path) -> TaskResult: ...
 
-    def prepare(self, warmth: Warmth) -> None:
-        """A job of this warmth is likely to come."""
+    def prepare(self, preloads: Preloads) -> None:
+        """A job with these preloads is likely to come."""

@@ -7,11 +7,11 @@ import signal
 import threading
 from pathlib import Path
 
-from leapp_build.engine.inputs.fingerprints import Observations, World
+from leapp_build.engine.inputs.fingerprints import Fingerprints, Observations
 from leapp_build.engine.inputs.questions import Question
 from leapp_build.engine.reasons import AnswerChanged, InputChanged
 from leapp_build.engine.store.digests import signature
-from leapp_build.engine.store.local import Result, Store
+from leapp_build.engine.store.local import Store, TaskResult
 from leapp_build.engine.workers.job import (
     JOB_FILE,
     LOG_FILE,
@@ -19,9 +19,9 @@ from leapp_build.engine.workers.job import (
     InputChangedError,
     Job,
     JobFailedError,
+    Preloads,
     Reply,
     StoppedError,
-    Warmth,
     Workspace,
 )
 from leapp_build.engine.workers.pool import Pool
@@ -33,55 +33,57 @@ _COPIES_OF_WEIGHTS = 3
 
 
 class LocalExecutor:
-    def __init__(self, store: Store, world: World, pool: Pool, jobs: int, stopping: threading.Event) -> None:
-        self._store, self._world, self._pool, self._stopping = store, world, pool, stopping
+    def __init__(
+        self, store: Store, fingerprints: Fingerprints, pool: Pool, jobs: int, stopping: threading.Event
+    ) -> None:
+        self._store, self._fingerprints, self._pool, self._stopping = store, fingerprints, pool, stopping
         self._slots = Slots(jobs)
 
-    def prepare(self, warmth: Warmth) -> None:
-        self._pool.prepare(warmth)
+    def prepare(self, preloads: Preloads) -> None:
+        self._pool.prepare(preloads)
 
-    def run(self, job: Job, log: Path) -> Result:
-        self._pool.wait_until_warm(job.warmth)
+    def run(self, job: Job, log: Path) -> TaskResult:
+        self._pool.wait_until_warm(job.preloads)
         with self._slots.claim(self._memory(job)) as threads, self._store.scratch() as folder:
             if self._stopping.is_set():
                 raise StoppedError
-            workspace = Workspace(folder, self._world.project, threads)
+            workspace = Workspace(folder, self._fingerprints.project, threads)
             workspace.out.mkdir()
             for name, files in job.mounts.items():
                 self._store.mount(files, workspace.mount(name))
             (folder / JOB_FILE).write_bytes(pickle.dumps((job, workspace)))
             (folder / LOG_FILE).touch()
-            code = self._pool.run(job.warmth, folder)
+            code = self._pool.run(job.preloads, folder)
             append_log(log, (folder / LOG_FILE).read_bytes())
             reply = _reply(folder, code)
-            observed = self._settle(reply.observations)
+            observed = self._confirm(reply.observations)
             if reply.problems:
                 for files in job.mounts.values():
-                    self._store.doubt(files)
+                    self._store.recheck(files)
                 failure = JobFailedError(*reply.problems)
                 failure.observed, failure.killed = observed, code == -9
                 raise failure
-            return Result(self._store.take_folder(workspace.out), reply.data, observed)
+            return TaskResult(self._store.take_folder(workspace.out), reply.data, observed)
 
     def _memory(self, job: Job) -> int:
         stored = {str(self._store.path(digest)) for files in job.mounts.values() for digest in files.values()}
-        sizes = map(signature, [*stored, *map(self._world.project.locate, job.large_inputs)])
+        sizes = map(signature, [*stored, *map(self._fingerprints.project.locate, job.large_inputs)])
         return _BASE_MEMORY + _COPIES_OF_WEIGHTS * sum(found[0] for found in sizes if found)
 
-    def _settle(self, seen: Observations) -> dict[Question, str]:
+    def _confirm(self, seen: Observations) -> dict[Question, str]:
         """The job's answers, once it is certain that they held from when it asked until now."""
-        world, answers = self._world, dict(seen.answers)
+        fingerprints, answers = self._fingerprints, dict(seen.answers)
         opened = {Question("file", path): was for path, was in seen.unhashed.items()}
-        world.rewritten.update(question.subject for question in seen.own_doing)
-        world.forget([*answers, *opened])
+        fingerprints.rewritten.update(question.subject for question in seen.changed_by_job)
+        fingerprints.forget([*answers, *opened])
         for file, was in opened.items():
-            answers[file] = world.ask(file)
-            if signature(world.project.locate(file.subject)) != was and file not in seen.own_doing:
+            answers[file] = fingerprints.ask(file)
+            if signature(fingerprints.project.locate(file.subject)) != was and file not in seen.changed_by_job:
                 raise InputChangedError(InputChanged(file.subject))
-        for question in seen.answers.keys() - seen.own_doing:
+        for question in seen.answers.keys() - seen.changed_by_job:
             # A job may set variables and extend its import path, which this process does not see.
-            if question.kind not in ("env", "variables", "import") and world.ask(question) != answers[question]:
-                raise InputChangedError(AnswerChanged(question, answers[question], world.ask(question)))
+            if question.kind not in ("env", "variables", "import") and fingerprints.ask(question) != answers[question]:
+                raise InputChangedError(AnswerChanged(question, answers[question], fingerprints.ask(question)))
         return dict(sorted(answers.items()))
 
 

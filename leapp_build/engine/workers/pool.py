@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from leapp_build.engine.inputs import installed
 from leapp_build.engine.workers import zygote
-from leapp_build.engine.workers.job import StoppedError, Warmth
+from leapp_build.engine.workers.job import Preloads, StoppedError
 
 _HASH_SEED = "PYTHONHASHSEED"
 _BOOT = Path(__file__).with_name("boot.py")
@@ -27,7 +27,7 @@ class Pool:
     def __init__(self) -> None:
         self._forks = sys.platform == "linux" and os.environ.get("LEAPP_START_METHOD") != "spawn"
         self._lock = threading.RLock()
-        self._warm: dict[Warmth, socket.socket] = {}
+        self._warm: dict[Preloads, socket.socket] = {}
         self._leaders: list[int] = []
         self._spawned: list[subprocess.Popen[bytes]] = []
         self._closed = False
@@ -59,47 +59,47 @@ class Pool:
             return
         ours, theirs = zygote.channel()
         if (pid := os.fork()) == 0:
-            _leave_parent_behind(theirs, torch)
+            _reset_and_lead(theirs, torch)
         theirs.close()
         self._warm[()] = ours
         self._leaders.append(pid)
 
-    def prepare(self, warmth: Warmth) -> None:
+    def prepare(self, preloads: Preloads) -> None:
         if self._forks:
-            self._control(warmth)
+            self._control(preloads)
 
-    def wait_until_warm(self, warmth: Warmth) -> None:
+    def wait_until_warm(self, preloads: Preloads) -> None:
         """So that a job which waits for imports does not hold a slot that another could use."""
         if self._forks:
-            with zygote.request(self._control(warmth), zygote.PING, "") as reply, contextlib.suppress(OSError):
+            with zygote.request(self._control(preloads), zygote.PING, "") as reply, contextlib.suppress(OSError):
                 reply.recv(1)
 
-    def run(self, warmth: Warmth, folder: Path) -> int:
+    def run(self, preloads: Preloads, folder: Path) -> int:
         """Run the job in `folder`, and give its process's exit code."""
         if not self._forks:
-            process = self._spawn(["work", str(folder), warmth], stdin=subprocess.PIPE)
+            process = self._spawn(["work", str(folder), preloads], stdin=subprocess.PIPE)
             with process.stdin or contextlib.nullcontext():
                 return process.wait()
-        with zygote.request(self._control(warmth), zygote.WORK, str(folder)) as reply:
+        with zygote.request(self._control(preloads), zygote.WORK, str(folder)) as reply:
             with contextlib.suppress(ConnectionError):
                 if code := reply.recv(16):
                     return int(code)
             return -signal.SIGKILL
 
-    def _control(self, warmth: Warmth) -> socket.socket:
+    def _control(self, preloads: Preloads) -> socket.socket:
         with self._lock:
             if self._closed:
                 raise StoppedError
-            if warmth not in self._warm or _is_closed(self._warm[warmth]):
-                if warmth:
-                    self._warm[warmth] = zygote.request(self._control(warmth[:-1]), zygote.WARM, warmth[-1])
+            if preloads not in self._warm or _is_closed(self._warm[preloads]):
+                if preloads:
+                    self._warm[preloads] = zygote.request(self._control(preloads[:-1]), zygote.WARM, preloads[-1])
                 else:
                     self._warm[()], theirs = zygote.channel()
                     with theirs:
                         descriptor = theirs.fileno()
                         leader = self._spawn(["lead", descriptor], stdin=subprocess.DEVNULL, pass_fds=[descriptor])
                     self._leaders.append(leader.pid)
-            return self._warm[warmth]
+            return self._warm[preloads]
 
     def _spawn(self, arguments: list[Any], **options: Any) -> subprocess.Popen[bytes]:
         """With a fixed hash seed, so that user code which walks a set traces the same way each time."""
@@ -118,7 +118,7 @@ class Pool:
         return process
 
 
-def boot(hash_seed: str | None, role: str, subject: Any, warmth: Warmth = ()) -> NoReturn:
+def boot(hash_seed: str | None, role: str, subject: Any, preloads: Preloads = ()) -> NoReturn:
     del os.environ[_HASH_SEED]
     os.environ.update({} if hash_seed is None else {_HASH_SEED: hash_seed})
     sys.path.insert(0, "")
@@ -132,7 +132,7 @@ def boot(hash_seed: str | None, role: str, subject: Any, warmth: Warmth = ()) ->
 
     threading.Thread(target=_exit_with_parent, args=(os.dup(0),), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    for name in warmth:
+    for name in preloads:
         with contextlib.suppress(Exception):
             warm_up(name)
     work(Path(subject))
@@ -143,7 +143,7 @@ def _exit_with_parent(pipe: int) -> None:
     os._exit(1)
 
 
-def _leave_parent_behind(control: socket.socket, torch: Any) -> NoReturn:
+def _reset_and_lead(control: socket.socket, torch: Any) -> NoReturn:
     """Shed what a user's script may have set, in a child that is to lead the workers."""
     try:
         os.setsid()

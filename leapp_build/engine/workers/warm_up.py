@@ -7,9 +7,9 @@ import os
 from collections.abc import Iterable
 
 from leapp_build.backends.base import Backend
-from leapp_build.engine.workers.job import Warmth
+from leapp_build.engine.workers.job import Preloads
 
-TRACING: Warmth = ("torch", "trace")
+TRACING: Preloads = ("torch", "trace")
 
 _JIT_SWITCH = "PYTORCH_JIT"
 _MODULES = {
@@ -22,15 +22,15 @@ _MODULES = {
 }
 
 
-def for_lowering(backend: Backend) -> Warmth:
+def for_lowering(backend: Backend) -> Preloads:
     return ("torch", f"lower:{backend.name}")
 
 
-def for_running(backends: Iterable[Backend], *, torch: bool = False) -> Warmth:
+def for_running(backends: Iterable[Backend], *, torch: bool = False) -> Preloads:
     return ("torch", "files") if torch or any(backend.binds_with_torch for backend in backends) else ("files",)
 
 
-def for_binding(backend: Backend) -> Warmth:
+def for_binding(backend: Backend) -> Preloads:
     return (*for_running([backend]), f"bind:{backend.name}")
 
 

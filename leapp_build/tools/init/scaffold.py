@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from leapp_build.errors import LeappError, UsageError
-from leapp_build.ir.draft import Draft
 from leapp_build.manifest.document import flow
 from leapp_build.manifest.load import FILE_NAMES
 from leapp_build.manifest.schema import SCHEMA_FILE, schema_text
@@ -18,6 +18,27 @@ from leapp_build.resources import TEMPLATES
 WORKFLOW = ".github/workflows/leapp.yml"
 _EXAMPLE = "example_policy.py"
 _IGNORED = ("/build/", ".leapp/", "__pycache__/")
+
+
+@dataclass(frozen=True)
+class Draft:
+    """What `leapp init` learns of a user's model."""
+
+    is_function: bool = False
+    call: str | None = None
+    needs_weights: bool = False
+    weights_at: Mapping[str, str] = field(default_factory=dict)
+    """The checkpoint's `key` and `prefix`, where it needs them."""
+    missing_args: tuple[str, ...] = ()
+    missing_call_args: tuple[str, ...] = ()
+    """With `missing_args`: parameters that have no default and are not tensors."""
+    inputs: Mapping[str, list[int]] = field(default_factory=dict)
+    state: Mapping[str, list[int]] = field(default_factory=dict)
+    outputs: tuple[str, ...] = ("output",)
+    selects: Mapping[str, str] = field(default_factory=dict)
+    """By output, where the result has keys."""
+    ran: bool = False
+    """Whether the model ran on these shapes. If not, they and the outputs are placeholders."""
 
 
 def existing_manifest(folder: Path) -> Path | None:
