@@ -125,3 +125,16 @@ def test_the_repositorys_own_manifest_builds(project):
     for name in ("reach", "balance", "gripper"):
         assert project.is_whole(name)
         assert all(np.isfinite(value).all() for value in project.tick(name).values())
+
+
+def test_the_line_that_the_architecture_follows(project):
+    for block in blocks("docs/architecture.md"):
+        if block.title:
+            project.write(block.title, block.text)
+    assert project.build().having("ran") == {"trace actuate", "export actuate", "validate actuate", "bundle walk"}
+    printed = project.leapp("inspect", "walk/actuate").stdout
+    assert all(line in printed for line in example("docs/architecture.md", "text", "aten.mul").splitlines())
+    project.edit("gait.py", "import torch", "import torch  # A comment.")
+    assert project.build().work == {"trace actuate": "ran"}
+    project.edit("gait.py", "0.8", "0.7")
+    assert project.build().work["export actuate"] == "refit"
