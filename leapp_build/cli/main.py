@@ -29,7 +29,7 @@ _INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # Collecting among freshly imported modules, and again at exit, would be a fifth of an unchanged build.
+    # Garbage collection during imports and at exit would take a fifth of an unchanged build.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     args = argparse.Namespace(verbose=False)

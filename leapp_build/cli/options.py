@@ -39,7 +39,7 @@ def manifest_file(args: argparse.Namespace) -> Path:
 
 
 def load_project(args: argparse.Namespace, *, memo: bool = False) -> Manifest:
-    """`memo` lets it note in `.leapp/` that this text has passed the schema."""
+    """With `memo`, a leapp.yaml that has passed the schema is noted in `.leapp/` and not checked again."""
     from leapp_build.engine.store.local import FORMAT, STATE_FOLDER
     from leapp_build.manifest.load import load_manifest
 

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="BRANCH",
         help="accept a Python branch on a traced value, named as its refusal names it (repeatable)",
     )
-    # PARSER is the one kind of argument that needs a first word and keeps all that follows, `--` included.
+    # Only with PARSER does argparse require the script and pass on everything after it, `--` included.
     parser.add_argument("script", nargs=argparse.PARSER, metavar="SCRIPT", help="the script, then its own arguments")
 
 
@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
 def _show_failure(error: Exception, verbose: bool) -> None:
     report = traceback.TracebackException.from_exception(error)
     if isinstance(error, LeappError) and not verbose:
-        # A misused call has no place of its own, and gets the script's line.
+        # An error in how the API was called has no location, so point at the script's line.
         own = [each for each in report.stack if is_user_file(each.filename)]
         call = location(own[-1].filename, own[-1].lineno or 0) if own and isinstance(error, UsageError) else None
         terminal.show(replace(each, where=each.where or call) for each in error.diagnostics)

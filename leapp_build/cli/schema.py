@@ -14,7 +14,7 @@ from leapp_build.manifest.schema import schema_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    """This command has no arguments."""
 
 
 def run(args: argparse.Namespace) -> int:

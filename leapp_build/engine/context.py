@@ -52,7 +52,7 @@ class Context:
     shared: SharedCache | None = None
     began: float = field(default_factory=time.monotonic)
     idle_work: list[Callable[[], None]] = field(default_factory=list)
-    """Started once a job is, as this process then has nothing to do but wait."""
+    """Work to do in the background once a job has started, when this process would only wait."""
     _making: dict[str, threading.Lock] = field(default_factory=dict)
 
     @property

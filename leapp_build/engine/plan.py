@@ -73,7 +73,7 @@ class PipelinePlan:
 
     @property
     def knows_its_nodes(self) -> bool:
-        """Before it is traced."""
+        """Whether leapp.yaml declares the nodes. Those of annotated code are known only after the trace."""
         return self.traces[0].task.node is not None
 
     def plan_later_steps(self) -> list[Step]:
@@ -136,7 +136,7 @@ class PipelinePlan:
         )
 
     def shareable_steps(self) -> list[Step]:
-        """Those whose results others may rely on."""
+        """The steps whose results passed validation, and so may go into the shared cache."""
         passed = [step for step in self._validations if step.succeeded and not step.result.data["failures"]]
         if self._bundle and self._bundle.succeeded and len(passed) == len(self._exports):
             return self.traces + self.later
@@ -161,7 +161,7 @@ def _reachable(starts: Iterable[str], arrows: Iterable[tuple[str, str]]) -> set[
 
 
 def _loops(edges: Sequence[Edge]) -> dict[str, set[str]]:
-    """The nodes of each cycle that a feedback edge other than state closes, by the first node of it that feeds back."""
+    """The nodes of each feedback loop, keyed by its first node that feeds back. A node's own state is no loop."""
     arrows = [(edge.source.node, edge.target.node) for edge in edges]
     loops: dict[str, set[str]] = {}
     for edge in edges:

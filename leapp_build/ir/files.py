@@ -50,7 +50,7 @@ class Model:
     """Relative to the model's folder: the model, then its side files."""
     inputs: Mapping[str, str]
     outputs: Mapping[str, str]
-    """With `inputs`: each traced port's name in the file and the spec, in the file's order."""
+    """Both give each traced port's name in the file and the spec, in the file's order."""
     parameters: Mapping[str, Any] = field(default_factory=dict)
     """Further keys for the spec's `parameters`, such as `opset_version`."""
     external: str | None = None

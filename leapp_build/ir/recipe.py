@@ -44,7 +44,7 @@ class Output:
     select: str | int | None = None
     shape: tuple[int, ...] | None = None
     dtype: str | None = None
-    """With `shape`, checked where it is given."""
+    """The shape and dtype are checked where they are given."""
     where: Location | None = field(default=None, compare=False)
 
 
@@ -65,7 +65,7 @@ class NodeOptions:
     assume: tuple[str, ...] = ()
     probes: int | None = None
     ticks: int | None = None
-    """With `probes`: None leaves the number to the tracer."""
+    """For `probes` and `ticks`, None leaves the number to the tracer."""
     input_axes: Mapping[int, Dim] = field(default_factory=dict)
     """Dynamic on every input of an annotated node that has such an axis."""
     model_path: str | None = None

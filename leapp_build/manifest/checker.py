@@ -1,4 +1,4 @@
-"""Holds values to their schema, and words what jsonschema finds."""
+"""Checks values against the schema, and turns jsonschema's errors into our messages."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ class Checker:
                 )
             failed.append([] if error.validator == "required" else path)
         for path in failed:
-            # A list with a bad item is of no use, while a mapping's other keys are.
+            # One bad item spoils its whole list, but one bad key leaves the rest of a mapping usable.
             while path:
                 path.pop().broken = True
                 if not path or not isinstance(path[-1].data, list):

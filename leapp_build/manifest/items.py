@@ -98,7 +98,7 @@ def _entries(raw: Raw, schema: Schema, problems: Problems) -> Iterator[tuple[Any
 
 
 def _inner(outer: Schema, inner: Any, kind: str) -> Schema:
-    """What the schema is about to refuse is read as text, so that nothing inside it gets an error of its own."""
+    """A value of the wrong type is read as text, so that it gets one error and not one for each thing inside it."""
     if inner is False or kind not in (types_of(outer) or [kind]):
         return {"type": "string"}
     return inner if isinstance(inner, Mapping) else {}

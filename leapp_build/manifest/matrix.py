@@ -132,7 +132,7 @@ def _title(value: Raw, position: int) -> str:
 
 
 def _keys(choice: _Choice, root: Path) -> list[str]:
-    """What `--set` may call it: its value, then its label."""
+    """The names by which `--set` can pick it: its value and its label."""
     content = choice.value.content
     own = clean_path(content, root) if isinstance(content, str) and content.isprintable() else _spelling(choice.value)
     return [own, choice.label]

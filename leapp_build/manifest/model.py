@@ -38,7 +38,7 @@ class NodeConfig:
     """None under a pipeline `entry`."""
     input_semantics: Mapping[str, Semantics] = field(default_factory=dict)
     output_semantics: Mapping[str, Semantics] = field(default_factory=dict)
-    """With `input_semantics`: by port, for every port that leapp.yaml names. State is in both."""
+    """Both kinds of semantics are by port, for every port that leapp.yaml names. State is in both."""
     where: Location | None = field(default=None, compare=False)
     places: Mapping[str, Location] = field(default_factory=dict, compare=False)
     """By dotted key, such as `inputs.obs`."""
@@ -56,9 +56,9 @@ class PipelineConfig:
     nodes: Mapping[str, NodeConfig] = field(default_factory=dict)
     """Producers first."""
     edges: tuple[Edge, ...] = ()
-    """Each `from` and `feedback`."""
+    """One for each `from` and `feedback` in leapp.yaml."""
     configs: Mapping[str, Any] = field(default_factory=dict)
-    """With `frequency`."""
+    """The pipeline's `configs`, with its `frequency` among them."""
     link: bool = False
     where: Location | None = field(default=None, compare=False)
     unclaimed: Settings = field(default_factory=Settings)
@@ -80,7 +80,7 @@ class Manifest:
     templates: Path | None = None
     """The project's folder of report templates, if it has one."""
     globs: tuple[str, ...] = ()
-    """Those of each `matrix`, relative to the project: a new match is a new pipeline."""
+    """The glob patterns of each `matrix`, relative to the project: a new match is a new pipeline."""
 
     @property
     def root(self) -> Path:

@@ -33,7 +33,7 @@ def check_name(name: str, what: str, where: Location, problems: Problems) -> Non
 
 
 def file_identity(name: str) -> str:
-    """Names that share this are one file on macOS or Windows."""
+    """Two names with the same result would be one file on macOS or Windows."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -61,7 +61,7 @@ def read_path(item: Item, root: Path, problems: Problems) -> str:
 
 
 def with_clean_paths(value: Any, root: Path) -> Any:
-    """Arguments may be any text, so `~` and backslashes are read as a path's only where they then name one."""
+    """An argument may be any text, so `~` and backslashes are converted only if that gives a path that exists."""
     if isinstance(value, dict):
         return {key: with_clean_paths(inner, root) for key, inner in value.items()}
     if isinstance(value, list):

@@ -90,7 +90,7 @@ def read_code(item: Item | None, context: Context) -> str | None:
 
 
 def _looks_like_code(text: str) -> bool:
-    """As `gait.Policy`, `gait.py` and `gait:` do, and `policy.pt` does not."""
+    """Whether the text was meant to name code, as `gait.Policy`, `gait.py` and `gait:` are, but not `policy.pt`."""
     parts = text.split(".")
     is_class = all(map(str.isidentifier, parts)) and parts[-1][0].isupper() and not parts[-1].isupper()
     return is_class or parts[-1] == "py" or ":" in text[2:]

@@ -18,7 +18,7 @@ from leapp_build.manifest.settings import DECLARED_BACKEND
 
 
 def node_backends(item: Item, default: str | None, context: Context) -> dict[str | None, str]:
-    """Each node's backend as far as leapp.yaml settles it. Under None, that of an entry's other nodes."""
+    """Each node's backend, where leapp.yaml decides it. The key None stands for the nodes that it does not name."""
     annotated = "entry" in item
     shared = read_backend(item, context) or (IN_CODE if annotated else default or DECLARED_BACKEND)
     backends: dict[str | None, str] = {each.name: read_backend(each, context) or shared for each in item.under("nodes")}

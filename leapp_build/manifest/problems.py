@@ -11,7 +11,7 @@ from leapp_build.manifest import limits
 
 class Problems:
     def __init__(self) -> None:
-        # A dict, because an alias or a matrix meets the same mistake many times.
+        # An ordered set: an alias or a matrix can repeat one mistake many times.
         self._found: dict[Diagnostic, None] = {}
 
     def __bool__(self) -> bool:

@@ -109,7 +109,7 @@ def _declared_edges(config: PipelineConfig, nodes: Sequence[Node], problems: Pro
 
 
 def _check_settings(config: PipelineConfig, nodes: Sequence[Node], problems: Problems) -> None:
-    """For an `entry`, whose nodes, outputs and backends are known only now."""
+    """Checks an `entry` pipeline, whose nodes, outputs and backends are known only after the trace."""
     chosen = {node.name: settings_for(config, node.name, node.export_with, node.backend_params) for node in nodes}
 
     def check(level: Settings, affected: Sequence[Node]) -> None:

@@ -48,7 +48,7 @@ class PipelineOutcome:
     backends: Mapping[str, str] = field(default_factory=dict)
     models: Mapping[str, Model] = field(default_factory=dict)
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)
-    """With `backends` and `models`: by node, for those that got so far."""
+    """Like `backends` and `models`, it is by node and lacks the nodes that did not reach its stage."""
     bundle: Path | None = None
     """The published folder, if this build left it current."""
     checksums: Mapping[str, str] = field(default_factory=dict)
@@ -79,7 +79,7 @@ class BuildOutcome:
 
 
 class Progress:
-    """Hears a build as it runs, from any thread. This one stays silent."""
+    """Is told about a build as it runs, from any thread. This base class ignores it all."""
 
     def started(self, task: TaskId, reason: str) -> None:
         """Only for a task that has work to do."""

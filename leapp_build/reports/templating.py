@@ -24,7 +24,7 @@ from leapp_build.resources import TEMPLATES
 _SUFFIXES = (".j2", ".jinja", ".jinja2")
 _FORMATS = {".html": "markup", ".htm": "markup", ".xml": "markup", ".svg": "markup", ".md": "markdown"}
 _ACTIVE = re.compile(r"[<|]|\]\(")
-"""What would take effect if the code span around it were broken, as a table's `|` breaks it."""
+"""Markup that must be escaped even inside a code span, because a table's `|` can end the span early."""
 
 
 def project_reports(templates: Path | None) -> list[str]:
@@ -35,7 +35,7 @@ def project_reports(templates: Path | None) -> list[str]:
 
 
 def _is_another_tools(template: Path) -> bool:
-    """As `robot.urdf.j2` is: it wants variables or filters that we lack, and never looks at the report."""
+    """A template for another tool, such as `robot.urdf.j2`: it needs names that we lack and ignores the report."""
     try:
         source = template.read_text(encoding="utf-8-sig", errors="replace")
     except OSError:

@@ -64,7 +64,7 @@ class CheckView:
     margins: Sequence[float]
     error: float
     margin: float
-    """The largest of `margins`. Here and there, NaN counts as infinite."""
+    """The largest of `margins`. NaN counts as infinite in both."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from leapp_build.validate.compare import compare
 class Verification:
     spec: Path
     files: int
-    """How many were held to a checksum."""
+    """How many files were compared with a checksum."""
     ticks: int
     """How many reference ticks were replayed."""
     verdict: Verdict

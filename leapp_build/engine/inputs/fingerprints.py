@@ -56,7 +56,7 @@ class Project:
         return tuple(map(self.locate, self.outputs))
 
     def shared_folder(self, path: str) -> str | None:
-        """What holds both the project and `path`, unless that is only the disk or the user's home."""
+        """The nearest folder that holds both the project and `path`, unless that is `/` or the user's home."""
         with contextlib.suppress(ValueError):
             shared = Path(os.path.commonpath([path, self.root]))
             return None if shared in (shared.parent, Path.home()) else str(shared)
@@ -202,7 +202,7 @@ class Fingerprints:
 
 
 def listing_digest(names: list[str] | None, scratch: Iterable[str]) -> str:
-    """`.` is among the scratch names of a folder that is made on demand, so that missing is the same as empty."""
+    """`scratch` names are left out. If `.` is one, the job makes the folder, so missing counts as empty."""
     left_out = set(scratch)
     names = [] if names is None and "." in left_out else names
     return ABSENT if names is None else digest_of([name for name in names if name.rstrip("/") not in left_out])

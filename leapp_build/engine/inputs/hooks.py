@@ -143,7 +143,7 @@ class Hooks:
         self._observer.look("kind", path, by_user=by_user)
         fields = {_GETTERS.get(caller.function)}
         if caller.who != "toolchain" and caller.function in ("", "stat", "lstat"):
-            # A function that names no field hands the status on, to be used in any way.
+            # Guess which fields of the `stat` result matter from the names in the calling function.
             named = {name.removesuffix("_ns") for name in caller.code.co_names} & {*_GETTERS.values()}
             fields = {*(named or (("st_size", "st_mtime") if by_user else ()))}
         if "st_size" in fields:

@@ -109,7 +109,7 @@ class BundleStep(Step):
 
     @functools.cached_property
     def _files_read(self) -> set[Path]:
-        """By this build or the last."""
+        """The files that this build or the last one read, which publishing must not remove."""
         now = (path for step in self.after for path in subjects(step.result.observed, "file"))
         return self.context.project.resolved([*now, *History(self.context.store.folder).files_read()])
 

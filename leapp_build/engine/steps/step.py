@@ -1,4 +1,4 @@
-"""The life of a task: is its last result still true, is another stored, or must a job run?"""
+"""What every task does: reuse its last result, restore a stored one, or run a job."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _ATTEMPTS = 3
 class Step(ABC):
     result: TaskResult
     key: str
-    """With `result`: set once the step has succeeded."""
+    """`key` is set by `is_current`, and `result` once the step has succeeded."""
     place = ""
     """Where its files go outside the store, from the project's folder."""
 
@@ -42,7 +42,7 @@ class Step(ABC):
         """The digest or version of each thing that the result depends on, by the name that a reason gives it."""
 
     def derived_inputs(self) -> dict[str, tuple[str, Step]]:
-        """Likewise for what earlier steps made, each with its maker."""
+        """The digest of each input that an earlier step made, with that step."""
         return {}
 
     @abstractmethod

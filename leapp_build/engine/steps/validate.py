@@ -1,4 +1,4 @@
-"""Holds a node's saved model to its samples, and to its feedback loop if it closes one."""
+"""Checks a node's saved model against its samples, and in its feedback loop if it closes one."""
 
 from __future__ import annotations
 

@@ -38,7 +38,7 @@ def read_checked(path: Path) -> Any:
 
 
 def clear_path(path: Path) -> None:
-    """For a file of the store, whose place damage may have filled: with a folder, or a file where a folder belongs."""
+    """Make room for a file of the store: remove a folder at its path, or a file where a parent folder belongs."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     try:

@@ -1,4 +1,4 @@
-"""The SHA-256 of files, remembered for as long as the file system vouches that they are untouched."""
+"""The SHA-256 of files, remembered for as long as their size, inode and times stay the same."""
 
 from __future__ import annotations
 

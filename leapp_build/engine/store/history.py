@@ -36,7 +36,7 @@ class History:
         return task in self.tasks
 
     def remove(self, task: str) -> None:
-        """doit forgets a task that fails. Our values describe contents, so they stay true and explain the next run."""
+        """doit calls this when a task fails. We keep its last success, to say what has changed since."""
 
     def remove_all(self) -> None:
         self.tasks, self._changed = {}, True

@@ -106,7 +106,7 @@ class Store:
         return False
 
     def recheck(self, files: Files) -> None:
-        """Have these objects hashed before their next use."""
+        """After a failure that damage could explain: have these objects hashed again before their next use."""
         for digest in files.values():
             self._verified.pop(digest, None)
             self.digests.forget(self.path(digest))

@@ -15,7 +15,7 @@ _SLOWEST_REQUEST_SECONDS = 1.0
 
 
 class TransferClock:
-    """Tells a large transfer from a stalled one: each byte that moves buys a little time."""
+    """Tells a large transfer from a stalled one, by allowing more time the more bytes have moved."""
 
     def __init__(self) -> None:
         self._began: float | None = None
@@ -44,11 +44,11 @@ class Remote(ABC):
         self._lost_seconds += max(0.0, clock.delay() - _SLOWEST_REQUEST_SECONDS)
 
     def is_too_slow(self) -> bool:
-        """Whether requests that each end in time have together cost more than a stall would."""
+        """Whether the delays of all requests add up to more than one request is allowed."""
         return self._lost_seconds > _PATIENCE_SECONDS
 
     def prepare(self) -> None:  # noqa: B027
-        """Imports, which do not count against the clock."""
+        """Do slow imports here, before a transfer is timed."""
 
     def probably_has(self, name: str) -> bool:
         """Whether something that was once written is still there, as far as can be told at no cost."""

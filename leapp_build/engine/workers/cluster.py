@@ -86,7 +86,7 @@ class RayExecutor:
         return self._local.run(job, log)
 
     def _assign(self, job: Job, questions: list[Question]) -> Assignment:
-        """With a copy of the project that answers these questions, and all earlier ones, as ours does."""
+        """The job, with the files and variables that these questions, and all earlier ones, are about."""
         project = self._fingerprints.project
         assignment = Assignment(job, self._cache.url, replace(project, root=Path()), {}, {}, toolchain())
         if not job.observed:

@@ -30,7 +30,7 @@ class Job:
     large_inputs: tuple[str, ...] = ()
     """Project files that it is known to load."""
     declared: tuple[Question, ...] = ()
-    """Questions about what it reads unobserved, from `deps` and `env`."""
+    """What leapp.yaml's `deps` and `env` say that it reads, which the hooks may not see."""
     variables: Mapping[str, str] = field(default_factory=dict)
     """Environment variables to set, on a machine that lacks them."""
 

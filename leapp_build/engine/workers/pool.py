@@ -144,7 +144,7 @@ def _exit_with_parent(pipe: int) -> None:
 
 
 def _reset_and_lead(control: socket.socket, torch: Any) -> NoReturn:
-    """Shed what a user's script may have set, in a child that is to lead the workers."""
+    """In a fork of the user's script: undo what the script has set, then serve as the first warm process."""
     try:
         os.setsid()
         null = os.open(os.devnull, os.O_RDWR)

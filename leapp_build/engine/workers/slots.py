@@ -39,7 +39,7 @@ class Slots:
 
     @contextlib.contextmanager
     def claim(self, memory: int) -> Iterator[int]:
-        """Waits for room, and gives the job's share of the threads. A job on its own always gets to try."""
+        """Waits for room, and gives the job's share of the threads. A job may always run alone."""
         with self._changed:
             self._changed.wait_for(lambda: not self._running or self._fits(memory))
             if not self._running:

@@ -21,7 +21,7 @@ from leapp_build.trace.declared.checkpoints import find_weights
 from leapp_build.trace.loading import resolve, user_code
 
 _INFERENCE_METHOD = "act_inference"
-"""That of rsl_rl's policies, whose `forward` only raises."""
+"""The method to call on rsl_rl's policies, whose `forward` only raises."""
 _NOT_A_TENSOR = re.compile(r"(<class ')?(bool|int|float|str)('>)?")
 _STATE_NAME = re.compile(r"hidden|cell|state|memory|carry|^[hc]x?(_?in|_?0)?$")
 _IMAGE_SIDES = (64, 84, 224, 128, 96, 32, 28)
@@ -87,7 +87,7 @@ def _with_ports(draft: Draft, required: Mapping[str, str], model: Any) -> Draft:
     for shapes in itertools.islice(_combinations(list(_candidates(model)), len(names)), _MOST_TRIES):
         # oneDNN's LSTM takes an input of any size, and tracing leaves out the check in nn.LSTM.
         with contextlib.suppress(Exception), torch.no_grad(), torch.backends.mkldnn.flags(enabled=False):
-            # A model that keeps state would be left with that of a wrong shape.
+            # A failed try could leave state of the wrong shape in the model.
             fresh = copy.deepcopy(model) if _has_buffers(model) else model
             result = (getattr(fresh, draft.call) if draft.call else fresh)(*map(torch.ones, shapes))
             return _with_result(draft, dict(zip(names, shapes, strict=True)), result)
@@ -118,7 +118,7 @@ def _candidates(model: Any) -> Iterator[Shape]:
 
 
 def _combinations(shapes: Sequence[Shape], count: int) -> Iterator[tuple[Shape, ...]]:
-    """Those of the likelier shapes first."""
+    """Combinations of input shapes to try, likeliest first."""
     for last, newest in enumerate(shapes):
         yield from (each for each in itertools.product(shapes[: last + 1], repeat=count) if newest in each)
 

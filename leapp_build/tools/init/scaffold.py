@@ -31,7 +31,7 @@ class Draft:
     """The checkpoint's `key` and `prefix`, where it needs them."""
     missing_args: tuple[str, ...] = ()
     missing_call_args: tuple[str, ...] = ()
-    """With `missing_args`: parameters that have no default and are not tensors."""
+    """Both hold the parameters that have no default and are not tensors."""
     inputs: Mapping[str, list[int]] = field(default_factory=dict)
     state: Mapping[str, list[int]] = field(default_factory=dict)
     outputs: tuple[str, ...] = ("output",)

@@ -21,7 +21,7 @@ class Card:
     backend: str
     inputs: Sequence[Port]
     outputs: Sequence[Port]
-    """With `inputs`: from top to bottom."""
+    """Inputs and outputs are listed from top to bottom."""
     spell: Callable[[str], str]
     left: float = 0
     top: float = 0
