@@ -56,7 +56,7 @@ def settings_for(
         for key in code_params
         if key not in backend.params and not (meant_for_another and backends_taking(key))
     )
-    # No warning for an unused default: another pipeline may use it, and if none can, `compose` refuses it.
+    # Only a warning if there are several `entry` pipelines, as another may use it. With one, `compose` refuses it.
     notes += tuple(
         Diagnostic(
             f"`{node}`: the `{backend.name}` backend has no parameter `{key}`, so that default is ignored",
