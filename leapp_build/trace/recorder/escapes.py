@@ -7,14 +7,13 @@ import os
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from types import FrameType
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.frames import is_user_file, location, stack
 from leapp_build.trace.recorder.print_or_assert import condition
-from leapp_build.trace.recorder.values import Value
 
 Kind = Literal["branch", "escape", "size", "sensor"]
 
@@ -44,11 +43,11 @@ class Exit:
     places: tuple[tuple[str, int, str], ...] = ()
     """The file, line and function of the innermost frame, and of the user's innermost."""
     test: str = ""
-    if_state: Value | None = field(default=None, compare=False)
-    """A value that depends on no input: the exit matters only if it turns out to depend on state."""
+    if_state: Any = field(default=None, compare=False)
+    """A recorded `Value` that depends on no input: the exit matters only if it turns out to depend on state."""
 
     @staticmethod
-    def here(kind: Kind, how: str, frames: list[FrameType], if_state: Value | None = None) -> Exit:
+    def here(kind: Kind, how: str, frames: list[FrameType], if_state: Any = None) -> Exit:
         mine = [frame for frame in frames if is_user_file(frame.f_code.co_filename)][:1]
         named = [*frames[:1], *mine]
         spots = [location(frame.f_code.co_filename, frame.f_lineno) for frame in named]
