@@ -27,7 +27,7 @@ from leapp_build.validate.rounding import Rounding
 
 FROZEN_HINT = "keep the size symbolic (`x.shape[0]` or -1, not `int()`, `len()` or a Python loop), or fix the axis"
 _MOST_WATCHED = 400
-"""Values per re-export. A larger graph is narrowed down in further rounds."""
+"""How many inner values one export may return. A larger graph is searched in several exports."""
 
 
 def explain(

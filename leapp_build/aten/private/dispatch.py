@@ -42,7 +42,8 @@ def without_modes() -> Iterator[None]:
 
 
 def schema(op: Any) -> Any:
-    return op._schema
+    """None for what is not an operator overload."""
+    return op._schema if isinstance(op, torch._ops.OpOverload) else None
 
 
 def script_attributes(module: torch.jit.ScriptModule) -> dict[str, Any]:

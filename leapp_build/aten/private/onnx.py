@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import fx
 
+from leapp_build.aten.private.dispatch import schema
 from leapp_build.aten.private.export import writes_in_place
 from leapp_build.ir.graph import VARYING, Value
 
@@ -17,11 +18,6 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
 LIBRARY_OPSET = 18
-
-
-def schema(operator: Any) -> Any:
-    """None for what is not an operator overload."""
-    return operator._schema if isinstance(operator, torch._ops.OpOverload) else None
 
 
 def explain(error: BaseException) -> str:

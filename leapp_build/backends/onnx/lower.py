@@ -71,7 +71,7 @@ def _explained(failure: Untranslatable, job: ExportJob, options: Options) -> Exp
 
 
 def _take_out_weights(model: ir.Model, source: Graph, options: Options, folder: Path) -> list[Stored]:
-    """Make the trailing inputs the tensors that the file will store."""
+    """Replace the model's weight inputs with the tensors that the file will store, some of them folded."""
     graph = model.graph
     weights = {value: index for index, value in enumerate(graph.inputs[len(source.inputs) :])}
     folds = find_folds(graph, list(weights)) if options.folds and not options.weights_as_inputs else []
@@ -102,7 +102,7 @@ def _take_out_weights(model: ir.Model, source: Graph, options: Options, folder: 
 
 
 def _name_values(graph: ir.Graph, source: Graph, stored: list[Stored]) -> list[Stored]:
-    """Ports choose first, then weights, and inner values take what is left."""
+    """Give every value a unique name. Where names clash, ports keep theirs first, then weights."""
     count, names = len(source.inputs), Names()
     ends = zip([*graph.inputs[:count], *graph.outputs], [*source.inputs, *source.outputs], strict=True)
     for (value, port), name in zip(ends, [name for side in port_names(source) for name in side.values()], strict=True):

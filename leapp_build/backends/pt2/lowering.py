@@ -62,7 +62,7 @@ def _module(graph: Graph) -> fx.GraphModule:
 
 
 def _admit_smallest_sizes(program: torch.export.ExportedProgram, graph: Graph) -> None:
-    """Validation runs the program with each dynamic axis at its minimum, and with all at theirs."""
+    """Lift torch's guards against the smallest sizes: each dynamic axis alone, then all. Validation runs those."""
     names = list(dict.fromkeys(dim.name for port in graph.inputs for dim in port.dynamic.values()))
     for smallest in [*([name] for name in names), names]:
         shapes = (

@@ -40,7 +40,7 @@ def lower(job: ExportJob, backend: str, path: Path) -> None:
 
 
 def _write(graph: Graph, backend: str, path: Path) -> None:
-    # torch keeps every class that it ever compiled, and numbers one whose name it has seen. It has seen none of these.
+    # torch adds a number to a class name that it has compiled before, which would change the bytes. So use new names.
     namespace, numbers = f"{_NAMESPACE}_{uuid.uuid4().hex}", itertools.count()
     with torchscript_enabled(), torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")

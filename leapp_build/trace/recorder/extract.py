@@ -19,7 +19,7 @@ from leapp_build.trace.recorder.values import Call, Constant, Form, Result, Valu
 
 
 def dim_of(form: Form, axis: int, axes: Mapping[str, Axis]) -> Dim | None:
-    """The dynamic axis that this one always equals."""
+    """The declared dynamic axis, if any, whose size this axis has at every size that was tried."""
     sizes = form.sizes_of(axis)
     for each in axes.values() if sizes and not form.by_data else ():
         if all(size in (None, theirs) for size, theirs in zip(sizes or (), each.sizes, strict=True)):

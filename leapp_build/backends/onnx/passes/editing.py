@@ -35,7 +35,7 @@ def constant_of(value: ir.Value | None) -> Array | None:
 
 
 def source_name(index: int) -> str:
-    """A prefix for names, which outlive the nodes that exporters and optimizers replace."""
+    """A prefix for the names of an operation's values. Optimizers keep names when they replace nodes."""
     return f"op{index}_"
 
 
@@ -45,7 +45,7 @@ def source_in(text: str | None) -> int | None:
 
 
 def mark_sources(graph: ir.Graph, source: int | None = None) -> None:
-    """A node that nothing identifies is a step toward the next node that something does."""
+    """Set each node's `SOURCE`. A node that has none, and no name to tell it from, takes that of the next node."""
     for node in reversed(graph):
         found = node.meta.get(SOURCE, source_in(node.outputs[0].name))
         node.meta[SOURCE] = source = source if found is None else found

@@ -29,7 +29,7 @@ class Fold:
 
 
 def find_folds(graph: ir.Graph, weights: Sequence[ir.Value]) -> list[Fold]:
-    """Only those that store no more than their weights do: a tied weight is never stored twice."""
+    """The folds whose results are no larger than their weights, so that a tied weight is never stored twice."""
     named_after = {weight: weight for weight in weights if _is_plain(weight)}
     leaders = dict(named_after)
 

@@ -17,7 +17,7 @@ from leapp_build.ir.graph import Origin
 
 DOMAIN = "local"
 Scope = tuple[Hashable, str]
-"""What tells one call from its neighbours, and the name that its function should have."""
+"""One call that becomes a function: its module path or operation index, and the function's name."""
 Scoped = tuple[onnx.NodeProto, Sequence[Scope]]
 
 

@@ -174,7 +174,7 @@ class _Doubles:
 
 
 def _atan(f: _Doubles, x: ir.Value) -> ir.Value:
-    """The float32 answer, plus the tangent of the tiny angle that it is off by."""
+    """Corrects the float32 angle by its error, which is so small that it equals its own tangent."""
     x = f("Clip", x, -1e30, 1e30)
     guess = f.build.cast(f("Atan", f.build.cast(x, DataType.FLOAT)), DataType.DOUBLE)
     sin, cos = f("Sin", guess), f("Cos", guess)

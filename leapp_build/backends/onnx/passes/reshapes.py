@@ -1,4 +1,4 @@
-"""Merges runs of nodes that only change a shape. In a small model each costs a tick as much as a sum does."""
+"""Merges runs of nodes that only change a shape. In a small model each takes as long as an addition."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Liberties that torch takes with axes and an exporter does not."""
+"""Respells what torch accepts and an exporter does not: negative axes, `...`, no batch, an axis of a scalar."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def lacks_a_batch(op: Op, values: Sequence[Value]) -> bool:
 
 
 def names_an_axis_of_a_scalar(op: Op, values: Sequence[Value]) -> bool:
-    """torch lets a tensor of no dimensions pass for one of one."""
+    """torch accepts `dim=0` on a 0-d tensor, as if its shape were `[1]`. ONNX does not."""
     if any(each.shape != () for each in (*(values[ref.index] for ref in op.refs()), *op.outputs)):
         return False
     given = named_arguments(op)

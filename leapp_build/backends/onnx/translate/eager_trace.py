@@ -21,16 +21,13 @@ _NEEDS_DATA = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 
 def trace_eagerly(function: Callable[..., Any], inputs: Sequence[Value]) -> fx.GraphModule | None:
     """None where blank tensors could mislead, as when a size varies or depends on data."""
-    if all(each.shape is not None and each.is_static and math.prod(_sizes(each)) <= _LARGEST for each in inputs):
+    ports = [each.as_port("blank") for each in inputs if each.shape is not None and each.is_static]
+    if len(ports) == len(inputs) and all(math.prod(port.shape) <= _LARGEST for port in ports):
         for fill in (0, 1):  # An index must be in range, and a divisor not zero.
             with contextlib.suppress(Exception):
-                blanks = [torch.full(_sizes(each), fill, dtype=getattr(torch, each.dtype)) for each in inputs]
+                blanks = [torch.full(port.shape, fill, dtype=getattr(torch, port.dtype)) for port in ports]
                 return _record(function, blanks)
     return None
-
-
-def _sizes(value: Value) -> list[int]:
-    return [int(size) for size in value.shape or ()]
 
 
 def _record(function: Callable[..., Any], blanks: Sequence[torch.Tensor]) -> fx.GraphModule:

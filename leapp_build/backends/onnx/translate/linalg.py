@@ -50,7 +50,7 @@ def _inverse(a: Tensor, **_: Any) -> Tensor:
 
 
 def _pivots(a: Tensor) -> Tensor:
-    """Those after a zero pivot are NaN, and must not spoil a determinant of zero."""
+    """The pivots after a zero pivot are NaN, and must not turn a determinant of zero into NaN."""
     pivots = _eliminate(a, a[..., :1])[1]
     return torch.where((pivots == 0).any(-1, keepdim=True), 0, pivots)
 
@@ -127,7 +127,7 @@ def _pseudo_inverse(
 
 
 def _eigenvalues(a: Tensor, UPLO: str = "L") -> Tensor:
-    """Shifted so that none is negative, they are the singular values."""
+    """Once a symmetric matrix is shifted so that no eigenvalue is negative, they equal its singular values."""
     lower = (a if UPLO == "L" else a.mT).double().tril()
     full = lower + lower.tril(-1).mT
     shift = full.square().sum((-2, -1), keepdim=True).sqrt()

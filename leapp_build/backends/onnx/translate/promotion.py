@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from leapp_build.aten.interpreter import resolve_target
-from leapp_build.aten.private.onnx import schema
+from leapp_build.aten.private.export import parameter_types
 from leapp_build.aten.tensors import dtype_name
 from leapp_build.ir.graph import Op, Ref, Value
 
@@ -36,7 +36,7 @@ _ON_BOOLEANS = {
 
 @functools.cache
 def _types(target: str) -> dict[str, str]:
-    return {argument.name: str(argument.type) for argument in schema(resolve_target(target)).arguments}
+    return parameter_types(resolve_target(target))
 
 
 def parameters(target: str) -> list[str]:

@@ -135,7 +135,7 @@ def _distances(a: Tensor, b: Tensor, p: float = 2, compute_mode: int | None = No
 
 
 def _tensordot(a: Tensor, b: Tensor, own: Sequence[int], other: Sequence[int]) -> Tensor:
-    """torch's own needs every size as a number."""
+    """torch's own decomposition fails on a size that varies."""
     a = a.movedim(list(own), list(range(-len(own), 0)))
     b = b.movedim(list(other), list(range(len(other))))
     rows, columns = a.shape[: a.dim() - len(own)], b.shape[len(other) :]

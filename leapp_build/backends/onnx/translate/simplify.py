@@ -16,6 +16,7 @@ import torch
 from leapp_build.aten.from_fx import FxConverter
 from leapp_build.aten.interpreter import interpret, resolve_arguments, resolve_target, run_op
 from leapp_build.aten.private import onnx as private
+from leapp_build.aten.private.dispatch import schema
 from leapp_build.aten.tensors import dtype_name
 from leapp_build.backends.onnx.translate import axes, promotion
 from leapp_build.backends.onnx.translate.eager_trace import trace_eagerly
@@ -55,7 +56,7 @@ _NEEDS_LAPACK = tuple(
     for prefix in ("", "linalg_", "_linalg_")
     for name in ("svd", "eig", "qr", "pinv", "lstsq", "lu", "matrix_rank", "cond")
 )
-"""These decompose, but only into each other."""
+"""torch decomposes these only into each other, so a decomposition never reaches an operator of ONNX's."""
 _LARGEST_CONSTANT = 1 << 14
 
 
@@ -132,7 +133,7 @@ class _Simplifier:
 
             return [functools.reduce(add, terms)]
         op = dataclasses.replace(op, target=_ON_NUMBERS.get(op.target, op.target))
-        if private.schema(resolve_target(op.target)) is None:
+        if schema(resolve_target(op.target)) is None:
             raise Untranslatable(self.source, "ONNX has no such operation")
         if (tensor := self.known_value(op)) is not None:
             return self.emit(_constant(tensor))

@@ -20,7 +20,7 @@ class Stored:
     dtype: str
     shape: tuple[int, ...]
     weight: int
-    """The index of the graph's weight that it is, or that it is named after."""
+    """An index into the graph's weights: the tensor itself or, for a folded one, the weight that names it."""
     transposed: bool = False
     fold: int | None = None
     """The number of the model that computes it, whose inputs are named by the weights' indexes."""
