@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from leapp_build.api import ports, tracing
 from leapp_build.api.methods import as_node
-from leapp_build.api.nested import is_tensor, leaves
 from leapp_build.api.semantics import TensorSemantics
+from leapp_build.api.tensors import is_tensor
 from leapp_build.errors import TraceError, did_you_mean
 from leapp_build.ir.semantics import Side
+from leapp_build.trees import named_leaves
 
 if TYPE_CHECKING:
     import torch
@@ -169,7 +170,7 @@ def warp_op(node_name: str, *args: Any, **params: Any) -> Any:
 
 def _warn_of_non_tensors(node: str, values: Mapping[str, Any]) -> None:
     for name, value in values.items():
-        for port, leaf in leaves(value, str(name)):
+        for port, leaf in named_leaves(value, str(name)):
             if is_tensor(leaf) or isinstance(leaf, (TensorSemantics, str)) or leaf is None:
                 continue
             if leaf is value or isinstance(leaf, numbers.Number):
@@ -179,6 +180,6 @@ def _warn_of_non_tensors(node: str, values: Mapping[str, Any]) -> None:
 
 def _require_tensors(node: str, values: Mapping[str, Any]) -> None:
     for name, value in ports.rebuild(values).items():
-        for port, leaf in leaves(value, str(name)):
+        for port, leaf in named_leaves(value, str(name)):
             if not is_tensor(leaf):
                 raise TypeError(f"the state `{port}` of node `{node}` must be a tensor, not {type(leaf).__name__}")

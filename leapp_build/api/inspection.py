@@ -9,7 +9,7 @@ from inspect import Parameter, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from leapp_build.api.nested import is_tensor, leaves, map_leaves
+from leapp_build.api.tensors import is_tensor
 from leapp_build.backends.registry import find_backend
 from leapp_build.errors import UsageError, did_you_mean
 from leapp_build.ir.graph import Graph, Origin, load_origins
@@ -22,6 +22,7 @@ from leapp_build.tools.inspect.facts import (
     describe_node,
     describe_pipeline,
 )
+from leapp_build.trees import map_named_leaves, named_leaves
 
 if TYPE_CHECKING:
     import torch
@@ -98,13 +99,13 @@ def inspect_module(
     names = [each.name for each in signature(module.forward).parameters.values() if each.kind in ordered][: len(args)]
     names += [f"input_{index}" for index in range(len(names), len(args))]
     given = {**dict(zip(names, args, strict=True)), **(kwargs or {})}
-    inputs = {name: leaf for key, value in given.items() for name, leaf in leaves(value, key) if is_tensor(leaf)}
+    inputs = {name: leaf for key, value in given.items() for name, leaf in named_leaves(value, key) if is_tensor(leaf)}
 
     def call(*tensors: torch.Tensor) -> dict[str, Any]:
         fresh = dict(zip(inputs, tensors, strict=True))
-        values = {key: map_leaves(value, key, fresh.get) for key, value in given.items()}
+        values = {key: map_named_leaves(value, key, fresh.get) for key, value in given.items()}
         result = module(*[values.pop(name) for name in names], **values)
-        return {name: leaf for name, leaf in leaves(result, "output") if is_tensor(leaf)}
+        return {name: leaf for name, leaf in named_leaves(result, "output") if is_tensor(leaf)}
 
     outline = outline_module(module, inputs, call)
     traced = (outline.graph, outline.origins) if outline.graph else None

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from leapp_build.api.nested import is_tensor, leaves
+from leapp_build.api.tensors import is_tensor
 from leapp_build.trace.patches.apply import Patch, replaced
+from leapp_build.trees import named_leaves
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def switches(patches: Iterable[FunctionPatch]) -> Iterator[Patch]:
 def _switch(original: Callable[..., Any], replacement: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def switch(*args: Any, **kwargs: Any) -> Any:
-        traced = any(_is_traced(leaf) for _, leaf in leaves((args, kwargs)))
+        traced = any(_is_traced(leaf) for _, leaf in named_leaves((args, kwargs)))
         return (replacement if traced else original)(*args, **kwargs)
 
     return switch

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from leapp_build.api.nested import is_tensor, leaves, map_leaves
 from leapp_build.api.semantics import TensorSemantics
+from leapp_build.api.tensors import is_tensor
 from leapp_build.ir.semantics import Side, plain
 from leapp_build.trace.annotations import Listener, Values
+from leapp_build.trees import map_named_leaves, named_leaves
 
 
 def named(call: str, node: str, tensors: Any) -> Values:
@@ -36,7 +37,7 @@ def flatten(node: str, values: Values) -> dict[str, Any]:
     """Each tensor or TensorSemantics, by its port's name."""
     ports: dict[str, Any] = {}
     for name, value in values.items():
-        for port, leaf in leaves(value, str(name)):
+        for port, leaf in named_leaves(value, str(name)):
             if isinstance(leaf, TensorSemantics) and leaf.ref is None:
                 raise TypeError(f"the TensorSemantics of `{node}/{port}` has no `ref`: give it the tensor")
             if is_tensor(_bare(port, leaf)):
@@ -66,7 +67,7 @@ def rebuild(values: Values, ports: Values | None = None) -> dict[str, Any]:
         return ports[port] if ports and is_tensor(leaf) else leaf
 
     convert: Callable[[str, Any], Any] = swap if ports else _bare
-    return {name: map_leaves(value, str(name), convert) for name, value in values.items()}
+    return {name: map_named_leaves(value, str(name), convert) for name, value in values.items()}
 
 
 def returned(values: Values, ports: Values | None = None) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from leapp_build.api.nested import is_tensor
+from leapp_build.api.tensors import is_tensor
 from leapp_build.ir.port import Dim
 from leapp_build.ir.semantics import TEMPORAL_AXIS, normalize_semantics, plain
 

@@ -19,6 +19,7 @@ from leapp_build.errors import TraceError, UsageError, did_you_mean
 from leapp_build.ir.graph import Graph, Origin
 from leapp_build.ir.port import Dim, Port
 from leapp_build.ir.tensors import Array
+from leapp_build.trees import leaves, record_members
 
 Axes = Mapping[str, Mapping[int, str] | Sequence[int]]
 
@@ -34,13 +35,7 @@ class Captured:
 
 def flat_tensors(nested: Any) -> list[Any]:
     """The tensors and arrays inside any nesting of sequences, mappings and dataclasses, in order."""
-    if isinstance(nested, (torch.Tensor, np.ndarray, np.generic)):
-        return [nested]
-    if isinstance(nested, Mapping):
-        nested = list(nested.values())
-    elif dataclasses.is_dataclass(nested):
-        nested = [getattr(nested, each.name) for each in dataclasses.fields(nested)]
-    return [leaf for item in nested for leaf in flat_tensors(item)] if isinstance(nested, (tuple, list)) else []
+    return [leaf for leaf in leaves(nested, record_members) if isinstance(leaf, (torch.Tensor, np.ndarray, np.generic))]
 
 
 def capture(
@@ -113,6 +108,7 @@ class _Calling(torch.nn.Module):
 
 
 def _cloned(nested: Any) -> Any:
+    """A copy of everything, where `map_leaves` would share what is no tensor and lose a named tuple's type."""
     if isinstance(nested, torch.Tensor):
         return nested.detach().clone()
     if type(nested) in (tuple, list):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import linecache
 import re
-import sysconfig
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from leapp_build.aten.from_fx import FxConverter
 from leapp_build.aten.private.export import example_size, size_range, size_varies, writes_in_place
 from leapp_build.aten.tensors import dtype_name, to_array
+from leapp_build.code_owner import owner_of, site_folder
 from leapp_build.errors import Location, TraceError
 from leapp_build.ir.builder import GraphBuilder
 from leapp_build.ir.checker import check_graph
@@ -25,7 +25,6 @@ from leapp_build.ir.port import Dim, Port
 from leapp_build.ir.tensors import Array
 
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
-_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), str(Path(__file__).parents[1]), "<")
 
 
 def from_exported_program(
@@ -172,14 +171,11 @@ def _origin(node: fx.Node) -> Origin:
 def _location(stack: str) -> Location | None:
     """The innermost frame of the user's, else the innermost outside torch, such as one in transformers."""
     frames = [(file, int(line)) for file, line in _FRAME.findall(stack) if not file.startswith("torch/")]
-    outside = (str(Path(torch.__file__).parent), *_LIBRARIES[2:])
-    for skipped in (_LIBRARIES, outside):
-        for file, line in reversed(frames):
-            if not file.startswith(skipped):
-                return Location(_shorten(Path(file)), line, text=linecache.getline(file, line).strip())
-    return None
-
-
-def _shorten(path: Path) -> str:
-    home = next((root for root in (Path(_LIBRARIES[1]), Path.cwd()) if path.is_relative_to(root)), None)
-    return (path.relative_to(home) if home else path).as_posix()
+    torch_folder = str(Path(torch.__file__).parent)
+    frames = [each for each in frames if not each[0].startswith(("<", torch_folder)) and owner_of(each[0]) != "ours"]
+    if not frames:
+        return None
+    file, line = ([each for each in frames if owner_of(each[0]) == "user"] or frames)[-1]
+    path, home = Path(file), site_folder(file) or Path.cwd()
+    shown = path.relative_to(home) if path.is_relative_to(home) else path
+    return Location(shown.as_posix(), line, text=linecache.getline(file, line).strip())

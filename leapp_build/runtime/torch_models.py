@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from leapp_build.aten.tensors import to_array, to_tensor
 from leapp_build.errors import UsageError
 from leapp_build.ir.tensors import Array
 from leapp_build.runtime.models import Function
+from leapp_build.trees import leaves, record_members
 
 
 def load_torch_model(runtime: str, path: Path, threads: int, device: str) -> Function:
@@ -34,7 +35,8 @@ def load_torch_model(runtime: str, path: Path, threads: int, device: str) -> Fun
         try:
             # The optimising executor would stall the first ticks and change the arithmetic of later ones.
             with torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
-                return [to_array(tensor).copy() for tensor in _flatten(module(*tensors))]
+                results = leaves(module(*tensors), record_members)
+                return [to_array(torch.as_tensor(each)).copy() for each in results if each is not None]
         finally:
             if callers_threads != threads:
                 torch.set_num_threads(callers_threads)
@@ -61,11 +63,3 @@ def _load_program(path: Path, device: str) -> Any:
 
         program = move_to_device_pass(program, device)
     return program.module()
-
-
-def _flatten(result: Any) -> Iterator[torch.Tensor]:
-    if isinstance(result, (tuple, list, Mapping)):
-        for item in result.values() if isinstance(result, Mapping) else result:
-            yield from _flatten(item)
-    elif result is not None:
-        yield torch.as_tensor(result)

@@ -1,4 +1,4 @@
-"""Tells the user's own code from ours and from the libraries that it calls."""
+"""Finds the user's lines among the running frames, and shows them."""
 
 from __future__ import annotations
 
@@ -6,32 +6,22 @@ import functools
 import linecache
 import os
 import sys
-import sysconfig
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
+from leapp_build.code_owner import owner_of, site_folder
 from leapp_build.errors import Location
-
-_OURS = str(Path(__file__).parents[1]) + os.sep
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
 
 def is_our_file(path: str) -> bool:
-    return path.startswith(_OURS)
+    return owner_of(path) == "ours"
 
 
-@functools.cache
-def is_user_file(path: str | Path) -> bool:
-    """False for our own files, the standard library and installed packages."""
-    name = str(path)
-    if name.startswith("<"):
-        return name in ("<string>", "<stdin>") or name.startswith("<ipython-input")
-    name = os.path.abspath(name)
-    installed = {"site-packages", "dist-packages"}.intersection(Path(name).parts)
-    return not (installed or is_our_file(name) or name.startswith(_STANDARD_LIBRARY))
+def is_user_file(path: str) -> bool:
+    return owner_of(path) == "user"
 
 
 def stack() -> Iterator[FrameType]:
@@ -69,14 +59,13 @@ def shown_path(path: str) -> str:
     """Relative to the project, or to the folder of installed packages: absolute paths must not reach the store."""
     if path.startswith("<"):
         return path
-    parts = Path(path).absolute().parts
-    for index in reversed(range(len(parts))):
-        if parts[index] in ("site-packages", "dist-packages"):
-            return "/".join(parts[index + 1 :])
+    absolute = Path(path).absolute()
+    if folder := site_folder(str(absolute)):
+        return absolute.relative_to(folder).as_posix()
     try:
         return Path(os.path.relpath(path)).as_posix()
     except ValueError:  # Another drive.
-        return parts[-1]
+        return absolute.name
 
 
 def user_frames(error: BaseException) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Literal
 
-from leapp_build.engine.inputs import installed
+from leapp_build import code_owner
 
 # These parts of the standard library look at files for ends of their own, such as showing a traceback.
 _HOUSEKEEPING = re.compile(r"\b(linecache|inspect|traceback|warnings|metadata|sysconfig|platform|tempfile|site)\b")
@@ -31,7 +31,7 @@ class Caller:
 
     @property
     def is_housekeeping(self) -> bool:
-        files = (code.co_filename.removeprefix(installed.STANDARD_LIBRARY) for code in self.through)
+        files = (code.co_filename.removeprefix(code_owner.STANDARD_LIBRARY) for code in self.through)
         return any(map(_HOUSEKEEPING.search, files))
 
     @property
@@ -41,7 +41,7 @@ class Caller:
     @property
     def imports_for_user(self) -> bool:
         """We import what leapp.yaml names, and torch what a checkpoint names."""
-        by_name = self.function in ("import_module", "find_spec") and self.code.co_filename.startswith(installed.OURS)
+        by_name = self.function in ("import_module", "find_spec") and self.code.co_filename.startswith(code_owner.OURS)
         return self.who != "toolchain" or by_name or self.code.co_name == "find_class"
 
 
@@ -51,11 +51,12 @@ def find_caller() -> Caller:
     while frame.f_back is not None:
         frame = frame.f_back
         file = frame.f_code.co_filename
-        if installed.is_standard(file):
+        owner = code_owner.owner_of(file)
+        if owner == "standard":
             through.append(frame.f_code)
-        elif file.startswith(installed.OURS) or _TOOLCHAIN.search(file):
+        elif owner == "ours" or _TOOLCHAIN.search(file):
             if not file.startswith(_HOOKS):
                 break
         else:
-            return Caller("library" if installed.site_folder(file) else "user", frame.f_code, tuple(through))
+            return Caller("library" if owner == "installed" else "user", frame.f_code, tuple(through))
     return Caller("toolchain", frame.f_code, tuple(through))

@@ -10,22 +10,9 @@ import sys
 from pathlib import Path
 
 from leapp_build import resources
+from leapp_build.code_owner import OURS, STANDARD_LIBRARY, site_folder
 from leapp_build.engine.store.checked_json import digest_of
 from leapp_build.engine.store.digests import ABSENT, hash_file
-
-STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-OURS = str(Path(resources.__file__).parent) + os.sep
-_SITE_NAMES = ("site-packages", "dist-packages")
-_SITE = re.compile(rf".*[/\\](?:{'|'.join(_SITE_NAMES)})(?:[/\\]|$)")
-
-
-def site_folder(path: str) -> str | None:
-    found = _SITE.match(path)
-    return found.group().rstrip("/\\") if found else None
-
-
-def is_standard(path: str) -> bool:
-    return path.startswith("<frozen") or ((path + os.sep).startswith(STANDARD_LIBRARY) and not site_folder(path))
 
 
 def is_installed(path: str) -> bool:

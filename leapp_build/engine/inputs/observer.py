@@ -13,7 +13,7 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from pathlib import Path
 
-from leapp_build import resources
+from leapp_build import code_owner, resources
 from leapp_build.engine.inputs import installed
 from leapp_build.engine.inputs.fingerprints import Fingerprints, Observations, Project, listing_digest, order_digest
 from leapp_build.engine.inputs.questions import Kind, Question, subjects
@@ -149,7 +149,7 @@ class Observer:
         if self.ask(Question("import", name)) != "installed" or (spec := _spec(name)) is None:
             return
         place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
-        owners = installed.owners(installed.site_folder(place) or "").get(name, [])
+        owners = installed.owners(code_owner.site_folder(place) or "").get(name, [])
         for owner in owners:
             self.ask(Question("package", owner))
         if not owners and spec.origin:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from leapp_build import code_owner
 from leapp_build.backends.base import Backend
 from leapp_build.engine.context import Context
 from leapp_build.engine.inputs import installed
@@ -52,7 +53,7 @@ class ExportStep(Step):
         if package == "leapp_build":
             return []
         file = sys.modules[package].__file__ or str(sys.modules[type(backend).__module__].__file__)
-        owners = installed.owners(installed.site_folder(file) or "").get(package, [])
+        owners = installed.owners(code_owner.site_folder(file) or "").get(package, [])
         sources = Path(file).parent.rglob("*.py") if file.endswith("__init__.py") else [Path(file)]
         return [*self.context.versions(*owners).values()] or sorted(map(hash_file, sources))
 

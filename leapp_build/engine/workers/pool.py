@@ -13,6 +13,7 @@ import threading
 from pathlib import Path
 from typing import Any, NoReturn
 
+from leapp_build import code_owner
 from leapp_build.engine.inputs import installed
 from leapp_build.engine.workers import zygote
 from leapp_build.engine.workers.job import Preloads, StoppedError
@@ -103,7 +104,7 @@ class Pool:
 
     def _spawn(self, arguments: list[Any], **options: Any) -> subprocess.Popen[bytes]:
         """With a fixed hash seed, so that user code which walks a set traces the same way each time."""
-        home = str(Path(installed.OURS).parent)
+        home = str(Path(code_owner.OURS).parent)
         setup = json.dumps([installed.search_path(), home, os.environ.get(_HASH_SEED), *arguments])
         process = subprocess.Popen(
             [sys.executable, _BOOT, setup],

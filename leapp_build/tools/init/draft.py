@@ -19,6 +19,7 @@ from leapp_build.runtime.torch_models import load_script
 from leapp_build.tools.init.scaffold import Draft
 from leapp_build.trace.declared.checkpoints import find_weights
 from leapp_build.trace.loading import resolve, user_code
+from leapp_build.trees import leaves
 
 _INFERENCE_METHOD = "act_inference"
 """The method to call on rsl_rl's policies, whose `forward` only raises."""
@@ -128,7 +129,7 @@ def _with_result(draft: Draft, shapes: dict[str, Shape], result: Any) -> Draft:
         keys = [str(key) for key, value in result.items() if isinstance(value, torch.Tensor)]
         draft = replace(draft, selects={re.sub(r"\W", "_", key): key for key in keys})
         return replace(draft, inputs={name: list(shape) for name, shape in shapes.items()}, ran=True)
-    returned = [tuple(each.shape) for each in _tensors(result)]
+    returned = [tuple(each.shape) for each in leaves(result) if each is not None]
     outputs = ["output" if index == 0 else f"output_{index}" for index in range(len(returned))]
     carried = {name: shape for name, shape in list(shapes.items())[1:] if _STATE_NAME.search(name.lower())}
     state = {}
@@ -137,9 +138,3 @@ def _with_result(draft: Draft, shapes: dict[str, Shape], result: Any) -> Draft:
             outputs[index], state[name] = name, list(shape)
     inputs = {name: list(shape) for name, shape in shapes.items() if name not in state}
     return replace(draft, inputs=inputs, state=state, outputs=tuple(outputs), ran=True)
-
-
-def _tensors(value: Any) -> list[Any]:
-    if isinstance(value, tuple | list):
-        return [each for item in value for each in _tensors(item)]
-    return [] if value is None else [value]

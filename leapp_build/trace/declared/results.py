@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from leapp_build import trees
 from leapp_build.errors import TraceError, did_you_mean
 from leapp_build.ir.recipe import DeclaredRecipe, Output, State
 from leapp_build.trace.loading import member
@@ -22,7 +23,7 @@ def pick_outputs(result: Any, recipe: DeclaredRecipe) -> dict[str, Any]:
     """By `select`, else by name where the result has names, else in order with nesting flattened."""
     kept = {spec.name for spec in recipe.state if spec.attribute}
     fields = _fields(result)
-    leaves = list(_leaves(result))
+    leaves = _returned(result)
     outputs = [each for each in recipe.outputs if each.name not in kept or len(leaves) == len(recipe.outputs)]
     unselected = [each.name for each in outputs if each.select is None]
     by_name = bool(fields) and all(name in fields for name in unselected)
@@ -144,17 +145,16 @@ def _fields(value: Any) -> dict[str, Any]:
     return {name: getattr(value, name) for name in names}
 
 
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple | list) or (fields := _fields(value)):
-        for item in value if isinstance(value, tuple | list) else fields.values():
-            yield from _leaves(item)
-    elif value is not None:
-        yield value
+def _returned(value: Any) -> list[Any]:
+    def members(each: Any) -> Iterable[Any] | None:
+        return each if isinstance(each, tuple | list) else _fields(each).values() or None
+
+    return [leaf for leaf in trees.leaves(value, members) if leaf is not None]
 
 
 def _summary(value: Any) -> str:
     if fields := _fields(value):
         return f"a {type(value).__name__} of " + ", ".join(f"`{name}`" for name in fields)
     if isinstance(value, tuple | list):
-        return f"a {type(value).__name__} of {sum(1 for _ in _leaves(value))} values"
+        return f"a {type(value).__name__} of {len(_returned(value))} values"
     return "None" if value is None else f"one {type(value).__name__}"

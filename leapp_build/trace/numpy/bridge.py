@@ -13,10 +13,10 @@ from torch import Tensor
 from leapp_build.aten.private.dispatch import without_modes
 from leapp_build.trace.numpy import memory
 from leapp_build.trace.numpy.memory import Array
-from leapp_build.trace.numpy.nested import SEQUENCES, leaves, map_nested
 from leapp_build.trace.numpy.reentrancy import own_work, programs_work, this_thread
 from leapp_build.trace.numpy.scalar import TracedScalar
 from leapp_build.trace.recorder import hooks
+from leapp_build.trees import SEQUENCES, array_like_members, leaves, map_leaves
 
 CARRIERS: tuple[type, ...] = (np.ndarray, TracedScalar, Tensor, hooks.TracedNumber)
 """The kinds of value that can be traced."""
@@ -54,7 +54,7 @@ def as_traced_scalar(tensor: Tensor) -> TracedScalar:
 
 
 def carriers(value: Any) -> Iterator[Any]:
-    for each in leaves(value):
+    for each in leaves(value, array_like_members):
         kind = type(each)
         if issubclass(kind, CARRIERS):
             yield each
@@ -100,16 +100,14 @@ def escape(value: Any, how: str) -> None:
 
 def plain(value: Any) -> Any:
     """What the program would hold if it were not traced."""
-    return map_nested(_plain, value)
+    return map_leaves((TracedScalar, hooks.TracedNumber), _plain, value, keep_unchanged=True)
 
 
 def _plain(value: Any) -> Any:
     if type(value) is TracedScalar:
         return value.value
-    if issubclass(type(value), hooks.TracedNumber):
-        with without_modes():
-            return value.tensor.item()
-    return value
+    with without_modes():
+        return value.tensor.item()
 
 
 def working_dtype(dtype: np.dtype[Any]) -> torch.dtype:

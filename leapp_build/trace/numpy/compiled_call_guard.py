@@ -10,13 +10,12 @@ import functools
 import itertools
 import os
 import sys
-import sysconfig
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from types import BuiltinFunctionType, FrameType
 from typing import Any, Literal, Protocol
 
-from leapp_build.trace.frames import is_our_file, is_user_file
+from leapp_build.code_owner import owner_of
 from leapp_build.trace.numpy.callsites import CallSite, call_sites, resolve
 from leapp_build.trace.numpy.compiled import compiled_name, compiled_setter
 
@@ -24,7 +23,6 @@ _CONTAINERS = (list, tuple, deque, set, dict)
 _CALL_THEIR_ARGUMENT = (map, filter, functools.partial, functools.reduce, itertools.starmap)
 _METADATA = {"shape", "ndim", "size", "dtype", "itemsize", "nbytes", "strides", "device"}
 _NUMPY, _TORCH = (f"{os.sep}{name}{os.sep}" for name in ("numpy", "torch"))
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _STEPS_AFTER_A_NODE = 5_000
 """Enough to see what joins two nodes. What runs longer is a simulator or the like, which the guard would slow down."""
 
@@ -203,9 +201,9 @@ def _running_frames() -> Iterator[FrameType]:
 def _kind(path: str) -> Literal["trusted", "import", "standard", "library", "user"]:
     if path.startswith("<frozen importlib"):
         return "import"
-    if is_user_file(path):
-        return "user"
-    if is_our_file(path) or _TORCH in path:
+    owner = owner_of(path)
+    if owner == "user":
+        return owner
+    if owner == "ours" or _TORCH in path:
         return "trusted"
-    standard = path.startswith(("<frozen", _STANDARD_LIBRARY)) and "-packages" not in path
-    return "standard" if standard else "library"
+    return owner if owner == "standard" else "library"

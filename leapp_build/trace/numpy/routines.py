@@ -17,9 +17,9 @@ from torch import Tensor
 from leapp_build.trace.numpy import bridge, functions, linalg, memory, reductions
 from leapp_build.trace.numpy.bridge import carriers, constant_like, operand
 from leapp_build.trace.numpy.follow import Translation, assign, compute, is_followed, natively, store, unfollowed
-from leapp_build.trace.numpy.nested import SEQUENCES
 from leapp_build.trace.numpy.reentrancy import Handler, own_work
 from leapp_build.trace.recorder import hooks
+from leapp_build.trees import SEQUENCES
 
 _TRANSLATIONS = functions.FUNCTIONS | linalg.FUNCTIONS | reductions.FUNCTIONS
 _WITHOUT_VALUES = {

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 
 from leapp_build.trace.numpy import memory
-from leapp_build.trace.numpy.nested import map_nested
 from leapp_build.trace.numpy.reentrancy import own_work
+from leapp_build.trees import map_leaves
 
 
 def _leaving(how: str, convert: Callable[..., Any]) -> Callable[..., Any]:
@@ -86,7 +86,7 @@ class TracedScalar:
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """While the trace runs, the front has replaced the scalar before this is asked."""
-        values = map_nested(lambda each: each.value if type(each) is cls else each, (args, kwargs or {}))
+        values = map_leaves(cls, lambda each: each.value, (args, kwargs or {}), keep_unchanged=True)
         return function(*values[0], **values[1])
 
     def __bool__(self) -> bool:

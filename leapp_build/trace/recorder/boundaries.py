@@ -15,7 +15,8 @@ from leapp_build.trace.recorder.escapes import Exit
 from leapp_build.trace.recorder.layout import storage_of
 from leapp_build.trace.recorder.operators import Operator
 from leapp_build.trace.recorder.tape import Tape
-from leapp_build.trace.recorder.values import Value, leaves
+from leapp_build.trace.recorder.values import Value
+from leapp_build.trees import leaves
 
 
 class Between:

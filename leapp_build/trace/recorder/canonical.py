@@ -9,7 +9,8 @@ import torch
 
 from leapp_build.trace.recorder.operators import Operator, describe, takes_tensor, taking_tensors
 from leapp_build.trace.recorder.tape import Tape, traced
-from leapp_build.trace.recorder.values import Form, Symbol, Value, leaves, map_leaves
+from leapp_build.trace.recorder.values import Form, Symbol, Value
+from leapp_build.trees import leaves, map_leaves
 
 aten = torch.ops.aten
 

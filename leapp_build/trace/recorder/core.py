@@ -21,7 +21,8 @@ from leapp_build.trace.recorder.number_sentinels import StandIns
 from leapp_build.trace.recorder.operators import Operator, describe, functional, unrepeatable
 from leapp_build.trace.recorder.print_or_assert import is_harmless
 from leapp_build.trace.recorder.tape import Tape
-from leapp_build.trace.recorder.values import Form, Phase, Symbol, Value, leaves, map_leaves, reads_old_memory
+from leapp_build.trace.recorder.values import Form, Phase, Symbol, Value, reads_old_memory
+from leapp_build.trees import leaves, map_leaves
 
 aten = torch.ops.aten
 Named = dict[str, Any]

@@ -17,7 +17,7 @@ from leapp_build.trace.recorder.escapes import Kind
 from leapp_build.trace.recorder.layout import Layout, storage_of
 from leapp_build.trace.recorder.number_sentinels import StandIns
 from leapp_build.trace.recorder.numbers import TracedNumber, TracedSize, number, plain_of
-from leapp_build.trace.recorder.values import leaves, map_leaves
+from leapp_build.trees import leaves, map_leaves
 
 _POINTERS = ("data_ptr", "__dlpack__", "__cuda_array_interface__", "untyped_storage", "storage", "__reduce_ex__")
 _EXITS: dict[str, tuple[Kind, str]] = {

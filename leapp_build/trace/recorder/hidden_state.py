@@ -23,11 +23,10 @@ from leapp_build.trace.recorder.values import (
     Value,
     ancestry,
     evaluate,
-    leaves,
-    map_leaves,
     operands,
     same_data,
 )
+from leapp_build.trees import leaves, map_leaves
 
 DECLARE = "if it is state, declare it with `annotate.state_tensors` and `update_state`, or under `state:` in leapp.yaml"
 _TWO_TICKS = f"trace two ticks or more, which shows whether it carries over; {DECLARE}"

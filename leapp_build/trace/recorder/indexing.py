@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from leapp_build.trace.recorder.numbers import TracedNumber
-from leapp_build.trace.recorder.values import leaves
+from leapp_build.trees import leaves
 
 aten = torch.ops.aten
 

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from leapp_build.trace.recorder.values import Symbol, map_leaves
+from leapp_build.trace.recorder.values import Symbol
+from leapp_build.trees import map_leaves
 
 _FIRST = (1 << 52) + 0x5EED5EED5EED
 """Exact as a double too, since the parser turns an integer into one where the operator wants that."""

@@ -19,7 +19,8 @@ from leapp_build.trace.recorder.canonical import value_of
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.escapes import Exit
 from leapp_build.trace.recorder.shapes import SMALLEST, WORLDS
-from leapp_build.trace.recorder.values import Form, Symbol, Value, map_leaves
+from leapp_build.trace.recorder.values import Form, Symbol, Value
+from leapp_build.trees import map_leaves
 
 _DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 _ON_SIZES = ("add", "sub", "mul", "floordiv", "mod")

@@ -16,7 +16,7 @@ from leapp_build.trace.recorder import hooks
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.number_sentinels import StandIns
 from leapp_build.trace.recorder.numbers import TracedNumber
-from leapp_build.trace.recorder.values import leaves, map_leaves
+from leapp_build.trees import leaves, map_leaves
 
 _ON_THE_WAY_TO_A_CHECK = {f"aten::{name}" for name in ("__not__", "Bool", "Float", "lt", "le", "gt", "ge", "eq", "ne")}
 _ASK_IF_COMPILING = ("transformers.", "diffusers.")

@@ -16,7 +16,8 @@ import torch
 
 from leapp_build.aten.interpreter import resolve_target
 from leapp_build.ir.port import Dim
-from leapp_build.trace.recorder.values import Form, Value, evaluate, leaves, map_leaves
+from leapp_build.trace.recorder.values import Form, Value, evaluate
+from leapp_build.trees import leaves, map_leaves
 
 WORLDS = 3
 SMALLEST, _NEARBY, _LARGE = range(WORLDS)

@@ -15,7 +15,8 @@ from leapp_build.errors import Diagnostic
 from leapp_build.ir.graph import Origin
 from leapp_build.trace.frames import is_user_file, location
 from leapp_build.trace.recorder.shapes import DATA_SIZES, SMALLEST, Axis, FrozenSize, Shapes
-from leapp_build.trace.recorder.values import Call, Constant, Form, NodeTick, Phase, Refused, Result, Value, leaves
+from leapp_build.trace.recorder.values import Call, Constant, Form, NodeTick, Phase, Refused, Result, Value
+from leapp_build.trees import leaves
 
 Size = int | Value
 

@@ -13,6 +13,7 @@ from leapp_build.aten.interpreter import resolve_target
 from leapp_build.errors import Diagnostic
 from leapp_build.ir.graph import Origin
 from leapp_build.ir.tensors import Array
+from leapp_build.trees import map_leaves
 
 if TYPE_CHECKING:
     from leapp_build.trace.recorder.escapes import Exit
@@ -160,28 +161,6 @@ class Symbol:
 
     def forget(self, tick: NodeTick) -> None:
         self.value = None
-
-
-def leaves(tree: Any) -> Iterator[Any]:
-    if isinstance(tree, list | tuple):
-        for item in tree:
-            yield from leaves(item)
-    elif isinstance(tree, dict):
-        yield from leaves(tuple(tree.values()))
-    else:
-        yield tree
-
-
-def map_leaves(kind: Any, change: Callable[[Any], Any], tree: Any) -> Any:
-    """`tree`, with `change` applied to what is of `kind`."""
-    if isinstance(tree, kind):
-        return change(tree)
-    if isinstance(tree, list | tuple):
-        items = [map_leaves(kind, change, item) for item in tree]
-        return items if isinstance(tree, list) else tuple(items)
-    if type(tree) is dict:
-        return {key: map_leaves(kind, change, item) for key, item in tree.items()}
-    return tree
 
 
 def operands(value: Value) -> list[Value]:
