@@ -88,3 +88,11 @@ def did_you_mean(word: str, known: Iterable[str], otherwise: str | None = None) 
         return otherwise
     listed = ", ".join(f"`{name}`" for name in names[:12]) + (", ..." if len(names) > 12 else "")
     return f"choose from {listed}" if names else ""
+
+
+def missing_file_hint(path: str) -> str:
+    from pathlib import Path
+
+    folder = Path(path).parent
+    names = sorted(each.name for each in folder.iterdir()) if folder.is_dir() else []
+    return did_you_mean(Path(path).name, names, otherwise="paths are relative to the folder of leapp.yaml")

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from leapp_build.errors import Diagnostic, LeappError, Location, TraceError, did_you_mean
+from leapp_build.errors import Diagnostic, LeappError, Location, TraceError, did_you_mean, missing_file_hint
 from leapp_build.trace.frames import is_user_file, location, user_frames
 from leapp_build.trace.patches import table
 from leapp_build.trace.patches.apply import applied
@@ -101,12 +101,6 @@ def member(owner: Any, name: str, need: str, where: Location | None) -> Any:
         title = getattr(owner, "__name__", type(owner).__name__)
         raise TraceError(f"{need}, but `{title}` has no `{name}`", where=where, hint=did_you_mean(name, known))
     return getattr(owner, name)
-
-
-def missing_file_hint(path: str) -> str:
-    folder = Path(path).parent
-    names = sorted(each.name for each in folder.iterdir()) if folder.is_dir() else []
-    return did_you_mean(Path(path).name, names, otherwise="paths are relative to the folder of leapp.yaml")
 
 
 def call_with(function: Callable[..., Any], args: Any) -> Any:

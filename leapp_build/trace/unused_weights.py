@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from leapp_build.adapters.checkpoints import listed
 from leapp_build.aten.tensors import dtype_name, to_array
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.ir.tensors import Array
 from leapp_build.ir.trace import Trace
-from leapp_build.trace.declared.checkpoints import listed
 from leapp_build.trace.frames import user_location
 from leapp_build.trace.loading import in_a_file
 from leapp_build.trace.patches import table

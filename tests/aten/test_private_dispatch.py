@@ -1,6 +1,6 @@
 import torch
 
-from leapp_build.aten.private import dispatch
+from leapp_build.aten.private import dispatch, modules
 
 
 def seen_in(work):
@@ -32,6 +32,6 @@ def test_modes_can_be_switched_off():
 
 def test_script_modules_show_their_attributes_and_calls():
     module = torch.jit.script(torch.nn.Linear(2, 2))
-    assert dispatch.script_attributes(module)["weight"] is module.weight
+    assert modules.module_attributes(module)["weight"] is module.weight
     assert isinstance(module.forward, dispatch.SCRIPT_CALLABLES)
     assert all("__call__" in vars(kind) for kind in dispatch.SCRIPT_CALLABLES)

@@ -4,7 +4,8 @@ import torch
 
 from leapp_build.errors import TraceError
 from leapp_build.ir.recipe import DeclaredRecipe, Input, Output, State
-from leapp_build.trace.declared.tracer import load_callable
+from leapp_build.trace.declared.runner import Code
+from leapp_build.trace.loading import Restarter
 
 A, B = Input("a", (3,)), Input("b", (3,))
 
@@ -112,6 +113,11 @@ def test_a_module_is_built_with_args_put_in_eval_mode_and_called_by_method(proje
     """)
     traced = project.declare(module="user:Net", args={"width": 6}, call="act", call_args={"gain": 2}).passes()
     assert traced.node.outputs[0].shape == (6,)
+
+
+def load_callable(recipe, meta=False):
+    Restarter(recipe.seed).restart()
+    return Code(recipe, meta).function
 
 
 def test_a_torchscript_file_takes_keywords(project):

@@ -44,8 +44,3 @@ def without_modes() -> Iterator[None]:
 def schema(op: Any) -> Any:
     """None for what is not an operator overload."""
     return op._schema if isinstance(op, torch._ops.OpOverload) else None
-
-
-def script_attributes(module: torch.jit.ScriptModule) -> dict[str, Any]:
-    """The module's own parameters, buffers and plain attributes."""
-    return dict(torch._C._jit_debug_module_iterators(module._c)["named_attributes"])  # type: ignore[attr-defined]

@@ -14,10 +14,10 @@ from typing import Any
 
 import torch
 
+from leapp_build.adapters.checkpoints import find_weights
 from leapp_build.errors import TraceError, UsageError
 from leapp_build.runtime.torch_models import load_script
 from leapp_build.tools.init.scaffold import Draft
-from leapp_build.trace.declared.checkpoints import find_weights
 from leapp_build.trace.loading import resolve, user_code
 from leapp_build.trees import leaves
 

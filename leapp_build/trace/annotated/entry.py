@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from leapp_build.ir.recipe import EntryRecipe
 from leapp_build.ir.trace import Trace
-from leapp_build.trace.annotated.configured import ConfiguredSession
+from leapp_build.trace.annotated.session import Session
 from leapp_build.trace.annotations import at_start
 from leapp_build.trace.loading import Restarter, call_with, resolve, user_code
 from leapp_build.trace.unused_weights import unused_weights, watching_loads
@@ -16,14 +16,14 @@ from leapp_build.trace.unused_weights import unused_weights, watching_loads
 def trace_entry(recipe: EntryRecipe) -> Trace:
     subject = f"the entry `{recipe.entry}`"
     Restarter(recipe.seed).restart()
-    running, sessions = ExitStack(), list[ConfiguredSession]()
+    running, sessions = ExitStack(), list[Session]()
 
     def begin() -> None:
         """What an entry annotates before its own `start`, such as a warm-up, is no part of the trace."""
-        if not sessions or sessions[-1].has_heard:
+        if not sessions or sessions[-1].has_inputs:
             running.close()
             name = recipe.entry.rpartition(":")[2]
-            sessions.append(ConfiguredSession(name, recipe.nodes, recipe.shared, warn_one_tick=True))
+            sessions.append(Session(name, recipe.nodes, recipe.shared, warn_one_tick=True))
             running.enter_context(sessions[-1])
 
     with watching_loads() as loads:

@@ -15,10 +15,10 @@ from leapp_build.ir.port import Dim, Port, Semantics
 from leapp_build.ir.samples import Run, Tick
 from leapp_build.ir.tensors import Array
 from leapp_build.ir.trace import NodeTrace
-from leapp_build.trace.annotated.simulator_check import Detour
-from leapp_build.trace.recorder.escapes import Exit
+from leapp_build.trace.annotated.simulator_check import SimulatorCheck
+from leapp_build.trace.recorder.escapes import Escape
 from leapp_build.trace.recorder.extract import dim_of, extract
-from leapp_build.trace.recorder.hidden_state import Carried
+from leapp_build.trace.recorder.hidden_state import FirstTick
 from leapp_build.trace.recorder.modules import Modules
 from leapp_build.trace.recorder.shapes import Axis
 from leapp_build.trace.recorder.values import Constant, Input, Refused, Value, ancestry, evaluate
@@ -34,7 +34,7 @@ class NodeRecord:
     axes: dict[str, Axis] = field(default_factory=dict)
     semantics: dict[tuple[str, str], Semantics] = field(default_factory=dict)
     modules: Modules = field(default_factory=Modules)
-    first: Carried | None = None
+    first: FirstTick | None = None
     inputs: dict[str, Input] = field(default_factory=dict)
     states: list[str] = field(default_factory=list)
     static: list[str] = field(default_factory=list)
@@ -43,12 +43,12 @@ class NodeRecord:
     ticks: int = 0
     samples: list[Tick] = field(default_factory=list)
     from_start: bool = True
-    exits: dict[Exit, list[Value]] = field(default_factory=dict)
+    escapes: dict[Escape, list[Value]] = field(default_factory=dict)
     """Each with the values that make it matter if they depend on state; with none, it always does."""
-    doubts: dict[Exit, None] = field(default_factory=dict)
-    """Exits that matter unless a second tick shows that they changed nothing."""
-    detours: dict[str, Detour] = field(default_factory=dict)
-    twins: dict[str, list[Exit]] = field(default_factory=dict)
+    unconfirmed: dict[Escape, None] = field(default_factory=dict)
+    """Escapes that matter unless a second tick shows that they changed nothing."""
+    simulator_checks: dict[str, SimulatorCheck] = field(default_factory=dict)
+    aliases: dict[str, list[Escape]] = field(default_factory=dict)
     """By input: its reads under an older name. They matter unless a later tick shows that both change together."""
     assumed: set[str] = field(default_factory=set)
     notes: dict[Diagnostic, None] = field(default_factory=dict)
@@ -56,11 +56,11 @@ class NodeRecord:
     backend_params: Mapping[str, Any] = field(default_factory=dict)
     where: Location | None = None
 
-    def add_exit(self, found: Exit) -> None:
+    def add_escape(self, found: Escape) -> None:
         if found.if_state is None:
-            self.exits[found] = []
-        elif self.exits.get(found, [found]):
-            self.exits.setdefault(found, []).append(found.if_state)
+            self.escapes[found] = []
+        elif self.escapes.get(found, [found]):
+            self.escapes.setdefault(found, []).append(found.if_state)
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def finish_node(record: NodeRecord, assume: Sequence[str], disabled: bool, warn_
     graph, origins, weights = None, (), dict[str, Array]()
     if not (disabled or refusals):
         layouts = {value.layout for value in live if isinstance(value, Constant) and value.layout}
-        record.modules.add_owners(carried.holders.modules, layouts)
+        record.modules.add_owners(carried.scan.modules, layouts)
         graph, origins, weights = extract(carried, inputs, outputs, record.modules.names, record.axes)  # type: ignore[assignment]
         notes += _unmoved_outputs(record, carried, live)
     if warn_one_tick and record.ticks == 1 and not disabled:
@@ -121,19 +121,19 @@ def finish_node(record: NodeRecord, assume: Sequence[str], disabled: bool, warn_
 
 
 def _refusals(
-    record: NodeRecord, carried: Carried, live: list[Value], assume: Sequence[str], notes: list[Diagnostic]
+    record: NodeRecord, carried: FirstTick, live: list[Value], assume: Sequence[str], notes: list[Diagnostic]
 ) -> list[Diagnostic]:
     found, stateful = [], set[Value]()
-    for value in ancestry([each for values in record.exits.values() for each in values], carried.parents):
+    for value in ancestry([each for values in record.escapes.values() for each in values], carried.parents):
         if carried.is_state(value) or stateful.intersection(carried.parents(value)):
             stateful.add(value)
-    exits = [each for each, values in record.exits.items() if not values or stateful.intersection(values)]
-    exits += [each for reads in record.twins.values() for each in reads]
+    escapes = [each for each, values in record.escapes.items() if not values or stateful.intersection(values)]
+    escapes += [each for reads in record.aliases.values() for each in reads]
     if _is_simulated(record):
-        notes += [detour.warning for detour in record.detours.values()]
+        notes += [check.warning for check in record.simulator_checks.values()]
     else:
-        exits += [detour.refusal for detour in record.detours.values()]
-    for each in (*exits, *(record.doubts if record.ticks == 1 else ())):
+        escapes += [check.refusal for check in record.simulator_checks.values()]
+    for each in (*escapes, *(record.unconfirmed if record.ticks == 1 else ())):
         if entries := list(filter(each.is_named_by, assume)):
             record.assumed.update(entries)
             notes.append(each.assumed(entries[0]))
@@ -152,12 +152,14 @@ def _refusals(
 
 
 def _is_simulated(record: NodeRecord) -> bool:
-    kinds = [str(record.semantics.get(("input", name), {}).get("kind")) for name in record.detours]
+    kinds = [str(record.semantics.get(("input", name), {}).get("kind")) for name in record.simulator_checks]
     sensed = any(kind.startswith("state/") for kind in kinds)
-    return sensed or not all(detour.is_fixed_arithmetic for detour in record.detours.values())
+    return sensed or not all(check.is_fixed_arithmetic for check in record.simulator_checks.values())
 
 
-def _name_hidden(record: NodeRecord, carried: Carried, live: list[Value], notes: list[Diagnostic]) -> dict[str, Value]:
+def _name_hidden(
+    record: NodeRecord, carried: FirstTick, live: list[Value], notes: list[Diagnostic]
+) -> dict[str, Value]:
     named: dict[str, Value] = {}
     for value in filter(carried.hidden.__contains__, live):
         layout = value.layout if isinstance(value, Constant) else None
@@ -192,7 +194,7 @@ def _port(record: NodeRecord, name: str, value: Value, refusals: list[Diagnostic
     return Port(name, dtype_name(form.dtype), form.shape, dynamic)
 
 
-def _unmoved_outputs(record: NodeRecord, carried: Carried, live: list[Value]) -> list[Diagnostic]:
+def _unmoved_outputs(record: NodeRecord, carried: FirstTick, live: list[Value]) -> list[Diagnostic]:
     moved: set[Value] = set()
     for value in live:
         if isinstance(value, Input) or value in carried.hidden or moved.intersection(carried.parents(value)):

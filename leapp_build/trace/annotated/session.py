@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from leapp_build.aten.private.dispatch import without_modes
@@ -50,6 +52,8 @@ class Session:
         self._assume: list[str] = []
         self._disabled: set[str] | Literal["all"] = set()
         self._kept_ticks = _KEPT_TICKS
+        self._first_sizes: dict[tuple[str, int], int] = {}
+        self.has_inputs = False
 
     def __enter__(self) -> Session:
         check_patches()
@@ -78,9 +82,10 @@ class Session:
             for record in records:
                 assume = [*self._options_of(record.name).assume, *self._assume]
                 done[record.name] = finish_node(record, assume, self._is_disabled(record.name), self._warn_one_tick)
-        return wire(self._name, records, done, self._configs, self._idle_assumptions(records))
+        return wire(self._name, records, done, self._configs, self._unused_assumptions(records))
 
     def inputs(self, node: str, values: Values) -> dict[str, Any]:
+        self._apply_input_axes(node, values)
         return self._declare(node, values, state=False)
 
     def state(self, node: str, values: Values) -> dict[str, Any]:
@@ -119,12 +124,14 @@ class Session:
             if memory.held(original, Phase.SETTLED):
                 value = memory.read(original, Phase.SETTLED)
                 memory.label(copy, value, value.source or self._recorder.tape.tick_of())
-                self._recorder.between.forgive(value)
+                self._recorder.between.accept_copy(value)
 
     def outputs(
         self, node: str, values: Values, static: Values, export_with: str | None, backend_params: Mapping[str, Any]
     ) -> None:
         running = self._running(node, "output_tensors")
+        if path := self._options_of(node).model_path:
+            backend_params = {"model_path": path, **backend_params}
         tensors = [{name: port_tensor(node, name, each) for name, each in side.items()} for side in (values, static)]
         with _own_work():
             running.close(*tensors)
@@ -153,7 +160,17 @@ class Session:
         self._disabled = "all" if disabled == "all" or self._disabled == "all" else {*self._disabled, *disabled}
         self._kept_ticks = max(kept_ticks or self._kept_ticks, 1)
 
-    def _idle_assumptions(self, records: list[NodeRecord]) -> list[Diagnostic]:
+    def _apply_input_axes(self, node: str, values: Values) -> None:
+        """leapp.yaml can make an axis of every input dynamic. Inputs whose sizes differ there get axes of their own."""
+        for axis, dim in self._options_of(node).input_axes.items():
+            for port, value in values.items():
+                if axis < value.ndim:
+                    size = int(value.shape[axis])
+                    shared = self._first_sizes.setdefault((node, axis), size) == size
+                    name = dim.name if shared else re.sub(r"\W", "_", f"{port}_{dim.name}")
+                    self.describe(node, "input", port, {}, {axis: replace(dim, name=name)})
+
+    def _unused_assumptions(self, records: list[NodeRecord]) -> list[Diagnostic]:
         used = {entry for record in records for entry in record.assumed}
         given = [entry for record in records for entry in self._options_of(record.name).assume]
         hint = "if the code has moved, use the entry that the refusal gives; else remove it"
@@ -197,6 +214,7 @@ class Session:
         return running
 
     def _declare(self, node: str, values: Values, state: bool) -> dict[str, Any]:
+        self.has_inputs = True
         with _own_work():
             self._open(node)
         return {name: self._latest[node].declare(name, value, state) for name, value in values.items()}

@@ -9,13 +9,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from leapp_build.errors import Diagnostic
-from leapp_build.trace.recorder.escapes import Exit
+from leapp_build.trace.recorder.escapes import Escape
 from leapp_build.trace.recorder.values import Constant, Value, same_data
 
 
 @dataclass(eq=False)
-class Detour:
-    refusal: Exit
+class SimulatorCheck:
+    refusal: Escape
     warning: Diagnostic
     _constants: list[Constant] | None = None
     _varies: bool = False

@@ -18,21 +18,21 @@ from leapp_build.ir.port import DTYPES
 from leapp_build.ir.samples import Tick
 from leapp_build.ir.tensors import Array
 from leapp_build.trace.annotated.node import NodeRecord
-from leapp_build.trace.annotated.simulator_check import Detour
+from leapp_build.trace.annotated.simulator_check import SimulatorCheck
 from leapp_build.trace.annotated.wiring import derived_from, is_passed_through, other_ingredients, producer
 from leapp_build.trace.frames import stack, user_location
 from leapp_build.trace.numpy.bridge import as_tensor, as_traced_array, as_traced_scalar, is_numpy
 from leapp_build.trace.numpy.reentrancy import own_work
 from leapp_build.trace.patches import table
 from leapp_build.trace.patches.apply import applied
-from leapp_build.trace.recorder.boundaries import Between, Twin
+from leapp_build.trace.recorder.boundaries import BetweenNodes, InputAlias
 from leapp_build.trace.recorder.core import Recorder
-from leapp_build.trace.recorder.escapes import Exit
-from leapp_build.trace.recorder.hidden_state import Carried, own
+from leapp_build.trace.recorder.escapes import Escape
+from leapp_build.trace.recorder.hidden_state import FirstTick, own
 from leapp_build.trace.recorder.layout import Layout, storage_of
 from leapp_build.trace.recorder.numbers import TracedNumber
-from leapp_build.trace.recorder.object_scan import Holders
-from leapp_build.trace.recorder.shapes import WORLDS, Axis
+from leapp_build.trace.recorder.object_scan import ObjectScan
+from leapp_build.trace.recorder.shapes import TRIALS, Axis
 from leapp_build.trace.recorder.values import Constant, Form, Input, NodeTick, Output, Phase, Value, operands, same_data
 
 
@@ -65,7 +65,7 @@ class RunningTick:
         recorded: bool,
     ) -> None:
         self._recorder, self.record, self._previous, self._order = recorder, record, previous, order
-        self._recorded, self._holders = recorded, Holders()
+        self._recorded, self._scan = recorded, ObjectScan()
         self.tick = tick = NodeTick(record.name, serial, first=record.first is None)
         self._inputs: dict[str, Input] = {}
         self._states: list[str] = []
@@ -75,7 +75,7 @@ class RunningTick:
         self._produced: dict[str, Array] = {}
         self._draws: list[tuple[Any, str]] = []
         self._patches = contextlib.ExitStack()
-        self._between, self._twins = recorder.between, dict[str, Twin]()
+        self._between, self._aliases = recorder.between, dict[str, InputAlias]()
         record.where = record.where or user_location()
         if recorded:
             recorder.tape.axes[record.name] = record.axes
@@ -84,8 +84,8 @@ class RunningTick:
             recorder.tape.open.append(tick)
             tick.opened_at = {id(frame): frame.f_lineno for frame in stack()}
         if recorded and tick.first:
-            self._holders.search_frames(at_start=True)
-            tick.on_constant = self._find_holder
+            self._scan.search_frames(at_start=True)
+            tick.on_constant = self._scan_for
             self._patches.callback(setattr, recorder.tape, "module", ("", ()))
             hooks = record.modules.hooks(recorder.tape, self._search_module)
             self._patches.enter_context(applied(table.first_tick(*hooks)))
@@ -109,7 +109,7 @@ class RunningTick:
             self._states += [name] if state else []
             self._connect(name, was, state)
             if was is None and self._between.may_carry(tensor):
-                self.tick.exits += self._exits_upstream()
+                self.tick.escapes += self._escapes_upstream()
             # Ports are independent, so one that shares memory with another gets its own.
             copied = self._recorded and (
                 any(each.source is not None and each.source.phase == Phase.OPEN for each in held)
@@ -123,9 +123,9 @@ class RunningTick:
                 memory.label(tensor, declared, self.tick)
             if self.tick.first:
                 record.inputs[name] = declared
-                self._draws = [(each, _state_of(each)) for each in (random, np.random, *self._holders.generators)]
+                self._draws = [(each, _state_of(each)) for each in (random, np.random, *self._scan.generators)]
             if self._recorded and type(value) is torch.Tensor and not (copied or value.requires_grad):
-                return self._twin(name, value)
+                return self._alias(name, value)
         if not (self._recorded and is_numpy(value)):
             return tensor if copied else value
         if isinstance(value, np.generic):
@@ -138,7 +138,7 @@ class RunningTick:
             hint = did_you_mean(name, self._states) or "declare it with `annotate.state_tensors` first"
             raise _misuse(f"`{self.record.name}` has no state `{name}`", hint)
         before, now = self._inputs[name].form, Form.of(tensor)
-        if before.worlds is None and before != now:
+        if before.trials is None and before != now:
             shown = [f"{dtype_name(form.dtype)} {list(form.shape)}" for form in (before, now)]
             message = f"the state `{name}` is {shown[0]}, but its update is {shown[1]}"
             raise _misuse(message, "state keeps its dtype and shape from tick to tick")
@@ -157,16 +157,16 @@ class RunningTick:
         for name, tensor in static.items():
             self._results[name], self._produced[name] = self._read(tensor), to_array(tensor.detach().clone())
         self._stop(Phase.CLOSED)
-        self._recorder.tape.latest, self._recorder.between = tick, Between()
+        self._recorder.tape.latest, self._recorder.between = tick, BetweenNodes()
         if tick.first:
             record.where, record.states, record.static = user_location(), self._states, list(static)
-            record.first = Carried(self._recorder, tick, self._holders, _tensor_or_none, self._recorded)
+            record.first = FirstTick(self._recorder, tick, self._scan, _tensor_or_none, self._recorded)
             record.first.results = self._results
             record.first.search()
-            self._doubt_twins(record.first)
+            self._check_aliases(record.first)
             if any(_state_of(generator) != before for generator, before in self._draws):
                 message = "Python or NumPy drew random numbers in this node, which an exported model cannot repeat"
-                record.doubts[Exit(Diagnostic(message, record.where, "declare the noise as an input"))] = None
+                record.unconfirmed[Escape(Diagnostic(message, record.where, "declare the noise as an input"))] = None
 
     def abandon(self) -> None:
         if self.tick.phase == Phase.OPEN:
@@ -181,9 +181,9 @@ class RunningTick:
             record.first.search()
         elif self._has_the_same_ports(record.first) and self._recorded:
             record.first.compare(self._results, tick, previous.tick if previous else None)
-        for each in tick.exits:
+        for each in tick.escapes:
             if tick.first or each.if_state is None:
-                record.add_exit(each)
+                record.add_escape(each)
         if len(record.samples) == record.ticks < kept_ticks and (tick.first or previous):
             record.samples += [Tick(self._given, self._produced)] if self._given.keys() == record.inputs.keys() else []
         record.ticks += 1
@@ -197,27 +197,27 @@ class RunningTick:
             self._previous.retire()
         self.tick.retire()
 
-    def _twin(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
+    def _alias(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         """Another object on the same memory, so that the trace sees which of the two the node reads."""
         returned = tensor.detach()
         if self.tick.first and name not in self.record.sources:
-            twin = self._twins[name] = Twin(returned, [tensor, *self._holders.sharing(tensor)])
-            self._recorder.twins.add(twin)
-            self._patches.callback(self._recorder.twins.remove, twin)
+            alias = self._aliases[name] = InputAlias(returned, [tensor, *self._scan.sharing(tensor)])
+            self._recorder.aliases.add(alias)
+            self._patches.callback(self._recorder.aliases.remove, alias)
         return returned
 
-    def _doubt_twins(self, first: Carried) -> None:
-        doubted = {name: twin for name, twin in self._twins.items() if twin.is_used and twin.bypasses}
+    def _check_aliases(self, first: FirstTick) -> None:
+        doubted = {name: alias for name, alias in self._aliases.items() if alias.is_used and alias.bypasses}
         live = first.live() if doubted else []
-        for name, twin in doubted.items():
+        for name, alias in doubted.items():
             declared = self._inputs[name]
-            if self._read(twin.returned) is not declared or declared not in live:
+            if self._read(alias.returned) is not declared or declared not in live:
                 continue
             lines = {value.origin.where for value in live if declared in operands(value)}
             message = f"this reads the tensor that is also the input `{name}`, and no tick shows if it is a constant"
             hint = "if it is a constant, give `input_tensors` a `.clone()` of it; else use what that call returns"
-            reads = [where for where, copies in twin.bypasses.items() if copies or where in lines]
-            self.record.twins[name] = [Exit.unless_sensor(message, where, hint) for where in reads]
+            reads = [where for where, copies in alias.bypasses.items() if copies or where in lines]
+            self.record.aliases[name] = [Escape.unless_sensor(message, where, hint) for where in reads]
 
     def _stop(self, phase: Phase) -> None:
         self.tick.phase, self.tick.on_constant = phase, None
@@ -242,7 +242,7 @@ class RunningTick:
 
     def _form(self, name: str, tensor: torch.Tensor) -> Form:
         record, form = self.record, Form.of(tensor)
-        worlds = [list(form.shape) for _ in range(WORLDS)]
+        trials = [list(form.shape) for _ in range(TRIALS)]
         for axis, dim in record.dynamic.get(name, {}).items():
             if not -tensor.dim() <= axis < tensor.dim():
                 raise _misuse(f"`{record.name}/{name}` has no axis {axis}", f"its shape is {list(form.shape)}")
@@ -250,15 +250,15 @@ class RunningTick:
                 message = f"`{record.name}/{name}` has size {form.shape[axis]} on `{dim.name}`, outside its bounds"
                 raise _misuse(message, "trace a size between the axis's `min` and `max`")
             known = record.axes.setdefault(dim.name, Axis.of(dim, form.shape[axis], len(record.axes)))
-            for world, size in zip(worlds, known.sizes, strict=True):
-                world[axis] = size
+            for trial, size in zip(trials, known.sizes, strict=True):
+                trial[axis] = size
             self._recorder.tape.on_variation()
-        return form._replace(worlds=tuple(map(tuple, worlds))) if record.dynamic.get(name) else form
+        return form._replace(trials=tuple(map(tuple, trials))) if record.dynamic.get(name) else form
 
     def _connect(self, name: str, was: Value | None, state: bool) -> None:
         record, data, previous = self.record, self._given[name], self._previous
         if previous and not _equal(data, previous._given.get(name)):
-            record.twins.pop(name, None)
+            record.aliases.pop(name, None)
         output = producer(was) if was else None
         if output and (is_passed_through(output, record.name, name) or not _equal(data, output.data)):
             output = was = None
@@ -267,15 +267,15 @@ class RunningTick:
                 record.from_start = False
                 if was is not None and derived_from(was):
                     message = f"the state `{name}` changes after `update_state`, and the bundle will not do that"
-                    self._detour(name, was, message, "do this arithmetic before `update_state`")
+                    self._check_for_simulator(name, was, message, "do this arithmetic before `update_state`")
         elif output and output.source:
             source = Endpoint(output.source.node, output.name)
             if (known := record.sources.setdefault(name, source)) != source:
                 message = f"`{record.name}/{name}` comes from `{known}` on one tick and from `{source}` on another"
                 self._refuse(Diagnostic(message, user_location(), "choose between them inside a node"))
             if self._is_upstream(output.source):
-                for each in self._between.exits:
-                    (self.tick.exits.append if each.kind == "branch" else record.doubts.setdefault)(each)
+                for each in self._between.escapes:
+                    (self.tick.escapes.append if each.kind == "branch" else record.unconfirmed.setdefault)(each)
         elif was is not None and (tick := derived_from(was)):
             message = f"`{record.name}/{name}` is computed from values of `{tick.node}`, but is not one of its outputs"
             if self._is_upstream(tick):
@@ -283,23 +283,23 @@ class RunningTick:
                 self._refuse(Diagnostic(message, was.origin.where, hint))
             else:
                 hint = f"for a feedback edge, compute it inside `{tick.node}` and make it an output or a state there"
-                self._detour(name, was, f"{message}, so the bundle cannot feed it back", hint)
+                self._check_for_simulator(name, was, f"{message}, so the bundle cannot feed it back", hint)
         elif name in record.sources:
             record.from_start = False
             self._warn(f"`{record.name}/{name}` does not come from `{record.sources[name]}` on every tick")
 
-    def _detour(self, name: str, was: Value, message: str, hint: str) -> None:
+    def _check_for_simulator(self, name: str, was: Value, message: str, hint: str) -> None:
         warning = Diagnostic(message, user_location(), f"that is right for a simulator; {hint}", "warning")
-        detour = Detour(Exit.unless_sensor(message, was.origin.where, hint), warning)
-        self.record.detours.setdefault(name, detour).observe(other_ingredients(was))
+        check = SimulatorCheck(Escape.unless_sensor(message, was.origin.where, hint), warning)
+        self.record.simulator_checks.setdefault(name, check).observe(other_ingredients(was))
 
-    def _exits_upstream(self) -> list[Exit]:
-        return [each for each, left in self._between.exits.items() if left.source and self._is_upstream(left.source)]
+    def _escapes_upstream(self) -> list[Escape]:
+        return [each for each, left in self._between.escapes.items() if left.source and self._is_upstream(left.source)]
 
     def _is_upstream(self, tick: NodeTick) -> bool:
         return self._order.get(tick.node, 0) < self._order.get(self.record.name, len(self._order))
 
-    def _has_the_same_ports(self, first: Carried) -> bool:
+    def _has_the_same_ports(self, first: FirstTick) -> bool:
         sides = (self.record.inputs, self._inputs), (first.results, self._results)
         for before, now in sides:
             odd = [name for name in (*before, *now) if name not in before or name not in now]
@@ -312,19 +312,19 @@ class RunningTick:
         return True
 
     def _refuse(self, problem: Diagnostic) -> None:
-        self.tick.exits.append(Exit(problem))
+        self.tick.escapes.append(Escape(problem))
 
     def _warn(self, message: str) -> None:
         self.record.notes[Diagnostic(message, user_location(), level="warning")] = None
 
     def _search_module(self, module: torch.nn.Module) -> None:
         with own_work():
-            self._holders.search_module(module)
+            self._scan.search_module(module)
 
-    def _find_holder(self, constant: Constant) -> None:
-        if constant.layout and constant.layout.start not in self._holders.starts:
+    def _scan_for(self, constant: Constant) -> None:
+        if constant.layout and constant.layout.start not in self._scan.starts:
             with own_work():
-                self._holders.search_frames(at_start=False)
+                self._scan.search_frames(at_start=False)
 
 
 def _fixed(form: Form) -> tuple[Any, ...]:

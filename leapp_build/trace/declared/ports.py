@@ -10,13 +10,12 @@ from typing import NoReturn
 
 import numpy as np
 
-from leapp_build.errors import TraceError, did_you_mean
+from leapp_build.errors import TraceError, did_you_mean, missing_file_hint
 from leapp_build.ir.graph import VARYING
 from leapp_build.ir.port import DTYPES, Dim, Port
 from leapp_build.ir.recipe import DeclaredRecipe, Input, Output, State
 from leapp_build.ir.samples import load_samples
 from leapp_build.ir.tensors import Array, load_tensors, numpy_dtype
-from leapp_build.trace.loading import missing_file_hint
 from leapp_build.trace.probes.feeds import Feed
 
 Upstream = Mapping[str, tuple[Port, Path]]

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from leapp_build.adapters.checkpoints import load_checkpoint
 from leapp_build.aten.tensors import to_tensor
-from leapp_build.errors import Diagnostic, TraceError
+from leapp_build.errors import Diagnostic, TraceError, missing_file_hint
 from leapp_build.ir.recipe import DeclaredRecipe
 from leapp_build.ir.tensors import Array
 from leapp_build.trace.annotations import Listener
-from leapp_build.trace.declared.checkpoints import load_checkpoint
 from leapp_build.trace.declared.results import Attribute, as_value, pick_outputs
 from leapp_build.trace.declared.signature import Arguments
-from leapp_build.trace.loading import call_with, member, missing_file_hint, resolve, user_code
+from leapp_build.trace.loading import call_with, member, resolve, user_code
 from leapp_build.trace.probes.evidence import snapshot
 from leapp_build.trace.recorder.hooks import paused
 

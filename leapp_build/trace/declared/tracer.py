@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from leapp_build.ir.tensors import Array
 from leapp_build.ir.trace import NodeTrace, Trace
 from leapp_build.ir.verdict import Tolerance
 from leapp_build.runtime.closed_loop import ClosedLoop, Ports
-from leapp_build.trace.annotated.configured import ConfiguredSession
+from leapp_build.trace.annotated.session import Session
 from leapp_build.trace.declared.ports import Upstream, check_outputs, fed_back_of, feeds_of, initial_of
 from leapp_build.trace.declared.rollout import Rollout
 from leapp_build.trace.declared.runner import Code, Runner
@@ -29,12 +28,6 @@ from leapp_build.trace.probes.evidence import first_mismatch, frozen_size, undef
 from leapp_build.trace.unused_weights import unused_weights, watching_loads
 from leapp_build.validate.compare import compare
 from leapp_build.validate.effort import LEAST, cost_of
-
-
-def load_callable(recipe: DeclaredRecipe, meta: bool = False) -> Callable[..., Any]:
-    """With `meta`, a class or factory is called on the meta device and no checkpoint is read."""
-    Restarter(recipe.seed).restart()
-    return Code(recipe, meta).function
 
 
 def trace_declared(recipe: DeclaredRecipe, upstream: Upstream) -> Trace:
@@ -103,8 +96,8 @@ class _Tracer:
             self.other_kind_possible, self.numpy = numpy_use(code.function)
         return Runner(self.recipe, code, self.numpy)
 
-    def _session(self) -> ConfiguredSession:
-        return ConfiguredSession(self.recipe.name, {}, self.options, warn_one_tick=False)
+    def _session(self) -> Session:
+        return Session(self.recipe.name, {}, self.options, warn_one_tick=False)
 
     def _first_ticks(self, forget_loads: Callable[[], None]) -> tuple[Runner, Trace, Ports]:
         inputs = [{name: feed.ordinary(index) for name, feed in self.feeds.items()} for index in range(LEAST)]

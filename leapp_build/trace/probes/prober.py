@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
 
 from leapp_build.aten.tensors import to_array, to_tensor
-from leapp_build.ir.port import Dim, Semantics
+from leapp_build.ir.recipe import EntryRecipe
 from leapp_build.ir.samples import Tick
 from leapp_build.ir.tensors import Array
-from leapp_build.trace.annotations import Listener, Values
+from leapp_build.trace.annotated.session import Session
+from leapp_build.trace.annotations import Values
 from leapp_build.trace.probes.evidence import snapshot
 from leapp_build.trace.recorder.hooks import paused
 
@@ -20,15 +21,15 @@ Choice = Callable[[str, str, int, Array], Array | None]
 """From a node, a port, the node's tick and the entry's own value to a replacement, if it gets one."""
 
 
-class Enough(BaseException):
+class StopProbing(BaseException):
     """Ends the entry early. It is no Exception, so that the user's handlers let it pass."""
 
 
 class Prober:
-    """Given a `session`, it passes every call on, so that the run is also recorded."""
+    """With `in_place`, a fresh input is also written into the entry's own tensor, until the node ends."""
 
-    def __init__(self, choose: Choice, wanted: Mapping[str, int], session: Listener | None = None) -> None:
-        self._choose, self._wanted, self._session = choose, wanted, session
+    def __init__(self, choose: Choice, wanted: Mapping[str, int], in_place: bool = True) -> None:
+        self._choose, self._wanted, self._in_place = choose, wanted, in_place
         self.ticks: dict[str, list[Tick]] = {node: [] for node in wanted}
         self.open: dict[str, tuple[dict[str, Array], dict[str, Array]]] = {}
         """The inputs and outputs so far of each node that is running."""
@@ -37,18 +38,15 @@ class Prober:
         """By running node, the memory of each value that it was given, with what to put back."""
 
     def inputs(self, node: str, values: Values) -> dict[str, Any]:
-        values = self._replaced(node, values)
-        return self._session.inputs(node, values) if self._session else values
+        return self._replaced(node, values)
 
-    def state(self, node: str, values: Values) -> dict[str, Any]:
-        values = self._replaced(node, values)
-        return self._session.state(node, values) if self._session else values
+    state = inputs
 
     def update_state(self, node: str, values: Values) -> dict[str, Any]:
         # Some scripts update their state after `output_tensors`.
         outputs = self.open[node][1] if node in self.open else self._closed.get(node, {})
         outputs.update(self._copies(node, values))
-        return self._session.update_state(node, values) if self._session else dict(values)
+        return dict(values)
 
     def outputs(
         self, node: str, values: Values, static: Values, export_with: str | None, backend_params: Mapping[str, Any]
@@ -62,35 +60,20 @@ class Prober:
                     memory[...] = own
             if len(self.ticks[node]) < self._wanted[node]:
                 self.ticks[node].append(Tick(inputs, outputs))
-        if self._session:
-            self._session.outputs(node, values, static, export_with, backend_params)
 
     def buffers(self, node: str, values: Values) -> dict[str, Any]:
-        return self._session.buffers(node, values) if self._session else dict(values)
+        return dict(values)
 
-    def module(self, node: str, module: Any, buffer_names: Sequence[str] | None) -> None:
-        if self._session:
-            self._session.module(node, module, buffer_names)
+    def _ignore(self, *args: Any, **kwargs: Any) -> None:
+        """Only a recording needs these calls."""
 
-    def mirror(self, source: Any, target: Any) -> None:
-        if self._session:
-            self._session.mirror(source, target)
-
-    def describe(
-        self, node: str, side: Literal["input", "output"], port: str, semantics: Semantics, dynamic: Mapping[int, Dim]
-    ) -> None:
-        if self._session:
-            self._session.describe(node, side, port, semantics, dynamic)
-
-    def configure(self, **settings: Any) -> None:
-        if self._session:
-            self._session.configure(**settings)
+    module = mirror = describe = configure = _ignore
 
     def _replaced(self, node: str, values: Values) -> dict[str, Any]:
         if node not in self._wanted:
             return dict(values)
         if node not in self.open and all(len(self.ticks[name]) >= count for name, count in self._wanted.items()):
-            raise Enough
+            raise StopProbing
         inputs, _ = self.open.setdefault(node, ({}, {}))
         given = dict(values)
         for port, own in self._copies(node, values).items():
@@ -99,12 +82,12 @@ class Prober:
             with paused():
                 if fresh is not None:
                     given[port] = _like(values[port], np.array(fresh))
-                if self._session is None and self._lend(node, values[port], own, fresh):
+                if self._in_place and self._lend(node, values[port], own, fresh):
                     given[port] = _like(values[port], np.array(own if fresh is None else fresh))
         return given
 
     def _lend(self, node: str, value: Any, own: Array, fresh: Array | None) -> bool:
-        """The recorder also follows code that goes on with its own tensor, so that holds the probe for the tick.
+        """Code may ignore what `input_tensors` returns and go on with its own tensor, so the probe is put there too.
 
         Returns whether an earlier port has the same memory, and this one therefore needs a copy.
         """
@@ -121,6 +104,24 @@ class Prober:
     def _copies(self, node: str, values: Values) -> dict[str, Array]:
         with paused():
             return {port: snapshot(value) for port, value in values.items()} if node in self._wanted else {}
+
+
+class ProbedSession(Session):
+    """Records one tick of each of the nodes, on the inputs that `choose` gives."""
+
+    def __init__(self, recipe: EntryRecipe, choose: Choice, nodes: Iterable[str]) -> None:
+        super().__init__("probed", recipe.nodes, recipe.shared, warn_one_tick=False)
+        self._prober = Prober(choose, dict.fromkeys(nodes, 1), in_place=False)
+
+    def inputs(self, node: str, values: Values) -> dict[str, Any]:
+        return super().inputs(node, self._prober.inputs(node, values))
+
+    def state(self, node: str, values: Values) -> dict[str, Any]:
+        return super().state(node, self._prober.state(node, values))
+
+    def outputs(self, *args: Any, **kwargs: Any) -> None:
+        self._prober.outputs(*args, **kwargs)
+        super().outputs(*args, **kwargs)
 
 
 def _like(own: Any, array: Array) -> Any:

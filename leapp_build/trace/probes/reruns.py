@@ -18,13 +18,12 @@ from leapp_build.ir.samples import Run, Tick, load_samples, save_samples
 from leapp_build.ir.serial import from_data, to_data
 from leapp_build.ir.tensors import Array, load_tensors
 from leapp_build.ir.trace import NodeTrace
-from leapp_build.trace.annotated.configured import ConfiguredSession
 from leapp_build.trace.annotated.session import Session
 from leapp_build.trace.annotations import at_start, listening
 from leapp_build.trace.loading import Restarter, call_with, resolve, user_code
 from leapp_build.trace.probes.evidence import dropped_note, first_mismatch, frozen_size, raised, size_error, undefined
 from leapp_build.trace.probes.feeds import Feed
-from leapp_build.trace.probes.prober import Choice, Enough, Prober
+from leapp_build.trace.probes.prober import Choice, ProbedSession, Prober, StopProbing
 from leapp_build.validate.effort import LEAST, affordable_growth, affordable_probes, cost_of
 from leapp_build.validate.replay import is_complete
 from leapp_build.validate.sizes import Sizes, other_sizes, resized, shape_at, show_sizes, sizes_of
@@ -178,8 +177,8 @@ class _Probing:
     def _check_frozen(self, subject: _Subject, choose: Choice) -> None:
         mismatch = first_mismatch(subject.node, subject.traced, subject.runs[-1:])
         if mismatch is not None:
-            session = ConfiguredSession("sizes", self._recipe.nodes, self._recipe.shared, warn_one_tick=False)
-            self._run(Prober(choose, dict.fromkeys(self._subjects, 1), session), session)
+            session = ProbedSession(self._recipe, choose, self._subjects)
+            self._run(session)
             with suppress(LeappError):
                 trace, name = session.finish(), subject.node.name
                 if name in trace.nodes:
@@ -195,20 +194,18 @@ class _Probing:
             return Feed(node, replace(port, shape=own.shape), self._recipe.seed, known=[own])
         return Feed(node, port, self._recipe.seed, known=known)
 
-    def _run(self, prober: Prober, session: Session | None = None) -> BaseException | None:
+    def _run(self, listener: Prober | Session) -> BaseException | None:
         """The error with which the entry ended, if any."""
         subject = f"the entry `{self._recipe.entry}`"
         self._restarter.restart()
         stack = ExitStack()
 
         def begin() -> None:
-            if session is not None:
-                stack.enter_context(session)
-            stack.enter_context(listening(prober))
+            stack.enter_context(listener if isinstance(listener, Session) else listening(listener))
 
         try:
             entry = resolve(self._recipe.entry, subject, self._recipe.where)
-            with user_code(subject, self._recipe.where), stack, suppress(Enough):
+            with user_code(subject, self._recipe.where), stack, suppress(StopProbing):
                 if self._starts_late:
                     stack.enter_context(at_start(begin))
                 else:

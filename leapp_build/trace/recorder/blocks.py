@@ -88,7 +88,7 @@ class Block:
         self.version = layer.serial
         if layer.value is None:
             self.constants.clear()
-        elif layer.value.form.worlds is not None:
+        elif layer.value.form.trials is not None:
             self.varies = True
         if layer.tick is not None:
             layer.tick.keepers[self] = None

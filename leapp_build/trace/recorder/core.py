@@ -13,11 +13,11 @@ import torch
 from leapp_build.errors import Diagnostic
 from leapp_build.trace.frames import user_location
 from leapp_build.trace.recorder import canonical
-from leapp_build.trace.recorder.boundaries import Between, Twins
-from leapp_build.trace.recorder.escapes import Exit, Kind, running_frames
+from leapp_build.trace.recorder.boundaries import BetweenNodes, InputAliases
+from leapp_build.trace.recorder.escapes import Escape, Kind, running_frames
 from leapp_build.trace.recorder.layout import Layout, addresses_at, storage_of
 from leapp_build.trace.recorder.memory import Memory, View
-from leapp_build.trace.recorder.number_sentinels import StandIns
+from leapp_build.trace.recorder.number_sentinels import Sentinels
 from leapp_build.trace.recorder.operators import Operator, describe, functional, unrepeatable
 from leapp_build.trace.recorder.print_or_assert import is_harmless
 from leapp_build.trace.recorder.tape import Tape
@@ -44,11 +44,11 @@ class Recorder:
         self.tape = Tape()
         self.memory = Memory(self.tape)
         self.paused = 0
-        self.between = Between()
-        self.twins = Twins()
+        self.between = BetweenNodes()
+        self.aliases = InputAliases()
         self.cleared: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
         """Memory that was zeroed outside any node."""
-        self.stand_ins: StandIns | None = None
+        self.sentinels: Sentinels | None = None
         """Set while a torch function runs whose numeric arguments may be traced."""
         self.calling = ""
         self.script_checks_only = False
@@ -79,7 +79,7 @@ class Recorder:
 
     def refuse(self, message: str, hint: str) -> None:
         if self.tape.open:
-            self.tape.open[-1].exits.append(Exit(Diagnostic(message, user_location(), hint)))
+            self.tape.open[-1].escapes.append(Escape(Diagnostic(message, user_location(), hint)))
 
     def is_harmless_here(self) -> bool:
         return is_harmless(running_frames(), self.tape.open[-1].opened_at if self.tape.open else {})
@@ -93,22 +93,22 @@ class Recorder:
             what = self.memory.read(what)
         elif self.is_harmless_here():
             return
-        found = Exit.here(kind, how, running_frames(), None if what.source else what)
+        found = Escape.here(kind, how, running_frames(), None if what.source else what)
         if tape.open and (tick := tape.tick_of(what)) is not None:
-            tick.exits.append(found)
+            tick.escapes.append(found)
         elif what.source is not None and what.source.outputs and what.source.phase == Phase.CLOSED:
-            self.between.exits[found] = what
+            self.between.escapes[found] = what
 
     def dispatch(self, op: Any, args: tuple[Any, ...], kwargs: Named) -> Any:
         operator = describe(op)
         if self.paused and not operator.written:
             return op(*args, **kwargs)
         named = operator.bind(args, kwargs)
-        if self.stand_ins:
-            named = self.stand_ins.resolve(named)
-            args, kwargs = map_leaves(Symbol, lambda symbol: symbol.plain, self.stand_ins.resolve((args, kwargs)))
+        if self.sentinels:
+            named = self.sentinels.resolve(named)
+            args, kwargs = map_leaves(Symbol, lambda symbol: symbol.plain, self.sentinels.resolve((args, kwargs)))
         if not self.paused and (self.tape.open or self._continues_a_node(operator, named)):
-            self.twins.notice(operator, named, self.tape)
+            self.aliases.notice(operator, named, self.tape)
             return self._record(operator, named, lambda: op(*args, **kwargs))
         targets = self._before_writing(operator, named)
         result = op(*args, **kwargs)
@@ -355,9 +355,9 @@ class Recorder:
 
     def _to_python(self, operator: Operator, named: Named, result: Any) -> Any:
         name = operator.name
-        if name in _READERS and self.stand_ins is not None:
+        if name in _READERS and self.sentinels is not None:
             value = self.memory.read(named["self"])
-            return self.stand_ins.add(Symbol(result, value))
+            return self.sentinels.add(Symbol(result, value))
         if name in _SIZES:
             self._size_to_script(named["self"], named.get("dim"))
         elif name in ("is_nonzero", "equal", "allclose"):

@@ -36,7 +36,7 @@ _MESSAGES: dict[Kind, tuple[str, str]] = {
 
 
 @dataclass(frozen=True)
-class Exit:
+class Escape:
     problem: Diagnostic
     kind: Kind | None = None
     """None for a refusal that no assumption can accept."""
@@ -44,10 +44,10 @@ class Exit:
     """The file, line and function of the innermost frame, and of the user's innermost."""
     test: str = ""
     if_state: Any = field(default=None, compare=False)
-    """A recorded `Value` that depends on no input: the exit matters only if it turns out to depend on state."""
+    """A recorded `Value` that depends on no input: the escape matters only if it turns out to depend on state."""
 
     @staticmethod
-    def here(kind: Kind, how: str, frames: list[FrameType], if_state: Any = None) -> Exit:
+    def here(kind: Kind, how: str, frames: list[FrameType], if_state: Any = None) -> Escape:
         mine = [frame for frame in frames if is_user_file(frame.f_code.co_filename)][:1]
         named = [*frames[:1], *mine]
         spots = [location(frame.f_code.co_filename, frame.f_lineno) for frame in named]
@@ -59,13 +59,13 @@ class Exit:
             hint += f"; or, if it is the same on every tick, add `{spots[0]}` to the node's `assume`"
         details = f"in {spots[0]}: {spots[0].text.strip()}" if spots and spots[0] != where else ""
         places = tuple((spot.file, spot.line, frame.f_code.co_name) for spot, frame in zip(spots, named, strict=True))
-        return Exit(Diagnostic(message.format(how=how), where, hint, details=details), kind, places, test, if_state)
+        return Escape(Diagnostic(message.format(how=how), where, hint, details=details), kind, places, test, if_state)
 
     @staticmethod
-    def unless_sensor(message: str, where: Location | None, hint: str) -> Exit:
-        """For code that is right if it only stands for the robot."""
+    def unless_sensor(message: str, where: Location | None, hint: str) -> Escape:
+        """For code that is right only if it simulates the robot, which will supply the value in its place."""
         hint += f"; or, if the robot supplies this value, add `{where}` to the node's `assume`" if where else ""
-        return Exit(Diagnostic(message, where, hint), "sensor", ((where.file, where.line, ""),) if where else ())
+        return Escape(Diagnostic(message, where, hint), "sensor", ((where.file, where.line, ""),) if where else ())
 
     def is_named_by(self, entry: str) -> bool:
         if self.kind is None:

@@ -12,7 +12,7 @@ from leapp_build.ir import graph as ir
 from leapp_build.ir.builder import GraphBuilder
 from leapp_build.ir.port import Dim, Port
 from leapp_build.ir.tensors import Array
-from leapp_build.trace.recorder.hidden_state import Carried, own
+from leapp_build.trace.recorder.hidden_state import FirstTick, own
 from leapp_build.trace.recorder.layout import Layout
 from leapp_build.trace.recorder.shapes import Axis
 from leapp_build.trace.recorder.values import Call, Constant, Form, Result, Value
@@ -28,7 +28,7 @@ def dim_of(form: Form, axis: int, axes: Mapping[str, Axis]) -> Dim | None:
 
 
 def extract(
-    carried: Carried,
+    carried: FirstTick,
     inputs: Sequence[tuple[Port, Value]],
     outputs: Sequence[tuple[Port, Value]],
     names: Mapping[Layout, str],

@@ -15,7 +15,7 @@ from leapp_build.trace.recorder import indexing
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.escapes import Kind
 from leapp_build.trace.recorder.layout import Layout, storage_of
-from leapp_build.trace.recorder.number_sentinels import StandIns
+from leapp_build.trace.recorder.number_sentinels import Sentinels
 from leapp_build.trace.recorder.numbers import TracedNumber, TracedSize, number, plain_of
 from leapp_build.trees import leaves, map_leaves
 
@@ -99,7 +99,7 @@ class FunctionMode(TorchFunctionMode):
             if recorder.is_harmless_here():
                 return plain
             tape, whole = recorder.tape, recorder.memory.read(tensor)
-            if whole.form.worlds is not None:
+            if whole.form.trials is not None:
                 recorder.leave(whole, "size", f"`.{name}()`")
             if tensor.numel() == 1 and not isinstance(plain, list):
                 return number(recorder, plain, tape.reshape(whole, []))
@@ -184,7 +184,7 @@ class FunctionMode(TorchFunctionMode):
                 scalars = not (indexes or isinstance(function, FunctionType)) and (
                     numbers or any(each.numel() == 1 for each in tensors)
                 )
-                result = (self._with_stand_ins if scalars else self._frozen)(function, name, args, kwargs)
+                result = (self._with_sentinels if scalars else self._frozen)(function, name, args, kwargs)
             finally:
                 recorder.calling = ""
         view, recorder.newest_view = recorder.newest_view, None
@@ -204,21 +204,21 @@ class FunctionMode(TorchFunctionMode):
     def _is_traced_index(self, part: Any) -> bool:
         return isinstance(part, torch.Tensor) and part.dim() == 0 and self._recorder.is_traced(part)
 
-    def _with_stand_ins(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
-        recorder, stand_ins = self._recorder, StandIns()
+    def _with_sentinels(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
+        recorder, sentinels = self._recorder, Sentinels()
         swapped = args, kwargs
         if any(type(leaf) is TracedNumber for leaf in leaves(swapped)):
-            swapped = map_leaves(TracedNumber, lambda each: stand_ins.add(each.symbol), swapped)
-        recorder.stand_ins = stand_ins
+            swapped = map_leaves(TracedNumber, lambda each: sentinels.add(each.symbol), swapped)
+        recorder.sentinels = sentinels
         try:
             result = function(*swapped[0], **swapped[1])
-            if stand_ins.all_arrived():
+            if sentinels.all_arrived():
                 return result
         except (TypeError, RuntimeError, IndexError, ValueError):
-            if not stand_ins:
+            if not sentinels:
                 raise
         finally:
-            recorder.stand_ins = None
+            recorder.sentinels = None
         return self._frozen(function, name, args, kwargs)
 
     def _frozen(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:

@@ -11,7 +11,7 @@ import torch
 from leapp_build.errors import Diagnostic
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.numbers import TracedNumber
-from leapp_build.trace.recorder.object_scan import Holders, Slot, span_of
+from leapp_build.trace.recorder.object_scan import ObjectScan, Slot, span_of
 from leapp_build.trace.recorder.values import (
     Constant,
     Input,
@@ -48,18 +48,18 @@ def own(value: Value, tick: NodeTick) -> Value:
     return own(value.was, tick) if isinstance(value, Output) and value.was else value
 
 
-class Carried:
+class FirstTick:
     """What the first tick of a node computed, and what it leaves for the next."""
 
     def __init__(
-        self, recorder: Recorder, tick: NodeTick, holders: Holders, as_tensor: Callable[[Any], Any], recorded: bool
+        self, recorder: Recorder, tick: NodeTick, scan: ObjectScan, as_tensor: Callable[[Any], Any], recorded: bool
     ) -> None:
         self.recorded = recorded
-        self._recorder, self.tick, self.holders, self._as_tensor = recorder, tick, holders, as_tensor
+        self._recorder, self.tick, self.scan, self._as_tensor = recorder, tick, scan, as_tensor
         self.results: dict[str, Value] = {}
         self.hidden: dict[Value, Hidden] = {}
         self.problems: list[Diagnostic] = []
-        self.doubts: list[Diagnostic] = []
+        self.unconfirmed: list[Diagnostic] = []
         """Problems unless a second tick is traced."""
         self._previous: _Pairing | None = None
 
@@ -79,17 +79,17 @@ class Carried:
             roots += [self.hidden[value].following for value in new]
 
     def search(self) -> None:
-        """Find constants whose memory or whose holder has changed. Runs when the tick closes, and as it settles."""
-        moved = [slot for slot in self.holders.slots if slot.span and span_of(slot.now()) != slot.span]
+        """Find constants that were overwritten or reassigned. Runs when the tick closes, and as it settles."""
+        moved = [slot for slot in self.scan.slots if slot.span and span_of(slot.now()) != slot.span]
         seen: set[Value] = set()
-        asked = ancestry([each.if_state for each in self.tick.exits if each.if_state], self.parents)
+        asked = ancestry([each.if_state for each in self.tick.escapes if each.if_state], self.parents)
         while new := [each for each in (*self.live(), *asked) if isinstance(each, Constant) and each not in seen]:
             seen.update(new)
             for constant in new:
                 self._examine(constant, moved)
-        for slot in self.holders.slots:
+        for slot in self.scan.slots:
             if slot.span is None and (now := slot.now()) is not None and self._holds_traced(now) and slot.is_read():
-                self.doubts.append(
+                self.unconfirmed.append(
                     Diagnostic(f"`{slot.name}` was unset, and now holds a value of this tick", hint=_TWO_TICKS)
                 )
 
@@ -116,14 +116,14 @@ class Carried:
         where, layers, replaced = constant.origin.where, memory.overwritten(constant), overlapping(moved)
         if not (layers or replaced):
             return
-        slots = overlapping(self.holders.slots)
+        slots = overlapping(self.scan.slots)
         lasting = [slot for slot in slots if slot.lasting]
         name = next((slot.name for slot in (*replaced, *lasting, *slots)), "")
         if replaced:
             following = self._as_tensor(replaced[0].now())
             whole = replaced[0].span == layout[:2] and tuple(replaced[0].held.shape) == layout.shape
             if following is None or not whole or (following.dtype, following.shape) != (layout.dtype, layout.shape):
-                self.doubts.append(Diagnostic(f"`{name}` is read here and then replaced", where, _TWO_TICKS))
+                self.unconfirmed.append(Diagnostic(f"`{name}` is read here and then replaced", where, _TWO_TICKS))
                 return
             agree = len({span_of(slot.now()) for slot in lasting}) == 1
             self.hidden[constant] = Hidden(read(following), name, agree and any(slot.lasting for slot in replaced))
@@ -137,7 +137,7 @@ class Carried:
             certain = bool(lasting) and place.untyped_storage() not in self._recorder.cleared
             self.hidden[constant] = Hidden(read(place), name, certain)
         elif constant not in self.hidden and lasting and not _holds(constant, place):
-            self.doubts.append(
+            self.unconfirmed.append(
                 Diagnostic(f"`{name}` is read here and then changed outside the graph", where, _TWO_TICKS)
             )
 
@@ -160,7 +160,7 @@ class Carried:
         """What one tick leaves open."""
         doubtful = [(value, self.hidden[value]) for value in self.live() if value in self.hidden]
         message = "`{}` is read here and then overwritten, and one tick cannot show whether it carries over"
-        return self.doubts + [
+        return self.unconfirmed + [
             Diagnostic(message.format(each.name or "a tensor"), value.origin.where, _TWO_TICKS)
             for value, each in doubtful
             if not each.certain
@@ -174,7 +174,7 @@ class _Differs(Exception):
 class _Pairing:
     """Walks the first tick's graph and a later one's together."""
 
-    def __init__(self, first: Carried, tick: NodeTick, previous: NodeTick | None) -> None:
+    def __init__(self, first: FirstTick, tick: NodeTick, previous: NodeTick | None) -> None:
         self._first, self.tick, self._before = first, tick, previous
         self._paired: set[tuple[Value, Value]] = set()
         self._roles: dict[Value, Any] = {}

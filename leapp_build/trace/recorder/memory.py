@@ -218,7 +218,7 @@ class Memory:
                 continue
             if layer.layout.dtype != layout.dtype:
                 return self.tape.refused(Form.of(tensor), "this reads memory that was written as another dtype", _HINT)
-            if layer.value.form.worlds is not None:
+            if layer.value.form.trials is not None:
                 return self.tape.refused(Form.of(tensor), "this alias of a tensor freezes a size that varies", _HINT)
             owners[elements], positions[elements] = len(pieces), found
             pieces.append(layer.value)

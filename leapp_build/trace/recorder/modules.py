@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from leapp_build.aten.private.dispatch import without_modes
+from leapp_build.aten.private.modules import module_attributes
 from leapp_build.trace.frames import stack
 from leapp_build.trace.recorder.layout import Layout, storage_of
-from leapp_build.trace.recorder.object_scan import module_attributes
 from leapp_build.trace.recorder.tape import Tape
 
 Hook = Callable[..., None]

@@ -15,7 +15,7 @@ _FIRST = (1 << 52) + 0x5EED5EED5EED
 _STEP = 1_000_003
 
 
-class StandIns:
+class Sentinels:
     def __init__(self) -> None:
         self.symbols: dict[int | float, Symbol] = {}
         self.arrived: set[int | float] = set()

@@ -17,8 +17,8 @@ from leapp_build.aten.private.dispatch import without_modes
 from leapp_build.trace.frames import is_user_file, stack
 from leapp_build.trace.recorder.canonical import value_of
 from leapp_build.trace.recorder.core import Recorder
-from leapp_build.trace.recorder.escapes import Exit
-from leapp_build.trace.recorder.shapes import SMALLEST, WORLDS
+from leapp_build.trace.recorder.escapes import Escape
+from leapp_build.trace.recorder.shapes import SMALLEST, TRIALS
 from leapp_build.trace.recorder.values import Form, Symbol, Value
 from leapp_build.trees import map_leaves
 
@@ -36,8 +36,8 @@ class TracedNumber:
 
     def __init__(self, symbol: Symbol) -> None:
         self.symbol = symbol
-        self.asked: list[tuple[tuple[int, int], list[Exit], list[Exit]]] = []
-        """For each call of `__index__`: the instruction, its tick's exits, and those that the call added."""
+        self.asked: list[tuple[tuple[int, int], list[Escape], list[Escape]]] = []
+        """For each call of `__index__`: the instruction, its tick's escapes, and those that the call added."""
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -66,18 +66,18 @@ class TracedNumber:
     def __index__(self) -> int:
         plain = operator.index(self.symbol.plain)
         if (recorder := Recorder.current()) and recorder.tape.open:
-            exits = recorder.tape.open[-1].exits
-            before = len(exits)
+            escapes = recorder.tape.open[-1].escapes
+            before = len(escapes)
             self.leave("its use as a Python integer")
-            self.asked.append((_instruction(), exits, exits[before:]))
+            self.asked.append((_instruction(), escapes, escapes[before:]))
         return plain
 
     def reached_torch(self) -> None:
         """torch's parser tries `__index__` on an argument just before it hands the call over. That froze nothing."""
         while self.asked and self.asked[-1][0] == _instruction():
-            _, exits, added = self.asked.pop()
+            _, escapes, added = self.asked.pop()
             for each in added:
-                del exits[next(index for index in reversed(range(len(exits))) if exits[index] is each)]
+                del escapes[next(index for index in reversed(range(len(escapes))) if escapes[index] is each)]
         self.asked.clear()
 
     def __bool__(self) -> bool:
@@ -240,16 +240,16 @@ def _with_array(compute: Callable[[Any, Any], Any], left: Any, right: Any) -> An
 def _is_settled(compare: Callable[[Any, Any], Any], plain: bool, sides: list[Any]) -> bool:
     """Whether a comparison of sizes comes out the same at every size."""
     forms = [side.form for side in sides if isinstance(side, Value)]
-    if any(form.by_data or form.worlds is None for form in forms):
+    if any(form.by_data or form.trials is None for form in forms):
         return False
-    worlds = [side.form.worlds if isinstance(side, Value) else (side,) * WORLDS for side in sides]
+    trials = [side.form.trials if isinstance(side, Value) else (side,) * TRIALS for side in sides]
     differing = {
-        world for world, pair in enumerate(zip(*worlds, strict=True)) if None not in pair and compare(*pair) != plain
+        trial for trial, pair in enumerate(zip(*trials, strict=True)) if None not in pair and compare(*pair) != plain
     }
     if is_user_file(next(stack()).f_code.co_filename):
-        # The worlds are small, so they say nothing about a larger limit.
+        # Only small sizes were tried, so `n < 1000` can hold at all of them and still fail on the robot.
         beyond = any(
-            type(side) is int and side >= max(filter(None, forms[0].worlds or ()), default=0) for side in sides
+            type(side) is int and side >= max(filter(None, forms[0].trials or ()), default=0) for side in sides
         )
         return not differing and not beyond
     return differing <= {SMALLEST}  # Libraries have short cuts for one element; validation runs that size too.

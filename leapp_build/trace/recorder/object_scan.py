@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from leapp_build.aten.private.dispatch import script_attributes
+from leapp_build.aten.private.modules import module_attributes
 from leapp_build.trace.frames import is_user_file, stack
 from leapp_build.trace.recorder.layout import Layout, storage_of
 from leapp_build.trace.recorder.print_or_assert import is_in_loop
@@ -62,7 +62,7 @@ def span_of(value: Any) -> tuple[int, int] | None:
     return start + sum(min(each, 0) for each in reach), start + sum(max(each, 0) for each in reach) + value.itemsize
 
 
-class Holders:
+class ObjectScan:
     def __init__(self) -> None:
         self.slots: list[Slot] = []
         self.starts: set[int] = set()
@@ -162,24 +162,6 @@ class Holders:
             add(getattr, _asked_for(value), True)
 
 
-def module_attributes(module: torch.nn.Module) -> dict[str, Any]:
-    """Its own parameters, buffers and plain attributes."""
-    if isinstance(module, torch.jit.ScriptModule):
-        return {
-            name: value
-            for name, value in script_attributes(module).items()
-            if not isinstance(value, torch.ScriptModule)
-        }
-    plain = {name: value for name, value in vars(module).items() if name not in _module_internals()}
-    unset = dict.fromkeys(vars(module).get("_buffers", ()))
-    return {
-        **plain,
-        **unset,
-        **dict(module.named_buffers(recurse=False)),
-        **dict(module.named_parameters(recurse=False)),
-    }
-
-
 @functools.lru_cache(maxsize=1024)
 def _is_foreign(kind: type) -> bool:
     """Whether it is a library's class, and neither a module nor a container."""
@@ -190,15 +172,10 @@ def _is_foreign(kind: type) -> bool:
     )
 
 
-def _is_root(holders: Holders, module: torch.nn.Module) -> bool:
+def _is_root(scan: ObjectScan, module: torch.nn.Module) -> bool:
     key = -id(module)
-    holders._seen.update({-id(child): child for child in module.children()})
-    return key not in holders._seen
-
-
-@functools.cache
-def _module_internals() -> frozenset[str]:
-    return frozenset([*vars(torch.nn.Module()), "_flat_weights"])
+    scan._seen.update({-id(child): child for child in module.children()})
+    return key not in scan._seen
 
 
 def _itself(value: Any) -> Any:

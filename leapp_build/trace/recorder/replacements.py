@@ -14,7 +14,7 @@ import torch
 from leapp_build.aten.private.dispatch import below_autograd, without_function_modes
 from leapp_build.trace.recorder import hooks
 from leapp_build.trace.recorder.core import Recorder
-from leapp_build.trace.recorder.number_sentinels import StandIns
+from leapp_build.trace.recorder.number_sentinels import Sentinels
 from leapp_build.trace.recorder.numbers import TracedNumber
 from leapp_build.trees import leaves, map_leaves
 
@@ -93,13 +93,13 @@ def script_call(recorder: Recorder, original: Callable[..., Any]) -> Callable[..
         numbers = [node for node in found if node.kind() != "aten::Bool"]
         followed = not (differentiates or graph.findAllNodes("prim::PythonOp", True))
         if numbers and followed and all(map(_only_feeds_tensors, numbers)):
-            recorder.stand_ins = StandIns()
+            recorder.sentinels = Sentinels()
         try:
             # The optimiser would fuse operations into kernels that never reach the dispatcher.
             with torch.jit.optimized_execution(False), without_function_modes(), guard:  # type: ignore[attr-defined]
                 return original(script, *args, **kwargs)
         finally:
-            recorder.script_checks_only, recorder.stand_ins = False, None
+            recorder.script_checks_only, recorder.sentinels = False, None
 
     return call
 

@@ -75,7 +75,7 @@ class Tape:
     ) -> list[Value]:
         args, origin = tuple(args), self.origin()
         given = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Value)]
-        if sized_by_data or any(value.form.worlds is not None for value in given):
+        if sized_by_data or any(value.form.trials is not None for value in given):
             if self.open:
                 self.on_variation()
             try:
@@ -117,9 +117,9 @@ class Tape:
         return Result(form, self.origin(), value.source, call=call)
 
     def size(self, value: Value, axis: int) -> Size:
-        if (worlds := value.form.sizes_of(axis)) is None:
+        if (trials := value.form.sizes_of(axis)) is None:
             return value.form.shape[axis]
-        form = Form(torch.int64, (), worlds, value.form.by_data, value.form.shape[axis])
+        form = Form(torch.int64, (), trials, value.form.by_data, value.form.shape[axis])
         call = Call("aten.sym_size.int", (value, axis), {}, (form,), False, [value], self.tick_of(value))
         return Result(form, self.origin(), value.source, call=call)
 
@@ -137,7 +137,7 @@ class Tape:
         return total
 
     def reshape(self, value: Value, sizes: Sequence[Size]) -> Value:
-        if value.form.worlds is None and tuple(sizes) == value.form.shape:
+        if value.form.trials is None and tuple(sizes) == value.form.shape:
             return value
         return self.op("reshape.default", value, list(sizes), like=value, shape=[*map(traced, sizes)])
 
@@ -148,7 +148,7 @@ class Tape:
 
     def expand(self, value: Value, sizes: Sequence[Size]) -> Value:
         shape = tuple(map(traced, sizes))
-        if shape == value.form.shape and value.form.worlds is None and all(isinstance(size, int) for size in sizes):
+        if shape == value.form.shape and value.form.trials is None and all(isinstance(size, int) for size in sizes):
             return value
         return self.op("expand.default", value, list(sizes), like=value, shape=shape)
 
@@ -159,12 +159,12 @@ class Tape:
         form = Form(dtype, tuple(map(traced, sizes)))
         return self.call("aten.full.default", [list(sizes), fill], {"dtype": dtype}, [form])[0]
 
-    def _explain(self, world: int, how: str) -> tuple[str, str]:
+    def _explain(self, trial: int, how: str) -> tuple[str, str]:
         tick = self.tick_of()
         axes = self.axes.get(tick.node, {}) if tick else {}
-        sizes = ", ".join(f"{name}={axis.sizes[world]}" for name, axis in axes.items()) or "other data"
+        sizes = ", ".join(f"{name}={axis.sizes[trial]}" for name, axis in axes.items()) or "other data"
         hint = "take the size from a tensor's `shape`, or use -1, in place of a fixed number"
-        if world == SMALLEST and axes:
+        if trial == SMALLEST and axes:
             hint += "; if the axis is never this small, raise its `min` in `dynamic_axes`"
         return f"this line freezes a size that varies: with {sizes}, {how}", hint
 

@@ -16,7 +16,7 @@ from leapp_build.ir.tensors import Array
 from leapp_build.trees import map_leaves
 
 if TYPE_CHECKING:
-    from leapp_build.trace.recorder.escapes import Exit
+    from leapp_build.trace.recorder.escapes import Escape
     from leapp_build.trace.recorder.layout import Layout
 
 Shape = tuple[int, ...]
@@ -43,7 +43,7 @@ class NodeTick:
     first: bool
     phase: Phase = Phase.OPEN
     keepers: dict[Keeper, None] = field(default_factory=dict)
-    exits: list[Exit] = field(default_factory=list)
+    escapes: list[Escape] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
     opened_at: dict[int, int] = field(default_factory=dict)
     """The line that each running frame was on when the tick began, by the frame's id."""
@@ -54,7 +54,7 @@ class NodeTick:
         self.phase = Phase.RETIRED
         for keeper in self.keepers:
             keeper.forget(self)
-        self.keepers, self.exits, self.outputs = {}, [], []
+        self.keepers, self.escapes, self.outputs = {}, [], []
 
 
 class Form(NamedTuple):
@@ -62,7 +62,7 @@ class Form(NamedTuple):
 
     dtype: torch.dtype
     shape: Shape
-    worlds: tuple[Any, ...] | None = None
+    trials: tuple[Any, ...] | None = None
     """If it varies: its shape or number at each of some other sizes, None where that is not known."""
     by_data: bool = False
     """Whether it varies with the inputs' values, and not only with their dynamic axes."""
@@ -73,10 +73,10 @@ class Form(NamedTuple):
         return Form(tensor.dtype, tuple(tensor.shape))
 
     def sizes_of(self, axis: int) -> tuple[int | None, ...] | None:
-        """The axis's size in each world, or None if it is fixed."""
-        if self.worlds is None:
+        """The axis's size in each trial, or None if it is fixed."""
+        if self.trials is None:
             return None
-        sizes = tuple(None if shape is None else shape[axis] for shape in self.worlds)
+        sizes = tuple(None if shape is None else shape[axis] for shape in self.trials)
         return None if set(sizes) - {None} == {self.shape[axis]} else sizes
 
 

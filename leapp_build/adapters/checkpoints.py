@@ -13,9 +13,8 @@ from typing import Any
 
 import torch
 
-from leapp_build.errors import Diagnostic, TraceError, did_you_mean
+from leapp_build.errors import Diagnostic, TraceError, did_you_mean, missing_file_hint
 from leapp_build.ir.recipe import Checkpoint
-from leapp_build.trace.loading import missing_file_hint
 
 Tensors = Mapping[str, torch.Tensor]
 

@@ -1,0 +1,1 @@
+"""Reads what other tools write, such as the checkpoints of training libraries."""
