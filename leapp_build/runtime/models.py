@@ -19,8 +19,8 @@ from leapp_build.ir.pipeline import Node
 from leapp_build.ir.port import Port
 from leapp_build.ir.tensors import Array, load_tensors, numpy_dtype
 from leapp_build.runtime.sizes import zeros
+from leapp_build.runtime.values import Function
 
-Function = Callable[[Sequence[Array]], Sequence[Array]]
 Provider = str | tuple[str, dict[str, Any]]
 
 RUNTIMES = ("onnx", "jit", "pt2")

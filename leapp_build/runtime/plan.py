@@ -16,9 +16,10 @@ from leapp_build.ir.pipeline import Endpoint, Node
 from leapp_build.ir.tensors import Array, load_tensors
 from leapp_build.runtime.checksums import Artifact
 from leapp_build.runtime.closed_loop import ClosedLoop, Ports
-from leapp_build.runtime.models import Function, Provider, load_model
+from leapp_build.runtime.models import Provider, load_model
 from leapp_build.runtime.sizes import InputError, SizeCheck, misfit, zeros
 from leapp_build.runtime.spec import Spec, find_spec, read_spec
+from leapp_build.runtime.values import Function
 
 _LOAD_ATTEMPTS = 5
 

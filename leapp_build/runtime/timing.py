@@ -11,7 +11,7 @@ import numpy as np
 
 from leapp_build.ir.tensors import Array
 from leapp_build.runtime.manager import InferenceManager
-from leapp_build.runtime.models import Function
+from leapp_build.runtime.values import Function
 
 _WARM_UP_TICKS = 20
 _MOST_TICKS, _FEWEST_TICKS = 20_000, 10

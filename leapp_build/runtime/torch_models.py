@@ -14,7 +14,7 @@ import torch
 from leapp_build.aten.tensors import to_array, to_tensor
 from leapp_build.errors import UsageError
 from leapp_build.ir.tensors import Array
-from leapp_build.runtime.models import Function
+from leapp_build.runtime.values import Function
 from leapp_build.trees import leaves, record_members
 
 

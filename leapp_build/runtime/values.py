@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,9 @@ import numpy as np
 
 from leapp_build.ir.tensors import Array
 from leapp_build.runtime.sizes import InputError
+
+Function = Callable[[Sequence[Array]], Sequence[Array]]
+"""A loaded model."""
 
 
 @dataclass(frozen=True, slots=True)
