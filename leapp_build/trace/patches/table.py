@@ -59,8 +59,9 @@ def session(recorder: Recorder) -> Iterator[Patch]:
 
     yield replaced(Recorder, {"active": recorder})
     yield replaced(torch.compiler, {"is_compiling": replacements.is_compiling(recorder, torch.compiler.is_compiling)})
-    yield replaced(torch.utils.dlpack, {"to_dlpack": replacements.to_dlpack(torch.utils.dlpack.to_dlpack)})
-    yield replaced(torch, {"to_dlpack": replacements.to_dlpack(torch.to_dlpack), "cond": replacements.cond})
+    for module in (torch, torch.utils.dlpack):
+        yield replaced(module, {"to_dlpack": replacements.to_dlpack(vars(module)["to_dlpack"])})
+    yield replaced(torch, {"cond": replacements.cond})
     for cls in SCRIPT_CALLABLES:
         yield replaced(cls, {"__call__": replacements.script_call(recorder, vars(cls)["__call__"])})
     yield FunctionMode(recorder)
