@@ -14,7 +14,7 @@ import json
 import warnings
 from typing import TYPE_CHECKING
 
-from leapp_build.cli.runtime_options import add_runtime_options
+from leapp_build.cli.options import add_runtime_options
 from leapp_build.cli.terminal import clean, show
 from leapp_build.errors import UsageError
 

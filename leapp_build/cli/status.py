@@ -18,5 +18,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(dry_run=True)
 
 
-def run(args: argparse.Namespace) -> int:
-    return build.run(args)
+run = build.run

@@ -12,7 +12,7 @@ import argparse
 import json
 import math
 
-from leapp_build.cli.runtime_options import add_runtime_options
+from leapp_build.cli.options import add_runtime_options
 from leapp_build.cli.terminal import show, status
 from leapp_build.errors import UsageError
 from leapp_build.ir.verdict import Tolerance

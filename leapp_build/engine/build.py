@@ -94,7 +94,7 @@ def call_in_project(manifest: Manifest, function: str, *arguments: Any) -> Any:
 def project_of(manifest: Manifest) -> Project:
     root, output = manifest.root.resolve(), manifest.output.resolve()
     if root.is_relative_to(output):
-        written = [output / name for name in (*manifest.pipelines, *reporting.BUILT_IN)]
+        written = [output / name for name in (*manifest.pipelines, *render.BUILT_IN)]
         # A folder of sources may share its name with a pipeline.
         written = [path for path in written if not any(path.glob("*.py"))]
     else:

@@ -14,8 +14,7 @@ from leapp_build.engine.store.digests import hash_file
 from leapp_build.engine.store.local import Store
 from leapp_build.errors import Diagnostic, LeappError
 from leapp_build.reports.outcome import BuildOutcome, PipelineOutcome, TaskOutcome
-from leapp_build.reports.render import BUILT_IN as BUILT_IN
-from leapp_build.reports.render import append_step_summary, write_reports
+from leapp_build.reports.render import BUILT_IN, append_step_summary, write_reports
 
 _OUR_HEADING = re.compile(rb'(^## |<title>)leapp build (passed|failed)|<testsuites name="leapp build"', re.MULTILINE)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import hashlib
 import linecache
 import math
 import os
@@ -13,11 +15,11 @@ from typing import Any
 
 import jinja2
 import jinja2.meta
+from jinja2.bccache import Bucket
 from markupsafe import Markup, escape
 
 from leapp_build.errors import LeappError, Location
 from leapp_build.reports import plots, text
-from leapp_build.reports.compiled import bytecode_cache
 from leapp_build.reports.view import Report
 from leapp_build.resources import TEMPLATES
 
@@ -102,13 +104,33 @@ def _environment(kind: str, templates: Path | None) -> jinja2.Environment:
         keep_trailing_newline=True,
         # Jinja notices edits by mtime alone, so a project's templates are read on every build.
         cache_size=0 if templates else 50,
-        bytecode_cache=None if templates else bytecode_cache(kind, Path(__file__)),
+        bytecode_cache=None if templates else _bytecode_cache(kind),
     )
     prose = _markdown_prose if kind == "markdown" else _markup_prose
     environment.filters.update(duration=text.duration, counted=text.counted, number=_number, share=_share)
     environment.filters.update(prose=prose, fence=_fence)
     environment.globals.update(plots=plots)
     return environment
+
+
+class _BestEffort(jinja2.FileSystemBytecodeCache):
+    """Keeps the built-in templates compiled. Compiling is a fifth of a build from a cache."""
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        with contextlib.suppress(Exception):
+            super().load_bytecode(bucket)
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with contextlib.suppress(OSError):
+            super().dump_bytecode(bucket)
+
+
+def _bytecode_cache(kind: str) -> jinja2.BytecodeCache | None:
+    """In Jinja's private folder for this user. Compiled code also depends on this file, which sets Jinja up."""
+    with contextlib.suppress(OSError, RuntimeError):
+        version = hashlib.sha256(Path(__file__).read_bytes() + jinja2.__version__.encode()).hexdigest()[:16]
+        return _BestEffort(pattern=f"leapp-{version}-{kind}-%s")
+    return None
 
 
 def _as_markup(value: Any) -> Any:

@@ -26,12 +26,9 @@ def sorted_scandir(scandir: Callable[..., Any]) -> Callable[..., _Entries]:
     return scan
 
 
-class _Entries:
+class _Entries(Iterator[Any]):
     def __init__(self, entries: list[Any]) -> None:
         self._entries = iter(entries)
-
-    def __iter__(self) -> Iterator[Any]:
-        return self
 
     def __next__(self) -> Any:
         return next(self._entries)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import stat
 import time
 from pathlib import Path
 
 from leapp_build.engine.store.checked_json import encode_checked, read_checked, write_atomically
+from leapp_build.runtime.checksums import file_digests
 
 ABSENT = "absent"
 _SECOND = 10**9
@@ -16,11 +16,7 @@ _WORTH_REMEMBERING = 64 * 1024
 
 
 def hash_file(path: str | Path) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return digest.hexdigest()
+    return file_digests(Path(path), "sha256")[0]
 
 
 def signature(path: str | Path) -> list[int] | None:
