@@ -36,12 +36,7 @@ __all__ = [
     *("check_model_weights", "export", "is_supported", "match_input_parameters", "verify"),
 ]
 
-_BACKENDS: dict[str, OnnxBackend] = {
-    "onnx": OnnxDynamo(),
-    "onnx-dynamo": OnnxDynamo(),
-    "onnx-torchscript": OnnxTorchScript(),
-}
-_SCRATCH_FILE = "model.onnx"
+_BACKENDS = {"onnx": OnnxDynamo(), "onnx-dynamo": OnnxDynamo(), "onnx-torchscript": OnnxTorchScript()}
 
 
 class VerificationError(ValidationError):
@@ -160,7 +155,7 @@ def verify(
         raise UsageError(f"no value is given for the input `{missing[0]}`")
     inputs, outputs = [example_inputs[name] for name in names], [each.name for each in graph.output]
     with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, _SCRATCH_FILE) if isinstance(model, onnx.ModelProto) else Path(model)
+        path = Path(scratch, "model.onnx") if isinstance(model, onnx.ModelProto) else Path(model)
         if isinstance(model, onnx.ModelProto):
             path.write_bytes(model.SerializeToString())
         return _check(path, inputs, expected, outputs, Tolerance(rtol, atol), raise_on_mismatch)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from leapp_build.errors import ExportError
+from leapp_build.errors import ExportError, Location
 from leapp_build.ir.checker import check_graph
 from leapp_build.ir.files import Model
 from leapp_build.ir.target import Target
@@ -33,6 +33,10 @@ class ExportJob:
     def __post_init__(self) -> None:
         if fault := next(check_graph(self.graph, self.origins), None):
             raise ExportError(fault)
+
+    def where(self, op: int | None) -> Location | None:
+        """The user's line for the operation with that index."""
+        return self.origins[op].where if op is not None and op < len(self.origins) else None
 
     def model(self, runtime: str | None, *files: str, **parameters: Any) -> Model:
         """Describes files whose ports have the graph's names and order."""

@@ -12,8 +12,9 @@ import torch
 from torch import nn
 
 from leapp_build.aten.tensors import to_tensor
+from leapp_build.backends.base import ExportJob
 from leapp_build.errors import Diagnostic
-from leapp_build.ir.graph import Graph, Origin
+from leapp_build.ir.graph import Graph
 from leapp_build.ir.tensors import Array, numpy_dtype
 
 _GLOBALS = ("self", "torch", "ops", "math", "operator", "inf", "nan", "annotate", "Tensor", "List", "Optional", "fork")
@@ -86,10 +87,10 @@ def blank_module(graph: Graph, new_module: Callable[[], nn.Module] = nn.Module) 
     return root.eval()
 
 
-def cannot_lower(backend: str, graph: Graph, origins: Sequence[Origin], index: int, error: object) -> Diagnostic:
+def cannot_lower(backend: str, job: ExportJob, index: int, error: object) -> Diagnostic:
     return Diagnostic(
-        f"the `{backend}` backend cannot export `{graph.ops[index].target}`",
-        where=origins[index].where if origins else None,
+        f"the `{backend}` backend cannot export `{job.graph.ops[index].target}`",
+        where=job.where(index),
         hint="write this step with other operators, or choose another backend",
         details="\n".join(str(error).strip().splitlines()[:6]),
     )

@@ -14,9 +14,9 @@ import torch
 from leapp_build.aten.interpreter import interpret, run_op
 from leapp_build.aten.tensors import dtype_name, to_array, to_tensor
 from leapp_build.backends.base import Backend, ExportJob
-from leapp_build.errors import Diagnostic, Location
+from leapp_build.errors import Diagnostic
 from leapp_build.ir.files import Part
-from leapp_build.ir.graph import Graph, Op, Origin, Ref, load_origins
+from leapp_build.ir.graph import Op, Ref, load_origins
 from leapp_build.ir.port import DTYPES, Dim, Port
 from leapp_build.ir.tensors import Array, load_tensors
 from leapp_build.ir.verdict import Tolerance, Tolerances
@@ -40,12 +40,12 @@ def explain(
 ) -> Diagnostic:
     """Add the cause to `failure`, which is about the last of `results`. The others led up to it in closed loop."""
     failed = results[-1]
-    origins = job.origins or load_origins(part.trace.origins)
-    case = _Case(job.graph, origins, load_tensors(part.trace.weights), backend, job)
+    job = replace(job, origins=job.origins or load_origins(part.trace.origins))
+    case = _Case(job, load_tensors(part.trace.weights), backend)
 
     def told(line: str, op: int | None, hint: str) -> Diagnostic:
         details = "\n".join(filter(None, [failure.details, line]))
-        return replace(failure, where=None if op is None else case.where(op), details=details, hint=hint)
+        return replace(failure, where=job.where(op), details=details, hint=hint)
 
     try:
         values = case.evaluate(failed.inputs)
@@ -92,25 +92,16 @@ class _OperationFailed(Exception):
     index: int
 
 
-@dataclass
 class _Case:
-    graph: Graph
-    origins: tuple[Origin, ...]
-    weights: Mapping[str, Array]
-    backend: Backend
-    job: ExportJob
-
-    def __post_init__(self) -> None:
+    def __init__(self, job: ExportJob, weights: Mapping[str, Array], backend: Backend) -> None:
+        self.job, self.graph, self.weights, self.backend = job, job.graph, weights, backend
         made = [(index, value) for index, op in enumerate(self.graph.ops) for value in op.outputs]
         first = len(self.graph.inputs) + len(self.graph.weights)
         self.makers = {ref: index for ref, (index, _) in enumerate(made, first)}
         self.shapes = {ref: value.shape for ref, (_, value) in enumerate(made, first) if value.dtype in DTYPES}
 
-    def where(self, op: int) -> Location | None:
-        return self.origins[op].where if op < len(self.origins) else None
-
     def name(self, op: int) -> str:
-        module = self.origins[op].module if op < len(self.origins) else ""
+        module = self.job.origins[op].module if op < len(self.job.origins) else ""
         return self.graph.ops[op].target + (f" in `{module}`" if module else "")
 
     def evaluate(self, inputs: Ports) -> list[Any]:
@@ -144,11 +135,9 @@ class _Case:
         values = self.evaluate(samples[-1])
         ports = tuple(self._port(ref, values[ref]) for ref in refs)
         graph = replace(self.graph, outputs=ports, results=tuple(map(Ref, refs)))
-        job, rounding = replace(self.job, graph=graph, origins=self.origins), Rounding.of([graph])
+        job, rounding = replace(self.job, graph=graph), Rounding.of([graph])
         with tempfile.TemporaryDirectory() as name:
-            lowered, bound = Path(name, "lowered"), Path(name, "bound")
-            lowered.mkdir()
-            bound.mkdir()
+            lowered, bound = (Path(tempfile.mkdtemp(dir=name)) for _ in range(2))
             self.backend.lower(job, lowered)
             step = load_step(self.backend, self.backend.bind(job, lowered, self.weights, "inner", bound), bound)
             played = [(step(inputs), inputs) for inputs in samples]

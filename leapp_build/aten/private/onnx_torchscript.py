@@ -97,9 +97,8 @@ class ScriptGraph:
             kind = kind.getElementType()
         if isinstance(kind, torch.ListType) and argument is not None:
             given = argument if isinstance(argument, (tuple, list)) else [argument]
-            return self._node("prim::ListConstruct", [self._argument(x, kind.getElementType()) for x in given], [kind])[
-                0
-            ]
+            items = [self._argument(each, kind.getElementType()) for each in given]
+            return self._node("prim::ListConstruct", items, [kind])[0]
         if isinstance(argument, Ref):
             value = self.values[argument.index]
             if isinstance(kind, torch.TensorType):

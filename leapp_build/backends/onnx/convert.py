@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import onnx_ir as ir
 import onnxruntime
 from onnx_ir.passes import common as passes
@@ -25,16 +23,15 @@ from leapp_build.ir.graph import Graph
 _LARGEST_FOLDED = 1 << 14
 
 
-@dataclass(frozen=True)
-class Converted:
-    model: ir.Model
-    """A node's `SOURCE` is the index of the operation that it came from. Constants are nodes, not initializers."""
-    narrowed: list[tuple[int | None, str]]
-    """The operations that run in float32 although torch ran them in float64, each with the ONNX operator."""
+Narrowed = list[tuple[int | None, str]]
+"""The operations that run in float32 although torch ran them in float64, each with the ONNX operator."""
 
 
-def convert(graph: Graph, exporter: Exporter, options: Options) -> Converted:
-    """An operator whose translation fails gets a second chance as its decomposition."""
+def convert(graph: Graph, exporter: Exporter, options: Options) -> tuple[ir.Model, Narrowed]:
+    """An operator whose translation fails gets a second chance as its decomposition.
+
+    A node's `SOURCE` is the index of the operation that it came from. Constants are nodes, not initializers.
+    """
     avoided: set[str] = set()
     latest: Untranslatable | None = None
     failures: dict[int | None, Untranslatable] = {}
@@ -75,7 +72,7 @@ def unsupported(job: ExportJob, exporter: Exporter) -> list[str]:
     return sorted(found)
 
 
-def _convert(simple: Graph, sources: list[int], exporter: Exporter, options: Options) -> Converted:
+def _convert(simple: Graph, sources: list[int], exporter: Exporter, options: Options) -> tuple[ir.Model, Narrowed]:
     model = exporter.translate(simple, options.opset_version)
     graph, values = model.graph, simple.values()
     mark_sources(graph)
@@ -99,7 +96,7 @@ def _convert(simple: Graph, sources: list[int], exporter: Exporter, options: Opt
 
     for node in graph:
         node.meta[SOURCE] = source(node.meta.get(SOURCE))
-    return Converted(model, [(source(index), op_type) for index, op_type in narrowed])
+    return model, [(source(index), op_type) for index, op_type in narrowed]
 
 
 def _fold(model: ir.Model, options: Options) -> None:

@@ -34,17 +34,16 @@ def lower(job: ExportJob, exporter: Exporter, folder: Path) -> None:
     options = Options.of(job)
     scopes = scopes_of(job, options) if options.modules_as_functions or options.aten_as_function else None
     try:
-        converted = convert(job.graph, exporter, options)
+        model, narrowed = convert(job.graph, exporter, options)
     except Untranslatable as failure:
         raise _explained(failure, job, options) from failure
-    model = converted.model
     remarks = [
         Remark(
             f"ONNX Runtime has no float64 `{op_type}`, so this runs in float32",
             source,
             hint="use the `jit` or `pt2` backend if it needs more than seven digits",
         )
-        for op_type, source in {op_type: source for source, op_type in reversed(converted.narrowed)}.items()
+        for op_type, source in {op_type: source for source, op_type in reversed(narrowed)}.items()
     ]
     if options.report:
         remarks.append(_report(model.graph, job.graph))
@@ -65,7 +64,7 @@ def _explained(failure: Untranslatable, job: ExportJob, options: Options) -> Exp
     subject = "the graph" if index is None else f"`{job.graph.ops[index].target}`"
     return ExportError(
         f"{subject} cannot be exported to ONNX opset {options.opset_version}: {failure.reason}",
-        where=job.origins[index].where if job.origins and index is not None else None,
+        where=job.where(index),
         hint=failure.hint or "write it with other operations, or give this node the `jit` or `pt2` backend",
     )
 
@@ -145,7 +144,7 @@ def _report(graph: ir.Graph, source: Graph) -> Remark:
         f"{calls[target]} {target} -> {', '.join(f'{n} {op_type}' for op_type, n in nodes.items()) or 'nothing'}"
         for target, nodes in became.items()
     ]
-    return Remark("what the exporter made of each operator", warns=False, details="\n".join(lines))
+    return Remark("what the exporter made of each operator", level="note", details="\n".join(lines))
 
 
 def _verify(model: ir.Model, graph: Graph) -> Iterator[Remark]:
@@ -163,7 +162,7 @@ def _verify(model: ir.Model, graph: Graph) -> Iterator[Remark]:
         feeds = dict(zip((value.name for value in model.graph.inputs), [*inputs, *weights.values()], strict=True))
         found = open_session(ir.to_proto(model)).run(None, feeds)
     except Exception as error:
-        yield Remark(f"`verify` could not run the graph on made-up weights: {error}", warns=False)
+        yield Remark(f"`verify` could not run the graph on made-up weights: {error}", level="note")
         return
     for port, got, wanted in zip(graph.outputs, found, map(to_array, expected), strict=True):
         if got.shape != wanted.shape or not np.allclose(got, wanted, tolerance.rtol, tolerance.atol, equal_nan=True):

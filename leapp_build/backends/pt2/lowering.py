@@ -26,9 +26,7 @@ def lower(job: ExportJob, backend: str, path: Path) -> None:
     graph = job.graph
     if unknown := unknown_targets(graph):
         first = [[op.target for op in graph.ops].index(target) for target in unknown]
-        raise ExportError(
-            *(cannot_lower(backend, graph, job.origins, at, "torch has no such operator") for at in first)
-        )
+        raise ExportError(*(cannot_lower(backend, job, at, "torch has no such operator") for at in first))
     with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         module, options = _module(graph), {name: job.params[name] for name in ("strict",) if name in job.params}
@@ -41,7 +39,7 @@ def lower(job: ExportJob, backend: str, path: Path) -> None:
             cause, _, node = str(error).partition("While executing %")
             indices = {each.name: each.meta.get(OP_INDEX) for each in module.graph.nodes}
             if (index := indices.get(node.partition(" ")[0])) is not None:
-                raise ExportError(cannot_lower(backend, graph, job.origins, index, cause)) from error
+                raise ExportError(cannot_lower(backend, job, index, cause)) from error
             summary = "\n".join(cause.strip().splitlines()[:6])
             raise ExportError(f"torch.export failed: {summary}", hint="choose another backend") from error
 

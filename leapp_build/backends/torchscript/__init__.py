@@ -36,9 +36,10 @@ class _TorchScript(Backend):
         lower(job, self.name, folder / _LOWERED)
 
     def bind(self, job: ExportJob, lowered: Path, weights: Mapping[str, Array], name: str, folder: Path) -> Model:
-        from leapp_build.backends.torchscript.lowering import bind
+        from leapp_build.aten.private.export import replace_script_tensors
+        from leapp_build.backends.layout import weight_tensors
 
-        bind(job.graph, lowered / _LOWERED, weights, folder / f"{name}.pt")
+        replace_script_tensors(lowered / _LOWERED, weight_tensors(job.graph, weights), folder / f"{name}.pt")
         return job.model("jit", f"{name}.pt")
 
 

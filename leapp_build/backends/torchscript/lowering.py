@@ -11,22 +11,20 @@ import subprocess
 import sys
 import uuid
 import warnings
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
-from leapp_build.aten.private.export import replace_script_tensors, torchscript_enabled, torchscript_imported
+from leapp_build.aten.private.export import torchscript_enabled, torchscript_imported
 from leapp_build.backends.archive import read_records, write_records
 from leapp_build.backends.base import ExportJob
-from leapp_build.backends.layout import blank_module, cannot_lower, weight_tensors
+from leapp_build.backends.layout import blank_module, cannot_lower
 from leapp_build.backends.torchscript.source import define_forward, uncompilable
 from leapp_build.backends.torchscript.tracing import trace_forward
 from leapp_build.errors import Diagnostic, ExportError
 from leapp_build.ir.graph import Graph
-from leapp_build.ir.tensors import Array
 
 _NAMESPACE = "leapp"
 
@@ -35,7 +33,7 @@ def lower(job: ExportJob, backend: str, path: Path) -> None:
     try:
         (_write if torchscript_imported() else _write_in_new_process)(job.graph, backend, path)
     except (RuntimeError, AttributeError) as error:
-        failures = [cannot_lower(backend, job.graph, job.origins, *each) for each in uncompilable(job.graph).items()]
+        failures = [cannot_lower(backend, job, *each) for each in uncompilable(job.graph).items()]
         raise ExportError(*failures or [Diagnostic(f"the `{backend}` backend failed: {error}")]) from error
 
 
@@ -76,7 +74,3 @@ def _write_in_new_process(graph: Graph, backend: str, path: Path) -> None:
     )
     if child.returncode:
         raise RuntimeError(child.stderr.decode(errors="replace").strip().rpartition("\n")[2])
-
-
-def bind(graph: Graph, lowered: Path, weights: Mapping[str, Array], path: Path) -> None:
-    replace_script_tensors(lowered, weight_tensors(graph, weights), path)

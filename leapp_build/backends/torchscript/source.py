@@ -79,7 +79,8 @@ class Statement:
         self.plain = all(types[ref.index] == "Tensor" for ref in op.refs())
         """Whether it is a call on tensors and literals as they stand, which a tracer would record faithfully."""
         self.recast = False
-        self.text = self._on_numbers() if op.target in _ON_NUMBERS else self._call()
+        template = _ON_NUMBERS.get(op.target)
+        self.text = template.format(*map(self._literal, op.args)) if template else self._call()
         kinds = [_type_of(value) for value in op.outputs]
         self.plain &= set(kinds) == {"Tensor"}
         if not op.unpacks and kinds != ["Tensor"]:
@@ -89,9 +90,6 @@ class Statement:
 
     def assign(self, names: Sequence[str]) -> str:
         return f"{', '.join(names)}{',' * self.op.unpacks} = {self.text}" if names else "pass"
-
-    def _on_numbers(self) -> str:
-        return _ON_NUMBERS[self.op.target].format(*map(self._literal, self.op.args))
 
     def _call(self) -> str:
         target = overload_of(self.op, self.types)
@@ -147,12 +145,9 @@ def define_forward(module: Any, graph: Graph) -> None:
         for part in path.split("."):
             owner = f"getattr({owner}, '{part}')"
         lines.append(f"{names[index]} = {owner}")
-    given = count = len(arguments) + len(graph.weights)
-    for op in graph.ops:
-        lines.append(
-            Statement(graph, op, types, names).assign([names[count + place] for place in range(len(op.outputs))])
-        )
-        count += len(op.outputs)
+    given = len(arguments) + len(graph.weights)
+    made = (names[index] for index in range(given, len(types)))
+    lines += [Statement(graph, op, types, names).assign([next(made) for _ in op.outputs]) for op in graph.ops]
     results = [names[result.index] + ".clone()" * (result.index < given) for result in graph.results]
     lines.append(f"return {', '.join(results)}")
     signature = ", ".join(["self", *(f"{name}: Tensor" for name in arguments)])

@@ -47,6 +47,7 @@ _RECENT_KERNELS = {
 """By type, the operators that have gained it since ONNX Runtime 1.15. A file for an older target does without them."""
 
 
+Formals = Sequence[onnx.defs.OpSchema.FormalParameter]
 Types = dict[str, DataType]
 """By the type variables of an operator's schema, such as `T`."""
 
@@ -78,43 +79,38 @@ def _infer_types(node: ir.Node, schema: onnx.defs.OpSchema) -> None:
     if all(output.type is not None for output in node.outputs):
         return
     bound = _bound(schema.inputs, node.inputs)
-    allowed = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
     for variable, output in _paired(schema.outputs, node.outputs):
-        only = _tensor_types(allowed.get(variable, [variable]))
+        only = _tensor_types(schema, variable)
         if output.type is None and node.op_type == "Cast":
             output.dtype = DataType(node.attributes["to"].as_int())
         elif output.type is None and (variable in bound or len(only) == 1):
             output.dtype = bound.get(variable) or only.pop()
 
 
-def _paired(
-    formals: Sequence[onnx.defs.OpSchema.FormalParameter], values: Sequence[ir.Value | None]
-) -> Iterator[tuple[str, ir.Value]]:
+def _paired(formals: Formals, values: Sequence[ir.Value | None]) -> Iterator[tuple[str, ir.Value]]:
     for index, value in enumerate(values):
         if value is not None:
             yield formals[min(index, len(formals) - 1)].type_str, value
 
 
-def _bound(
-    formals: Sequence[onnx.defs.OpSchema.FormalParameter], values: Sequence[ir.Value | None]
-) -> dict[str, DataType]:
+def _bound(formals: Formals, values: Sequence[ir.Value | None]) -> Types:
     return {name: value.type.dtype for name, value in _paired(formals, values) if isinstance(value.type, ir.TensorType)}
 
 
-def _tensor_types(names: Sequence[str]) -> set[DataType]:
+def _tensor_types(schema: onnx.defs.OpSchema, variable: str) -> set[DataType]:
+    names = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}.get(variable, [variable])
     inner = (name[7:-1].upper() for name in names if name.startswith("tensor("))
     return {DataType[name] for name in inner if name in DataType.__members__}
 
 
 def _choices(schema: onnx.defs.OpSchema, given: Types, cautious: bool) -> Iterator[Types]:
     """The types that the node could run in, its own first."""
-    allowed = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
     missing = {DataType[name] for name, ops in _RECENT_KERNELS.items() if cautious and schema.name in ops.split()}
     if schema.name in ("LSTM", "GRU", "RNN"):  # Their float64 kernels load, and then refuse to run.
         missing.add(DataType.DOUBLE)
 
     def candidates(variable: str) -> list[DataType]:
-        usable = _tensor_types(allowed.get(variable, [variable])) - missing
+        usable = _tensor_types(schema, variable) - missing
         return [each for each in (given[variable], *_STAND_INS.get(given[variable], ())) if each in usable]
 
     return (dict(zip(given, types, strict=True)) for types in itertools.product(*map(candidates, given)))

@@ -97,9 +97,8 @@ def _orthogonalized(a: Tensor) -> tuple[Tensor, Tensor]:
         gap = ((bottom - top) * (bottom + top) * data).sum(-1, keepdim=True) / 2
         reach = (gap * gap + overlap * overlap).sqrt()
         tangent = torch.where(reach == 0, zero, overlap / torch.where(gap < 0, gap - reach, gap + reach))
-        rows = torch.stack([top - tangent * bottom, bottom + tangent * top], -3) / (
-            one + tangent * tangent
-        ).sqrt().unsqueeze(-3)
+        rows = torch.stack([top - tangent * bottom, bottom + tangent * top], -3)
+        rows = rows / (one + tangent * tangent).sqrt().unsqueeze(-3)
         rows = rows.flatten(-3, -2).index_select(-2, seats)
     return rows[..., :count, :width], rows[..., :count, width:]
 

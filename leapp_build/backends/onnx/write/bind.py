@@ -14,7 +14,7 @@ from leapp_build.backends.base import ExportJob
 from leapp_build.backends.onnx.options import Options
 from leapp_build.backends.onnx.sessions import open_session
 from leapp_build.backends.onnx.write.audit import audit_entry, record_audit
-from leapp_build.backends.onnx.write.plan import MODEL_FILE, Plan, Remark, Stored, fold_file, port_names
+from leapp_build.backends.onnx.write.plan import MODEL_FILE, Plan, Stored, fold_file, port_names
 from leapp_build.backends.onnx.write.writer import byte_size, write_model
 from leapp_build.errors import Diagnostic, ExportError
 from leapp_build.ir.files import Model
@@ -62,7 +62,7 @@ def bind(job: ExportJob, lowered: Path, weights: Mapping[str, Array], name: str,
         except onnx.checker.ValidationError as error:
             hint = "try the other ONNX backend, or set `check_model: false` if your runtime accepts the file"
             raise ExportError(f"onnx.checker rejects {files[0]}: {error}", hint=hint) from error
-    notes = tuple(_located(remark, job) for remark in plan.remarks)
+    notes = tuple(Diagnostic(r.message, job.where(r.op), r.hint, r.level, r.details) for r in plan.remarks)
     return Model("onnx", tuple(files), *port_names(graph), parameters, audit=audit, notes=notes)
 
 
@@ -76,8 +76,3 @@ def _side_file(options: Options, files: list[str], size: int) -> str | None:
     if options.external_data_location in files:
         raise ExportError(f"`external_data_location` is the model's own file, `{files[0]}`", hint="choose another name")
     return (options.external_data_location or f"{files[0]}.data") if options.external_data or too_large else None
-
-
-def _located(remark: Remark, job: ExportJob) -> Diagnostic:
-    where = job.origins[remark.op].where if job.origins and remark.op is not None else None
-    return Diagnostic(remark.message, where, remark.hint, "warning" if remark.warns else "note", remark.details)

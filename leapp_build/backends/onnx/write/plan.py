@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from leapp_build.ir.graph import Graph
 from leapp_build.ir.serial import from_data, to_data
@@ -34,7 +35,7 @@ class Remark:
 
     message: str
     op: int | None = None
-    warns: bool = True
+    level: Literal["warning", "note"] = "warning"
     hint: str = ""
     details: str = ""
 

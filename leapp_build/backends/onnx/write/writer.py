@@ -36,9 +36,8 @@ def write_model(
     if outside:
         with path.with_name(str(side_file)).open("wb") as file:
             for each in outside:
-                file.write(
-                    bytes(-file.tell() % (_MAPPING_ALIGNMENT if byte_size(each) >= _SMALLEST_MAPPED else _ALIGNMENT))
-                )
+                alignment = _MAPPING_ALIGNMENT if byte_size(each) >= _SMALLEST_MAPPED else _ALIGNMENT
+                file.write(bytes(-file.tell() % alignment))
                 heads[each].data_location = onnx.TensorProto.EXTERNAL
                 for key, value in (("location", side_file), ("offset", file.tell()), ("length", byte_size(each))):
                     heads[each].external_data.add(key=key, value=str(value))
