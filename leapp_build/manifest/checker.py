@@ -80,8 +80,8 @@ class Checker:
             for step in error.absolute_path:
                 path.append(path[-1].children[step])
             if error.validator == "additionalProperties":
+                self._unknown_keys(error.schema, path[-1])
                 path = []
-                self._unknown_keys(error, root)
             elif not path[-1].broken:
                 message, hint = _explain(error, path[-1])
                 self.problems.add(
@@ -96,10 +96,7 @@ class Checker:
                     break
         return not failed
 
-    def _unknown_keys(self, error: ValidationError, item: Item) -> None:
-        for step in error.absolute_path:
-            item = item.children[step]
-        schema: Any = error.schema
+    def _unknown_keys(self, schema: Any, item: Item) -> None:
         for key, child in item.children.items():
             if key not in schema.get("properties", {}):
                 self.problems.add(f"unknown key {quoted(key)}", child.key_where, _where_it_belongs(str(key), schema))

@@ -192,12 +192,13 @@ def _check_ports(item: Item, recipe: DeclaredRecipe, context: Context) -> None:
     if item.intact and not outputs:
         problems.add(f"the node {quoted(item.name)} has no outputs", item.key_where, "add `outputs: [NAME]`")
     produced = set(outputs)
+    declared = item.children["state"].children if recipe.state else {}
     for state in recipe.state:
         if state.name in inputs:
             problems.add(f"{quoted(state.name)} is both an input and a state", state.where, "rename one")
         elif state.attribute and item.intact and "module" not in item:
             problems.add("a state's `attribute` needs `module`", state.where, "pass the state in and return it instead")
-        elif produced and state.name not in produced and not state.attribute and _intact(item, "state", state.name):
+        elif produced and state.name not in produced and not state.attribute and declared[state.name].intact:
             hint = "add an output of that name, or give the state an `attribute`"
             if close := did_you_mean(state.name, outputs, otherwise=""):
                 hint = f"{hint}; {close}"
@@ -208,9 +209,3 @@ def _check_ports(item: Item, recipe: DeclaredRecipe, context: Context) -> None:
     if max(sizes, default=0) <= limits.SAMPLE_ELEMENTS and sum(sizes) * max(ticks, 1) > limits.RUN_ELEMENTS:
         problem = f"the samples of {quoted(item.name)} would pass the limit of {limits.RUN_ELEMENTS:,} elements"
         problems.add(problem, item.key_where, "ask for fewer `ticks` and `probes`, or smaller shapes")
-
-
-def _intact(item: Item, *keys: str) -> bool:
-    for key in keys:
-        item = item.children[key]
-    return item.intact
