@@ -84,8 +84,8 @@ class Recorder:
     def is_harmless_here(self) -> bool:
         return is_harmless(running_frames(), self.tape.open[-1].opened_at if self.tape.open else {})
 
-    def leave(self, what: torch.Tensor | Value, kind: Kind, how: str) -> None:
-        """Note that Python now knows this value."""
+    def leave(self, what: torch.Tensor | Value, kind: Kind, how: str, truth: bool | None = None) -> None:
+        """Note that Python now knows this value. `truth` is what a branch made of it."""
         tape = self.tape
         if isinstance(what, torch.Tensor):
             if not (self.is_traced(what) or (tape.open and tape.open[-1].first)) or self.is_harmless_here():
@@ -93,7 +93,7 @@ class Recorder:
             what = self.memory.read(what)
         elif self.is_harmless_here():
             return
-        found = Escape.here(kind, how, running_frames(), None if what.source else what)
+        found = Escape.here(kind, how, running_frames(), None if what.source else what, truth)
         if tape.open and (tick := tape.tick_of(what)) is not None:
             tick.escapes.append(found)
         elif what.source is not None and what.source.outputs and what.source.phase == Phase.CLOSED:
@@ -361,7 +361,7 @@ class Recorder:
         if name in _SIZES:
             self._size_to_script(named["self"], named.get("dim"))
         elif name in ("is_nonzero", "equal", "allclose"):
-            self._leave_all({} if self.script_checks_only else named, "branch", "")
+            self._leave_all({} if self.script_checks_only else named, "branch", "", bool(result))
         elif name in _READERS and not self.script_checks_only:
             self._leave_all(named, "escape", self.calling or "a number in TorchScript")
         elif result is not None and name not in _READERS and not name.startswith(_METADATA):
@@ -374,9 +374,9 @@ class Recorder:
         if form.by_data and any(map(form.sizes_of, range(tensor.dim()) if axis is None else [axis])):
             self.leave(tensor, "size", "TorchScript")
 
-    def _leave_all(self, named: Named, kind: Kind, how: str) -> None:
+    def _leave_all(self, named: Named, kind: Kind, how: str, truth: bool | None = None) -> None:
         for tensor in _tensors(named):
-            self.leave(tensor, kind, how)
+            self.leave(tensor, kind, how, truth)
 
 
 def _tensors(tree: Any) -> list[torch.Tensor]:

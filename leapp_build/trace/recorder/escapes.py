@@ -45,9 +45,11 @@ class Escape:
     test: str = ""
     if_state: Any = field(default=None, compare=False)
     """A recorded `Value` that depends on no input: the escape matters only if it turns out to depend on state."""
+    truth: bool | None = field(default=None, compare=False)
+    """For a branch, the way that it went."""
 
     @staticmethod
-    def here(kind: Kind, how: str, frames: list[FrameType], if_state: Any = None) -> Escape:
+    def here(kind: Kind, how: str, frames: list[FrameType], if_state: Any = None, truth: bool | None = None) -> Escape:
         mine = [frame for frame in frames if is_user_file(frame.f_code.co_filename)][:1]
         named = [*frames[:1], *mine]
         spots = [location(frame.f_code.co_filename, frame.f_lineno) for frame in named]
@@ -59,7 +61,8 @@ class Escape:
             hint += f"; or, if it is the same on every tick, add `{spots[0]}` to the node's `assume`"
         details = f"in {spots[0]}: {spots[0].text.strip()}" if spots and spots[0] != where else ""
         places = tuple((spot.file, spot.line, frame.f_code.co_name) for spot, frame in zip(spots, named, strict=True))
-        return Escape(Diagnostic(message.format(how=how), where, hint, details=details), kind, places, test, if_state)
+        problem = Diagnostic(message.format(how=how), where, hint, details=details)
+        return Escape(problem, kind, places, test, if_state, truth)
 
     @staticmethod
     def unless_sensor(message: str, where: Location | None, hint: str) -> Escape:

@@ -20,9 +20,8 @@ from leapp_build.trace.recorder.numbers import TracedNumber, TracedSize, number,
 from leapp_build.trees import leaves, map_leaves
 
 _POINTERS = ("data_ptr", "__dlpack__", "__cuda_array_interface__", "untyped_storage", "storage", "__reduce_ex__")
+_TESTS = ("__bool__", "__contains__")
 _EXITS: dict[str, tuple[Kind, str]] = {
-    "__bool__": ("branch", ""),
-    "__contains__": ("branch", ""),
     "__float__": ("escape", "`float()` or `math`"),
     "__int__": ("escape", "`int()`"),
     "__complex__": ("escape", "`complex()`"),
@@ -55,6 +54,12 @@ class FunctionMode(TorchFunctionMode):
             recorder.tape.open[-1].differentiates |= function.__name__ != "__get__" and False not in args[1:2]
         if name in _FACTS:
             return function(*args, **kwargs)
+        if name in _TESTS:
+            with recorder.pausing():
+                truth = function(*args, **kwargs)
+            with without_modes():
+                recorder.leave(args[0], "branch", "", truth)
+            return truth
         if name in _EXITS or name in _TEXTS:
             with without_modes():
                 if name in _EXITS:

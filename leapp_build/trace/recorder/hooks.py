@@ -39,9 +39,10 @@ def escaped(tensor: torch.Tensor, how: str) -> None:
 def branched(tensor: torch.Tensor) -> bool:
     """The truth of a tensor that Python is about to branch on."""
     with without_modes():
+        truth = bool(tensor)
         if recorder := Recorder.current():
-            recorder.leave(tensor, "branch", "")
-        return bool(tensor)
+            recorder.leave(tensor, "branch", "", truth)
+        return truth
 
 
 def refuse(message: str, hint: str) -> None:

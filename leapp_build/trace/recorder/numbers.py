@@ -60,7 +60,10 @@ class TracedNumber:
         if (recorder := Recorder.current()) and recorder.tape.open:
             with without_modes():
                 value = value_of(recorder.tape, self.symbol)
-                recorder.leave(value, "branch" if branch else "escape" if value.form.number is None else "size", how)
+                if branch:
+                    recorder.leave(value, "branch", how, bool(self.symbol.plain))
+                else:
+                    recorder.leave(value, "escape" if value.form.number is None else "size", how)
         return self.symbol.plain
 
     def __index__(self) -> int:
