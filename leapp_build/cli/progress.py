@@ -11,13 +11,12 @@ from typing import TYPE_CHECKING
 from leapp_build.cli import terminal
 from leapp_build.errors import Diagnostic
 from leapp_build.reports.outcome import Progress, TaskId, TaskOutcome
-from leapp_build.reports.text import counted, duration, subject
+from leapp_build.reports.text import STAGE_WORDS, counted, duration, subject
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.live import Live
 
-_VERBS = {"trace": "Tracing", "export": "Exporting", "validate": "Validating", "bundle": "Bundling"}
 _MOST_ROWS = 12
 
 
@@ -31,7 +30,7 @@ def progress_for(verbose: bool) -> Iterator[Progress]:
 
 
 def announce(task: TaskId, reason: str = "") -> None:
-    terminal.status(_VERBS[task.stage], subject(task), "cyan", reason and f"  {reason}")
+    terminal.status(STAGE_WORDS[task.stage].doing, subject(task), "cyan", reason and f"  {reason}")
 
 
 class _Lines(Progress):
@@ -114,7 +113,9 @@ class _Live(Progress):
         text = Text(no_wrap=True, overflow="crop")
         for task, name in shown.items():
             reason, since = running[task]
-            text.append(f"{_VERBS[task.stage]:>12} ", "bold cyan").append(name + " " * (column - terminal.width(name)))
+            text.append(f"{STAGE_WORDS[task.stage].doing:>12} ", "bold cyan").append(
+                name + " " * (column - terminal.width(name))
+            )
             text.append(f" {now - since:5.1f}s  {terminal.clean(reason)}\n", "dim")
         text.append(f"{frames[int(now * 8) % len(frames)] + ' Building':>12} ", "bold")
         text.append(f"{counted(self._done, 'task')} done, {len(running)} running")

@@ -10,9 +10,8 @@ from pathlib import Path
 from leapp_build.cli import terminal
 from leapp_build.errors import Diagnostic
 from leapp_build.reports.outcome import BuildOutcome, TaskOutcome
-from leapp_build.reports.text import counted, duration, subject
+from leapp_build.reports.text import STAGE_WORDS, counted, duration, subject
 
-_RAN = {"trace": "Traced", "export": "Exported", "validate": "Validated", "bundle": "Bundled"}
 _STYLES = {"ran": "green", "refit": "green", "restored": "cyan", "failed": "red", "skipped": "yellow"}
 _MOST_ROWS = 30
 _MOST_BUNDLES = 4
@@ -71,7 +70,7 @@ def _label(group: Sequence[TaskOutcome], dry_run: bool) -> tuple[str, str]:
         verbs = {"ran": "run", "refit": "refit", "restored": "reuse", "failed": "fail", "skipped": "skip"}
         return f"Would {verbs[status]}", f"{task.stage} {name}"
     if status in ("ran", "refit"):
-        return _RAN[task.stage] if status == "ran" else "Refit", name
+        return STAGE_WORDS[task.stage].done if status == "ran" else "Refit", name
     return status.capitalize(), f"{task.stage} {name}"
 
 

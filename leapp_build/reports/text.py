@@ -3,8 +3,26 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
-from leapp_build.reports.outcome import TaskId
+from leapp_build.reports.outcome import Stage, TaskId
+
+
+class Words(NamedTuple):
+    doing: str
+    done: str
+
+
+STAGE_WORDS: dict[Stage, Words] = {
+    "trace": Words("Tracing", "Traced"),
+    "export": Words("Exporting", "Exported"),
+    "validate": Words("Validating", "Validated"),
+    "precision": Words("Converting", "Converted"),
+    "bundle": Words("Bundling", "Bundled"),
+    "check": Words("Checking", "Checked"),
+    "publish": Words("Publishing", "Published"),
+    "select": Words("Selecting", "Selected"),
+}
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _CODE_SPAN = re.compile(r"`([^`\n]+)`")

@@ -1,26 +1,22 @@
-"""Assembles a pipeline's validated models into a bundle, and publishes it."""
+"""Assembles a pipeline's validated models into a bundle: every file that is checked and then published."""
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
 from pathlib import Path
 
-from leapp_build.bundle import publish
 from leapp_build.engine.context import Context
-from leapp_build.engine.inputs.questions import subjects
-from leapp_build.engine.reasons import Cause, OutputChanged, Reason
 from leapp_build.engine.steps.export import ExportStep
+from leapp_build.engine.steps.publish import PublishingStep
 from leapp_build.engine.steps.step import Step
 from leapp_build.engine.steps.validate import part_mounts
 from leapp_build.engine.store.checked_json import digest_of
-from leapp_build.engine.store.history import History
-from leapp_build.engine.store.local import Files, TaskResult
+from leapp_build.engine.store.local import TaskResult
 from leapp_build.engine.workers import warm_up
 from leapp_build.engine.workers.job import Job
-from leapp_build.errors import BundleError, Diagnostic
+from leapp_build.errors import Diagnostic
 from leapp_build.ir.files import Model
 from leapp_build.ir.pipeline import Pipeline
 from leapp_build.ir.serial import from_data
@@ -29,7 +25,7 @@ from leapp_build.manifest.model import PipelineConfig
 from leapp_build.reports.outcome import TaskId
 
 
-class BundleStep(Step):
+class BundleStep(PublishingStep):
     def __init__(
         self,
         context: Context,
@@ -37,11 +33,11 @@ class BundleStep(Step):
         exports: Sequence[ExportStep],
         whole: Callable[[], Pipeline],
         after: Sequence[Step],
+        *,
+        publishes: bool = True,
     ) -> None:
-        super().__init__(context, TaskId("bundle", config.name), after)
+        super().__init__(context, TaskId("bundle", config.name), after, publishes=publishes)
         self._link, self._exports, self._whole = config.link, exports, whole
-        self.folder = context.output / config.name
-        self.place = os.path.relpath(self.folder, context.project.root)
 
     @property
     def backends(self) -> dict[str, str]:
@@ -98,28 +94,3 @@ class BundleStep(Step):
 
     def review(self, result: TaskResult) -> Sequence[Diagnostic]:
         return from_data(tuple[Diagnostic, ...], result.data["notes"])
-
-    def undelivered(self, result: TaskResult) -> list[Reason]:
-        if publish.was_interrupted(self.folder):
-            return [Cause.PUBLISHING_INTERRUPTED]
-        for name, digest in result.files.items():
-            if self.context.store.digests.of(self.folder / name) != digest:
-                return [OutputChanged(f"{self.folder.name}/{name}")]
-        return []
-
-    @functools.cached_property
-    def _files_read(self) -> set[Path]:
-        """The files that this build or the last one read, which publishing must not remove."""
-        now = (path for step in self.after for path in subjects(step.result.observed, "file"))
-        return self.context.project.resolved([*now, *History(self.context.store.folder).files_read()])
-
-    def deliver(self, result: TaskResult, earlier: Files) -> None:
-        store = self.context.store
-        files = {name: publish.Source(store.path(digest), digest) for name, digest in result.files.items()}
-        try:
-            publish.publish(self.folder, files, earlier, store.digests.of, lambda path: path in self._files_read)
-        except BundleError:
-            store.recheck(result.files)
-            raise
-        for name, digest in result.files.items():
-            store.digests.learn(self.folder / name, digest)
