@@ -16,8 +16,18 @@ def _is_word(text: str) -> bool:
     return bool(_WORD.fullmatch(text)) and text.lower() not in _KEYWORDS
 
 
-def yaml_text(value: Any, *, ascii_only: bool = True, unquoted: Callable[[str], bool] = _is_word) -> str:
-    """`unquoted` says which texts need no quotes, for a reader with other rules than YAML's own."""
+def _scalar(value: Any) -> str:
+    return str(yaml.representer.SafeRepresenter().represent_data(value).value)
+
+
+def yaml_text(
+    value: Any,
+    *,
+    ascii_only: bool = True,
+    unquoted: Callable[[str], bool] = _is_word,
+    scalar: Callable[[Any], str] = _scalar,
+) -> str:
+    """For a reader with other rules than YAML's: which texts go `unquoted`, and how any other `scalar` is written."""
 
     def write(value: Any) -> str:
         if isinstance(value, str):
@@ -28,6 +38,6 @@ def yaml_text(value: Any, *, ascii_only: bool = True, unquoted: Callable[[str], 
             return "{" + ", ".join(f"{write(key)}: {write(inner)}" for key, inner in value.items()) + "}"
         if isinstance(value, (list, tuple)):
             return f"[{', '.join(map(write, value))}]"
-        return str(yaml.representer.SafeRepresenter().represent_data(value).value)
+        return scalar(value)
 
     return write(value)

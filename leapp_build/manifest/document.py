@@ -8,6 +8,7 @@ This one goes on after errors, and measures size and depth after `<<` has merged
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -94,7 +95,7 @@ def parse(source: Source, problems: Problems) -> Raw:
 
 def flow(value: Any) -> str:
     """A value as one line of leapp.yaml, which reads back the same inside brackets too."""
-    return yaml_text(value, ascii_only=False, unquoted=_is_word)
+    return yaml_text(value, ascii_only=False, unquoted=_is_word, scalar=json.dumps)
 
 
 def _is_word(text: str) -> bool:
