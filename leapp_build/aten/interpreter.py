@@ -37,6 +37,9 @@ def resolve_arguments(op: Op, values: Sequence[Any] | Mapping[int, Any]) -> tupl
 
 def run_op(op: Op, values: Sequence[Any], function: Callable[..., Any] | None = None) -> list[Any]:
     """The operation's outputs. `function` is called in place of its target."""
+    if op.body:
+        (taken, operands, otherwise), _ = resolve_arguments(op, values)
+        return run_graph(op.body, {}, operands) if taken else list(otherwise)
     args, kwargs = resolve_arguments(op, values)
     result = (function or resolve_target(op.target))(*args, **kwargs)
     return list(result) if op.unpacks else [result]
@@ -62,7 +65,7 @@ def run_graph(graph: Graph, weights: Mapping[str, torch.Tensor], inputs: Sequenc
 def unknown_targets(graph: Graph) -> list[str]:
     """The operators that this process lacks, such as those that a user's extension registers."""
     unknown = []
-    for target in dict.fromkeys(op.target for op in graph.ops):
+    for target in dict.fromkeys(op.target for op in graph.all_ops() if not op.body):
         try:
             resolve_target(target)
         except AttributeError:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 
 from leapp_build.aten.interpreter import interpret, resolve_arguments, resolve_target
-from leapp_build.ir.graph import Graph, Op
+from leapp_build.aten.private.export import COND
+from leapp_build.ir.builder import GraphBuilder
+from leapp_build.ir.graph import Graph, Op, TorchName
 from leapp_build.ir.port import Dim, Port
 
 OP_INDEX = "leapp_op_index"
@@ -18,20 +20,41 @@ OP_INDEX = "leapp_op_index"
 
 def to_module(graph: Graph, resolve: Callable[[str], Callable[..., Any]] = resolve_target) -> fx.GraphModule:
     """A module of no state: it takes the inputs and then the weights, and returns a tuple of the outputs."""
-    program = fx.Graph()
+    program, root = fx.Graph(), torch.nn.Module()
     given = [program.placeholder(f"input_{index}", torch.Tensor) for index in range(len(graph.inputs))]
     given += [program.placeholder(f"weight_{index}", torch.Tensor) for index in range(len(graph.weights))]
 
     def add_node(index: int, op: Op, values: list[fx.Node]) -> list[fx.Node]:
         args, kwargs = resolve_arguments(op, values)
-        node = program.call_function(resolve(op.target), tuple(args), kwargs)
+        if op.body:
+            branches = dict(
+                zip((f"leapp_then_{index}", f"leapp_else_{index}"), _branches(op.body, resolve), strict=True)
+            )
+            for name, branch in branches.items():
+                root.add_module(name, branch)
+            node = program.call_function(COND, (args[0], *map(program.get_attr, branches), (*args[1], *args[2])))
+        else:
+            node = program.call_function(resolve(op.target), tuple(args), kwargs)
         node.meta[OP_INDEX] = index
         items = range(len(op.outputs))
         return [program.call_function(operator.getitem, (node, item)) for item in items] if op.unpacks else [node]
 
     values = interpret(graph, given, add_node)
     program.output(tuple(values[result.index] for result in graph.results))
-    return fx.GraphModule(torch.nn.Module(), program)
+    return fx.GraphModule(root, program)
+
+
+def _branches(body: Graph, resolve: Callable[[str], Callable[..., Any]]) -> Iterator[fx.GraphModule]:
+    """Both take the operands and then the values to give otherwise. torch wants new tensors of the same strides."""
+    for taken in (True, False):
+        builder = GraphBuilder(*body.inputs, *body.outputs)
+        refs = builder.given[: len(body.inputs)]
+        for op in body.ops if taken else ():
+            refs += builder.add(op.renumbered(refs))
+        results = [refs[result.index] for result in body.results] if taken else builder.given[len(body.inputs) :]
+        layout = {"memory_format": TorchName("contiguous_format")}
+        copies = (Op("aten.clone.default", (ref,), layout, (builder.values[ref.index],)) for ref in results)
+        yield to_module(builder.finish(builder.add(copy)[0] for copy in copies), resolve)
 
 
 def export_at_ports(module: torch.nn.Module, ports: Sequence[Port], **options: Any) -> torch.export.ExportedProgram:

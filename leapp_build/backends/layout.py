@@ -89,7 +89,7 @@ def blank_module(graph: Graph, new_module: Callable[[], nn.Module] = nn.Module) 
 
 def cannot_lower(backend: str, job: ExportJob, index: int, error: object) -> Diagnostic:
     return Diagnostic(
-        f"the `{backend}` backend cannot export `{job.graph.ops[index].target}`",
+        f"the `{backend}` backend cannot export `{job.graph.all_ops()[index].target}`",
         where=job.where(index),
         hint="write this step with other operators, or choose another backend",
         details="\n".join(str(error).strip().splitlines()[:6]),

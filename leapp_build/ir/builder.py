@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from leapp_build.ir.graph import Graph, Op, Origin, Ref, Value, Weight
 from leapp_build.ir.port import Port
@@ -13,9 +13,14 @@ class GraphBuilder:
         self.inputs: list[Port] = []
         self.weights: list[Weight] = []
         self.ops: list[Op] = []
-        self.origins: list[Origin] = []
+        self._origins: list[Origin] = []
+        self._origins_in_bodies: list[Origin] = []
         self.values: list[Value] = []
         self.given = [self.declare(each) for each in given]
+
+    @property
+    def origins(self) -> list[Origin]:
+        return [*self._origins, *self._origins_in_bodies]
 
     def declare(self, given: Port | Weight) -> Ref:
         """Add an input or a weight."""
@@ -25,10 +30,12 @@ class GraphBuilder:
         self.values.append(Value.of(given))
         return Ref(len(self.values) - 1)
 
-    def add(self, op: Op, origin: Origin | None = None) -> list[Ref]:
-        """Returns the operation's outputs."""
+    def add(self, op: Op, origin: Origin | None = None, in_body: Sequence[Origin] = ()) -> list[Ref]:
+        """Returns the operation's outputs. `in_body` are the origins of a conditional's body."""
         self.ops.append(op)
-        self.origins.append(origin or Origin())
+        self._origins.append(origin or Origin())
+        if op.body:
+            self._origins_in_bodies += in_body or [origin or Origin()] * len(op.body.all_ops())
         self.values += op.outputs
         return [Ref(index) for index in range(len(self.values) - len(op.outputs), len(self.values))]
 

@@ -17,6 +17,7 @@ from leapp_build.ir.port import Dim, Port
 from leapp_build.ir.serial import from_data, to_data
 
 VARYING = "?"
+CONDITIONAL = "graph.conditional"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +66,8 @@ class Op:
     outputs: tuple[Value, ...]
     unpacks: bool = False
     """Whether the operation returns a sequence, whose items are the outputs."""
+    body: Graph | None = None
+    """What a `conditional` runs."""
 
     def leaves(self) -> Iterator[Any]:
         """The arguments, with each tuple's items in place of the tuple."""
@@ -83,7 +86,7 @@ class Op:
             return tuple(map(convert, argument)) if isinstance(argument, tuple) else change(argument)
 
         kwargs = {name: convert(argument) for name, argument in self.kwargs.items()}
-        return Op(self.target, convert(self.args), kwargs, self.outputs, self.unpacks)
+        return Op(self.target, convert(self.args), kwargs, self.outputs, self.unpacks, self.body)
 
     def renumbered(self, refs: Sequence[Ref] | Mapping[int, Ref]) -> Op:
         """The same operation in another graph, where value `n` is `refs[n]`."""
@@ -119,45 +122,45 @@ class Graph:
     def values(self) -> list[Value]:
         return [*self.given(), *(value for op in self.ops for value in op.outputs)]
 
+    def graphs(self) -> Iterator[Graph]:
+        """This graph, and then the body of each conditional at any depth."""
+        yield self
+        for op in self.ops:
+            if op.body:
+                yield from op.body.graphs()
+
+    def all_ops(self) -> list[Op]:
+        """The operations of all `graphs`. An operation's index, and the place of its origin, count in this list."""
+        return [op for graph in self.graphs() for op in graph.ops]
+
+    def bodies(self) -> Iterator[tuple[int, Graph, slice]]:
+        """For each of its own conditionals: its index, its body, and where `body.all_ops()` lie in `all_ops()`."""
+        start = len(self.ops)
+        for index, op in enumerate(self.ops):
+            if op.body:
+                yield index, op.body, slice(start, start := start + len(op.body.all_ops()))
+
     def save(self, path: Path) -> None:
-        ops = [
-            [
-                op.target,
-                _encode(op.args),
-                {name: _encode(argument) for name, argument in op.kwargs.items()},
-                [[value.dtype, value.shape] for value in op.outputs],
-                op.unpacks,
-            ]
-            for op in self.ops
-        ]
-        ends = {part: to_data(getattr(self, part)) for part in ("inputs", "weights", "outputs", "results")}
-        path.write_text(json.dumps({**ends, "ops": ops}, separators=(",", ":")), encoding="utf-8")
+        path.write_text(json.dumps(_encode_graph(self), separators=(",", ":")), encoding="utf-8")
 
     @staticmethod
     def load(path: Path) -> Graph:
-        data = json.loads(path.read_bytes())
-        ops = tuple(
-            Op(
-                target,
-                _decode(args),
-                {name: _decode(argument) for name, argument in kwargs.items()},
-                tuple(Value(dtype, _decode(shape)) for dtype, shape in outputs),
-                unpacks,
-            )
-            for target, args, kwargs, outputs, unpacks in data["ops"]
-        )
-        return Graph(
-            inputs=from_data(tuple[Port, ...], data["inputs"]),
-            weights=from_data(tuple[Weight, ...], data["weights"]),
-            ops=ops,
-            outputs=from_data(tuple[Port, ...], data["outputs"]),
-            results=from_data(tuple[Ref, ...], data["results"]),
-        )
+        return _decode_graph(json.loads(path.read_bytes()))
+
+
+def conditional(predicate: Ref, body: Graph, operands: Sequence[Ref], otherwise: Sequence[Ref]) -> Op:
+    """Runs `body` on the operands if the predicate is true. If not, nothing runs, and it gives `otherwise`.
+
+    The predicate is a bool of no dimensions, and all values are tensors. The body has no weights: they are operands.
+    """
+    values = body.values()
+    outputs = tuple(values[result.index] for result in body.results)
+    return Op(CONDITIONAL, (predicate, tuple(operands), tuple(otherwise)), {}, outputs, True, body)
 
 
 @dataclass(frozen=True)
 class Origin:
-    """Where an operation came from. A graph's origins, one per operation, stay outside its digest."""
+    """Where an operation came from. A graph's origins, one for each of `all_ops()`, stay outside its digest."""
 
     where: Location | None = None
     module: str = ""
@@ -172,6 +175,42 @@ def save_origins(origins: tuple[Origin, ...], path: Path) -> None:
 
 def load_origins(path: Path) -> tuple[Origin, ...]:
     return from_data(tuple[Origin, ...], json.loads(path.read_bytes()))
+
+
+def _encode_graph(graph: Graph) -> dict[str, Any]:
+    ops = [
+        [
+            op.target,
+            _encode(op.args),
+            {name: _encode(argument) for name, argument in op.kwargs.items()},
+            [[value.dtype, value.shape] for value in op.outputs],
+            op.unpacks,
+            *([_encode_graph(op.body)] if op.body else []),
+        ]
+        for op in graph.ops
+    ]
+    return {**{part: to_data(getattr(graph, part)) for part in ("inputs", "weights", "outputs", "results")}, "ops": ops}
+
+
+def _decode_graph(data: dict[str, Any]) -> Graph:
+    ops = tuple(
+        Op(
+            target,
+            _decode(args),
+            {name: _decode(argument) for name, argument in kwargs.items()},
+            tuple(Value(dtype, _decode(shape)) for dtype, shape in outputs),
+            unpacks,
+            *map(_decode_graph, body),
+        )
+        for target, args, kwargs, outputs, unpacks, *body in data["ops"]
+    )
+    return Graph(
+        inputs=from_data(tuple[Port, ...], data["inputs"]),
+        weights=from_data(tuple[Weight, ...], data["weights"]),
+        ops=ops,
+        outputs=from_data(tuple[Port, ...], data["outputs"]),
+        results=from_data(tuple[Ref, ...], data["results"]),
+    )
 
 
 def _encode(argument: Any) -> Any:

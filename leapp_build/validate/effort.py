@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from leapp_build.ir.graph import Graph, Value
+from leapp_build.ir.cost import CostModel
+from leapp_build.ir.graph import Graph
 from leapp_build.ir.port import Port
 
 MOST_TICKS = 50
@@ -17,29 +18,12 @@ _BUDGET = 1e10
 _PER_OPERATION = 2e5
 _PER_PORT_ELEMENT = 2500
 """High, because each tick's ports are stored."""
-_PER_ELEMENT = 10
-_PRODUCTS = ("linear", "conv", "mm", "bmm", "addmm", "baddbmm", "matmul", "einsum", "scaled_dot", "lstm", "gru", "rnn")
 
 
 def cost_of(graph: Graph) -> float:
-    """Roughly what one tick costs."""
-    values = graph.values()
-    ports = (*graph.inputs, *graph.outputs)
-    dims = {dim.name: port.shape[axis] for port in ports for axis, dim in port.dynamic.items()}
-
-    def sizes(value: Value) -> list[int]:
-        return [size if isinstance(size, int) else dims.get(size, 1) for size in value.shape or ()]
-
-    cost = _PER_PORT_ELEMENT * sum(math.prod(port.shape) for port in ports) + 0.0
-    for op in graph.ops:
-        read = [sizes(values[ref.index]) for ref in op.refs()]
-        written = sum(math.prod(sizes(value)) for value in op.outputs)
-        cost += _PER_OPERATION + _PER_ELEMENT * written
-        name = op.target.split(".")[1].lstrip("_")
-        if name.startswith(_PRODUCTS) and (matrices := [shape for shape in read if len(shape) > 1]):
-            depth = math.prod(matrices[-1][1:]) if name.startswith("conv") else max(each[-1] for each in matrices)
-            cost += written * depth + _PER_ELEMENT * sum(map(math.prod, matrices))
-    return max(cost, 1.0)
+    """Roughly what one tick costs, if every conditional runs."""
+    ports = _PER_PORT_ELEMENT * sum(math.prod(port.shape) for port in (*graph.inputs, *graph.outputs))
+    return max(ports + sum(_PER_OPERATION + cost for cost in CostModel(graph).costs(graph.ops)), 1.0)
 
 
 def cost_of_file(size: int, ports: Iterable[Port]) -> float:

@@ -32,8 +32,8 @@ class Rounding:
         dtypes, operations = set(), 0
         for graph in graphs:
             dtypes |= {port.dtype for port in (*graph.inputs, *graph.outputs)}
-            dtypes |= {value.dtype for op in graph.ops for value in op.outputs}
-            operations += len(graph.ops)
+            dtypes |= {value.dtype for op in graph.all_ops() for value in op.outputs}
+            operations += len(graph.all_ops())
         return Rounding(max(_EPSILON.get(dtype, 0.0) for dtype in (*dtypes, "float64")), max(operations, 1))
 
     def nudge(self, inputs: Mapping[str, Array], rng: np.random.Generator) -> dict[str, Array]:

@@ -12,6 +12,8 @@ from typing import Any
 import torch
 
 _C: Any = torch._C
+COND: Any = torch.ops.higher_order.cond
+"""The operator behind `torch.cond`, which would first compile both branches with dynamo."""
 
 
 def operator_name(target: object) -> str | None:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence, Set
+
 import onnx_ir as ir
 import onnxruntime
 from onnx_ir.passes import common as passes
 from onnxscript import optimizer
 
 from leapp_build.backends.base import ExportJob
+from leapp_build.backends.onnx.conditionals import close_conditionals, open_conditionals
 from leapp_build.backends.onnx.options import Options
 from leapp_build.backends.onnx.passes.editing import SOURCE, Builder, describe, mark_sources, source_in, source_name
 from leapp_build.backends.onnx.passes.fusions import avoid_bad_fusions
@@ -25,20 +28,49 @@ _LARGEST_FOLDED = 1 << 14
 
 Narrowed = list[tuple[int | None, str]]
 """The operations that run in float32 although torch ran them in float64, each with the ONNX operator."""
+Converted = tuple[ir.Model, Narrowed]
 
 
-def convert(graph: Graph, exporter: Exporter, options: Options) -> tuple[ir.Model, Narrowed]:
-    """An operator whose translation fails gets a second chance as its decomposition.
+def convert(graph: Graph, exporter: Exporter, options: Options) -> Converted:
+    """A node's `SOURCE` is the index of the operation that it came from. Constants are nodes, not initializers."""
+    given = {value.dtype for value in graph.given()}
+    return _convert_nested(graph, lambda flat: _convert_flat(flat, exporter, options, given))
 
-    A node's `SOURCE` is the index of the operation that it came from. Constants are nodes, not initializers.
-    """
+
+def _convert_nested(graph: Graph, convert_flat: Callable[[Graph], Converted]) -> Converted:
+    if not any(graph.bodies()):
+        return convert_flat(graph)
+    opened, indices = open_conditionals(graph), range(len(graph.all_ops()))
+    narrowed: Narrowed = []
+
+    def convert_part(part: Graph, sources: Sequence[int]) -> ir.Model:
+        try:
+            model, found = _convert_nested(part, convert_flat)
+        except Untranslatable as failure:
+            failure.index = None if failure.index is None else sources[failure.index]
+            raise
+        narrowed.extend(_renumber_sources(model, found, sources))
+        return model
+
+    model = convert_part(opened.graph, opened.sources)
+    bodies = [convert_part(body, indices[span]).graph for _, body, span in graph.bodies()]
+    close_conditionals(model.graph, opened, bodies, len(graph.outputs))
+    _check_loads(model)
+    return model, narrowed
+
+
+def _convert_flat(graph: Graph, exporter: Exporter, options: Options, given_dtypes: Set[str]) -> Converted:
+    """An operator whose translation fails gets a second chance as its decomposition."""
     avoided: set[str] = set()
     latest: Untranslatable | None = None
     failures: dict[int | None, Untranslatable] = {}
-    opset = options.opset_version
+
+    def translates(target: str) -> bool:
+        return target not in avoided and exporter.translates(target, options.opset_version)
+
     while True:
         try:
-            simple, sources = simplify(graph, lambda each: each not in avoided and exporter.translates(each, opset))
+            simple, sources = simplify(graph, translates, given_dtypes)
         except Untranslatable as failure:
             # If a decomposition is what failed, the operation to name is the one whose translation did.
             raise failures.get(failure.index) or latest or failure from failure.__cause__
@@ -60,11 +92,12 @@ def unsupported(job: ExportJob, exporter: Exporter) -> list[str]:
     try:
         convert(graph, exporter, options)
     except Untranslatable as failure:
-        found = set() if failure.index is None else {graph.ops[failure.index].target}
+        found = set() if failure.index is None else {graph.all_ops()[failure.index].target}
     else:
         return []
-    values = graph.values()
-    for alone in {repr(each): each for each in (isolated(op, values)[0] for op in graph.ops)}.values():
+    parts = ((part.ops, part.values()) for part in graph.graphs())
+    lone = (isolated(op, values)[0] for ops, values in parts for op in ops if not op.body)
+    for alone in {repr(each): each for each in lone}.values():
         try:
             convert(alone, exporter, options)
         except Untranslatable:
@@ -72,7 +105,7 @@ def unsupported(job: ExportJob, exporter: Exporter) -> list[str]:
     return sorted(found)
 
 
-def _convert(simple: Graph, sources: list[int], exporter: Exporter, options: Options) -> tuple[ir.Model, Narrowed]:
+def _convert(simple: Graph, sources: list[int], exporter: Exporter, options: Options) -> Converted:
     model = exporter.translate(simple, options.opset_version)
     graph, values = model.graph, simple.values()
     mark_sources(graph)
@@ -90,13 +123,16 @@ def _convert(simple: Graph, sources: list[int], exporter: Exporter, options: Opt
     for output, result in zip(graph.outputs, simple.results, strict=True):
         describe(output, values[result.index])
     _check_loads(model)
+    return model, _renumber_sources(model, narrowed, sources)
 
+
+def _renumber_sources(model: ir.Model, narrowed: Narrowed, sources: Sequence[int]) -> Narrowed:
     def source(index: int | None) -> int | None:
         return None if index is None else sources[index]
 
-    for node in graph:
+    for node in model.graph.all_nodes():
         node.meta[SOURCE] = source(node.meta.get(SOURCE))
-    return model, [(source(index), op_type) for index, op_type in narrowed]
+    return [(source(index), op_type) for index, op_type in narrowed]
 
 
 def _fold(model: ir.Model, options: Options) -> None:

@@ -61,7 +61,7 @@ def lower(job: ExportJob, exporter: Exporter, folder: Path) -> None:
 
 def _explained(failure: Untranslatable, job: ExportJob, options: Options) -> ExportError:
     index = failure.index
-    subject = "the graph" if index is None else f"`{job.graph.ops[index].target}`"
+    subject = "the graph" if index is None else f"`{job.graph.all_ops()[index].target}`"
     return ExportError(
         f"{subject} cannot be exported to ONNX opset {options.opset_version}: {failure.reason}",
         where=job.where(index),
@@ -122,24 +122,25 @@ def _name_values(graph: ir.Graph, source: Graph, stored: list[Stored]) -> list[S
 
 
 def _serialized(model: ir.Model) -> onnx.ModelProto:
-    """Without the exporter's notes, which hold paths and stack traces."""
+    """Without the inner values' shapes, and without the exporter's notes, which hold paths and stack traces."""
     for graph in (model.graph, *model.graph.subgraphs()):
         graph.name = "main_graph" if graph is model.graph else "body"
+        for value in (output for node in graph for output in node.outputs if not output.is_graph_output()):
+            value.type = value.shape = None
         for holder in (graph, *graph, *graph.inputs, *(output for node in graph for output in node.outputs)):
             holder.metadata_props.clear()
             holder.doc_string = None
     model.producer_name, model.producer_version = "leapp-build", None
-    proto = ir.to_proto(model)
-    del proto.graph.value_info[:]
-    return proto
+    return ir.to_proto(model)
 
 
 def _report(graph: ir.Graph, source: Graph) -> Remark:
-    became: dict[str, Counter[str]] = {op.target: Counter() for op in source.ops}
-    for node in graph:
+    ops = source.all_ops()
+    became: dict[str, Counter[str]] = {op.target: Counter() for op in ops}
+    for node in graph.all_nodes():
         if node.op_type != "Constant" and node.meta.get(SOURCE) is not None:
-            became[source.ops[node.meta[SOURCE]].target][node.op_type] += 1
-    calls = Counter(op.target for op in source.ops)
+            became[ops[node.meta[SOURCE]].target][node.op_type] += 1
+    calls = Counter(op.target for op in ops)
     lines = [
         f"{calls[target]} {target} -> {', '.join(f'{n} {op_type}' for op_type, n in nodes.items()) or 'nothing'}"
         for target, nodes in became.items()

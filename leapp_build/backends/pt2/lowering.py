@@ -25,7 +25,7 @@ _ABOUT_THE_EXPORT = ("stack_trace", "from_node", "source_fn_stack", "torch_fn", 
 def lower(job: ExportJob, backend: str, path: Path) -> None:
     graph = job.graph
     if unknown := unknown_targets(graph):
-        first = [[op.target for op in graph.ops].index(target) for target in unknown]
+        first = [[op.target for op in graph.all_ops()].index(target) for target in unknown]
         raise ExportError(*(cannot_lower(backend, job, at, "torch has no such operator") for at in first))
     with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -46,17 +46,20 @@ def lower(job: ExportJob, backend: str, path: Path) -> None:
 
 def _module(graph: Graph) -> fx.GraphModule:
     """It takes the inputs by their names, holds the weights, and returns a lone output bare, as LEAPP's files do."""
-    stateless = to_module(graph).graph
+    stateless, module = to_module(graph), blank_module(graph)
+    for name, branch in stateless.named_children():
+        module.add_module(name, branch)
     program = fx.Graph()
     values = [program.placeholder(name, torch.Tensor) for name in argument_names(graph)]
     values += [program.get_attr(path) for path in weight_paths(graph)]
-    copied: Any = program.graph_copy(stateless, dict(zip(stateless.find_nodes(op="placeholder"), values, strict=True)))
+    given = dict(zip(stateless.graph.find_nodes(op="placeholder"), values, strict=True))
+    copied: Any = program.graph_copy(stateless.graph, given)
     results: dict[fx.Node, None] = {}
     for node in copied:
         shared = node.op != "call_function" or node in results
         results[program.call_function(torch.ops.aten.clone.default, (node,)) if shared else node] = None
     program.output(next(iter(results)) if len(results) == 1 else tuple(results))
-    return fx.GraphModule(blank_module(graph), program)
+    return fx.GraphModule(module, program)
 
 
 def _admit_smallest_sizes(program: torch.export.ExportedProgram, graph: Graph) -> None:
@@ -74,7 +77,7 @@ def _admit_smallest_sizes(program: torch.export.ExportedProgram, graph: Graph) -
 
 
 def _save_without_weights(program: torch.export.ExportedProgram, path: Path) -> None:
-    for node in program.graph.nodes:
+    for node in (node for module in program.graph_module.modules() for node in module.graph.nodes):
         for key in _ABOUT_THE_EXPORT:
             node.meta.pop(key, None)
         if node.op == "call_function":

@@ -22,7 +22,7 @@ class _TorchScript(Backend):
     def unsupported(self, graph: Graph, params: Mapping[str, Any]) -> Sequence[str]:
         from leapp_build.backends.torchscript.source import uncompilable
 
-        return [graph.ops[index].target for index in uncompilable(graph)]
+        return [graph.all_ops()[index].target for index in uncompilable(graph)]
 
     def warm_up(self) -> None:
         import leapp_build.backends.torchscript.lowering  # noqa: F401

@@ -72,13 +72,15 @@ def _type(argument: Any, types: Sequence[str]) -> str:
 class Statement:
     """One operation as an expression. `names` spells each value."""
 
-    def __init__(self, graph: Graph, op: Op, types: Sequence[str], names: Mapping[int, str]) -> None:
-        self.op, self.types, self.names = op, types, names
-        self.device = f"{names[0]}.device" if graph.inputs else None
+    def __init__(self, op: Op, types: Sequence[str], names: Mapping[int, str], device: str | None) -> None:
+        self.op, self.types, self.names, self.device = op, types, names, device
         """Where new tensors go, so that the file also runs on a GPU."""
         self.plain = all(types[ref.index] == "Tensor" for ref in op.refs())
         """Whether it is a call on tensors and literals as they stand, which a tracer would record faithfully."""
         self.recast = False
+        if op.body:
+            self.plain = False
+            return
         template = _ON_NUMBERS.get(op.target)
         self.text = template.format(*map(self._literal, op.args)) if template else self._call()
         kinds = [_type_of(value) for value in op.outputs]
@@ -88,8 +90,18 @@ class Statement:
         elif not op.unpacks and self.recast:
             self.text += f".to(torch.{op.outputs[0].dtype})"
 
-    def assign(self, names: Sequence[str]) -> str:
-        return f"{', '.join(names)}{',' * self.op.unpacks} = {self.text}" if names else "pass"
+    def assign(self, names: Sequence[str]) -> list[str]:
+        """The lines that give the outputs these names."""
+        if not self.op.body:
+            return [f"{', '.join(names)}{',' * self.op.unpacks} = {self.text}" if names else "pass"]
+        body, (predicate, operands, otherwise) = self.op.body, self.op.args
+        inner = dict(enumerate(map(self._literal, operands)))
+        inner |= {index: f"{names[0]}_{index}" for index in range(len(inner), len(body.values()))}
+        taken = _lines(body, inner, self.device)
+        taken += [f"{name} = {inner[result.index]}" for name, result in zip(names, body.results, strict=True)]
+        skipped = [f"{name} = {self._literal(ref)}.clone()" for name, ref in zip(names, otherwise, strict=True)]
+        test = f"if bool({self._literal(predicate)}):"
+        return [test, *(f"    {line}" for line in taken), "else:", *(f"    {line}" for line in skipped)]
 
     def _call(self) -> str:
         target = overload_of(self.op, self.types)
@@ -146,24 +158,35 @@ def define_forward(module: Any, graph: Graph) -> None:
             owner = f"getattr({owner}, '{part}')"
         lines.append(f"{names[index]} = {owner}")
     given = len(arguments) + len(graph.weights)
-    made = (names[index] for index in range(given, len(types)))
-    lines += [Statement(graph, op, types, names).assign([next(made) for _ in op.outputs]) for op in graph.ops]
+    lines += _lines(graph, names, _device(graph, names))
     results = [names[result.index] + ".clone()" * (result.index < given) for result in graph.results]
     lines.append(f"return {', '.join(results)}")
     signature = ", ".join(["self", *(f"{name}: Tensor" for name in arguments)])
     module.define("\n    ".join([f"def forward({signature}):", *lines]) + "\n")
 
 
+def _lines(graph: Graph, names: Mapping[int, str], device: str | None) -> list[str]:
+    types = value_types(graph)
+    made = (names[index] for index in range(len(graph.given()), len(types)))
+    statements = (Statement(op, types, names, device) for op in graph.ops)
+    return [line for each in statements for line in each.assign([next(made) for _ in each.op.outputs])]
+
+
+def _device(graph: Graph, names: Mapping[int, str]) -> str | None:
+    return f"{names[0]}.device" if graph.inputs else None
+
+
 def lone_statement(graph: Graph, op: Op, types: Sequence[str]) -> tuple[Statement, list[int]]:
     """The operation apart from its graph, and the values that it may read."""
     reads = list(dict.fromkeys([*([0] if graph.inputs else []), *(ref.index for ref in op.refs())]))
-    return Statement(graph, op, types, {index: f"_{place}" for place, index in enumerate(reads)}), reads
+    names = {index: f"_{place}" for place, index in enumerate(reads)}
+    return Statement(op, types, names, _device(graph, names)), reads
 
 
 def function_source(statement: Statement) -> str:
     signature = ", ".join(f"{name}: {statement.types[index]}" for index, name in statement.names.items())
     outputs = [f"_{len(statement.names) + place}" for place in range(len(statement.op.outputs))]
-    return f"def step({signature}):\n    {statement.assign(outputs)}\n    return {', '.join(outputs)}\n"
+    return "\n    ".join([f"def step({signature}):", *statement.assign(outputs), f"return {', '.join(outputs)}\n"])
 
 
 def compile_function(source: str) -> Any:
@@ -174,11 +197,12 @@ def compile_function(source: str) -> Any:
 
 def uncompilable(graph: Graph) -> dict[int, Exception]:
     """By index, the first operation of each target that TorchScript refuses."""
-    types, compiled = value_types(graph), set()
+    typed, compiled = ((part, value_types(part)) for part in graph.graphs()), set()
+    placed = ((part, types, op) for part, types in typed for op in part.ops)
     failures: dict[str, tuple[int, Exception]] = {}
-    for index, op in enumerate(graph.ops):
+    for index, (part, types, op) in enumerate(placed):
         try:
-            if (source := function_source(lone_statement(graph, op, types)[0])) not in compiled:
+            if not op.body and (source := function_source(lone_statement(part, op, types)[0])) not in compiled:
                 compile_function(source)
                 compiled.add(source)
         except (RuntimeError, AttributeError) as error:

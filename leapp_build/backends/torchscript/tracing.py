@@ -47,7 +47,8 @@ def _run(graph: Graph, given: list[Any]) -> list[torch.Tensor]:
         statement, reads = source.lone_statement(graph, op, types)
         with tracer_paused():
             try:
-                results = run_op(op, values)
+                # A conditional may give a tensor that the trace already knows as another value.
+                results = [each.clone() for each in run_op(op, values)] if op.body else run_op(op, values)
             except Exception:  # Such as inverting a matrix of zeros.
                 results = None
             if results is None or len(results) != len(op.outputs):

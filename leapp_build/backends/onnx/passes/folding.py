@@ -40,7 +40,7 @@ def find_folds(graph: ir.Graph, weights: Sequence[ir.Value]) -> list[Fold]:
         return weight
 
     inside = {}
-    for node in graph:
+    for node in graph.all_nodes():
         read = [value for value in node.inputs if value is not None and not _is_constant(value)]
         if not read or any(value not in named_after for value in read) or node.op_type.startswith(_NEVER_FOLDED):
             continue

@@ -8,7 +8,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any
 
 import torch
@@ -60,9 +60,12 @@ _NEEDS_LAPACK = tuple(
 _LARGEST_CONSTANT = 1 << 14
 
 
-def simplify(graph: Graph, translates: Callable[[str], bool]) -> tuple[Graph, list[int]]:
-    """The simpler graph and, for each of its operations, the index of the one in `graph` that it came from."""
-    simplifier = _Simplifier(GraphBuilder(*graph.inputs, *graph.weights), translates)
+def simplify(graph: Graph, translates: Callable[[str], bool], given_dtypes: Set[str]) -> tuple[Graph, list[int]]:
+    """The simpler graph and, for each of its operations, the index of the one in `graph` that it came from.
+
+    `given_dtypes` are those of the whole model's inputs and weights.
+    """
+    simplifier = _Simplifier(GraphBuilder(*graph.inputs, *graph.weights), translates, given_dtypes)
     refs = interpret(graph, simplifier.builder.given, simplifier.run)
     return simplifier.builder.finish((refs[ref.index] for ref in graph.results), graph.outputs), simplifier.sources
 
@@ -89,12 +92,12 @@ def _decomposition(target: str) -> Callable[..., Any] | None:
 
 
 class _Simplifier:
-    def __init__(self, builder: GraphBuilder, translates: Callable[[str], bool]) -> None:
+    def __init__(self, builder: GraphBuilder, translates: Callable[[str], bool], given_dtypes: Set[str]) -> None:
         self.builder, self.values, self.translates = builder, builder.values, translates
         self.source = 0
         self.sources: list[int] = []
         self.decomposed: dict[str, Graph] = {}
-        self.autocast_dtypes = {"float16", "bfloat16"} - {value.dtype for value in self.values}
+        self.autocast_dtypes = {"float16", "bfloat16"} - given_dtypes
         """A model whose weights or inputs are in half precision keeps its native operators."""
 
     def run(self, index: int, op: Op, refs: list[Ref]) -> list[Ref]:
