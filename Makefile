@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP_INSTALL = -m pip install --quiet --constraint constraints.txt
 LANGUAGE_SERVER := .venv/node_modules/.bin/yaml-language-server
 
-.PHONY: build test lint bench
+.PHONY: build test test-versions lint bench
 .DEFAULT_GOAL := build
 
 build: .venv/.installed
@@ -11,6 +11,10 @@ build: .venv/.installed
 
 test: lint .venv/.peer-installed .venv/.tools-installed
 	PATH="$(CURDIR)/$(dir $(LANGUAGE_SERVER)):$$PATH" $(BIN)/pytest --numprocesses=auto --dist=worksteal
+
+# Outside CI, as it makes three environments. See tools/versions.py for its ARGS.
+test-versions:
+	$(PYTHON) tools/versions.py $(ARGS)
 
 lint: .venv/.dev-installed
 	$(BIN)/ruff check .
