@@ -43,15 +43,25 @@ def _read_onnx(path: Path, contents: Contents) -> None:
     def keep(name: str, tensor: onnx.TensorProto) -> None:
         contents.weights[name] = functools.partial(onnx.numpy_helper.to_array, tensor, str(path.parent))
 
+    def read_nodes(nodes: Iterable[onnx.NodeProto]) -> None:
+        for node in nodes:
+            if node.op_type == "Constant" and node.attribute[0].name == "value":
+                keep(node.output[0], node.attribute[0].t)
+                continue
+            plain = [each.name if each.HasField("g") else each.SerializeToString() for each in node.attribute]
+            contents.add(node.op_type, plain, node.input, node.output)
+            for body in (each.g for each in node.attribute if each.HasField("g")):
+                contents.number(each.name for each in body.input)
+                for initializer in body.initializer:
+                    keep(f"{node.output[0]}/{initializer.name}", initializer)
+                read_nodes(body.node)
+                contents.add("", "", (each.name for each in body.output), ())
+
     model = onnx.load(path, format="protobuf", load_external_data=False)
     contents.number(each.name for each in model.graph.input)
     for initializer in model.graph.initializer:
         keep(initializer.name, initializer)
-    for node in [*model.graph.node, *(node for function in model.functions for node in function.node)]:
-        if node.op_type == "Constant" and node.attribute[0].name == "value":
-            keep(node.output[0], node.attribute[0].t)
-        else:
-            contents.add(node.op_type, [each.SerializeToString() for each in node.attribute], node.input, node.output)
+    read_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)])
     contents.add("", "", (each.name for each in model.graph.output), ())
 
 
@@ -86,7 +96,8 @@ def _read_pt2(path: Path, contents: Contents) -> None:
 
     with path.open("rb") as file:
         program = torch.export.load(file)
-    for node in program.graph.nodes:
+    modules: Iterable[Any] = program.graph_module.modules()
+    for node in (node for module in modules for node in module.graph.nodes):
         arguments = torch.fx.map_arg((node.args, node.kwargs), lambda operand: contents.number([operand]))
         contents.add(str(node.target) if node.op == "call_function" else "", arguments, (), [node])
     _keep_tensors({**program.state_dict, **program.constants}, contents)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,13 @@ from leapp_build.aten.tensors import dtype_name, to_array, to_tensor
 from leapp_build.backends.base import Backend, ExportJob
 from leapp_build.errors import Diagnostic
 from leapp_build.ir.files import Part
-from leapp_build.ir.graph import Op, Ref, load_origins
+from leapp_build.ir.graph import Graph, Op, Ref, load_origins
 from leapp_build.ir.port import DTYPES, Dim, Port
 from leapp_build.ir.tensors import Array, load_tensors
 from leapp_build.ir.verdict import Tolerance, Tolerances
 from leapp_build.runtime.closed_loop import Ports
 from leapp_build.validate.compare import compare, is_float
+from leapp_build.validate.path import path_taken
 from leapp_build.validate.replay import Comparison, load_step
 from leapp_build.validate.rounding import Rounding
 
@@ -40,8 +41,12 @@ def explain(
 ) -> Diagnostic:
     """Add the cause to `failure`, which is about the last of `results`. The others led up to it in closed loop."""
     failed = results[-1]
-    job = replace(job, origins=job.origins or load_origins(part.trace.origins))
-    case = _Case(job, load_tensors(part.trace.weights), backend)
+    whole, weights = job.graph, load_tensors(part.trace.weights)
+    graph, origins = path_taken(
+        whole, job.origins or load_origins(part.trace.origins), _given(whole, weights, failed.inputs)
+    )
+    job = replace(job, graph=graph, origins=origins)
+    case = _Case(job, weights, backend)
 
     def told(line: str, op: int | None, hint: str) -> Diagnostic:
         details = "\n".join(filter(None, [failure.details, line]))
@@ -69,7 +74,8 @@ def explain(
         return told(line, last, FROZEN_HINT if failed.sample.kind == "size" else state)
 
     try:
-        found = case.first_divergence([each.inputs for each in results], tolerance)
+        paths = ((each.inputs, path_taken(whole, (), _given(whole, weights, each.inputs))[0]) for each in results)
+        found = case.first_divergence([inputs for inputs, path in paths if path == graph], tolerance)
     except Exception as error:
         return told(f"the first diverging operation is unknown, as exporting inner values failed: {error}", last, "")
     if found is not None:
@@ -81,6 +87,11 @@ def explain(
         return told(line, last, "declare all state, or raise `rtol` or `atol` if this drift is harmless")
     line = "no operation diverges when inner values are exported too, so the fault is in the saved file or a fusion"
     return told(line, last, "try another backend; if the error is harmless, raise `rtol` or `atol`")
+
+
+def _given(graph: Graph, weights: Mapping[str, Array], inputs: Ports) -> Iterator[torch.Tensor]:
+    yield from (to_tensor(np.array(inputs[port.name])) for port in graph.inputs)
+    yield from (to_tensor(weights[weight.name]) for weight in graph.weights)
 
 
 def _has_nan(value: Any) -> bool:
@@ -111,9 +122,7 @@ class _Case:
             except Exception as error:
                 raise _OperationFailed(index) from error
 
-        arrays = [np.array(inputs[port.name]) for port in self.graph.inputs]
-        arrays += [self.weights[weight.name] for weight in self.graph.weights]
-        return interpret(self.graph, map(to_tensor, arrays), run)
+        return interpret(self.graph, _given(self.graph, self.weights, inputs), run)
 
     def first_divergence(self, samples: Sequence[Ports], tolerance: Tolerance) -> tuple[int, str] | None:
         suspects = [ref for ref, shape in self.shapes.items() if shape is not None]

@@ -1,5 +1,6 @@
 """Guarded operations become conditionals, which every backend runs only when their predicate is true."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +18,11 @@ from leapp_build.errors import ExportError
 from leapp_build.ir.checker import check_graph
 from leapp_build.ir.conditionals import may_fault, with_conditionals
 from leapp_build.ir.graph import CONDITIONAL, Graph, Ref
+from leapp_build.ir.pipeline import Node
 from leapp_build.ir.port import Dim, Port
+from leapp_build.tools.inspect.facts import Inspection, describe_graph, describe_node
+from leapp_build.tools.model_contents import read_contents
+from leapp_build.validate.path import path_taken
 from tests.backends.graphs import export
 
 BACKENDS = ["onnx", "onnx-torchscript", "jit", "jit-trace", "pt2"]
@@ -186,3 +191,69 @@ def test_an_operator_that_fails_in_a_body_is_named_with_its_line(programs, backe
         export(backend, ExportJob(graph, origins=origins), module.weights, tmp_path)
     assert raised.value.diagnostics[0].where == origins[span][at].where
     assert find_backend(backend).unsupported(graph, {}) == [unknown]
+
+
+def test_modules_in_a_body_become_functions(programs, tmp_path):
+    module, graph, origins = programs[Controller]
+    job = ExportJob(graph, {"modules_as_functions": ["LayerNorm", "memory"], "verify": True}, origins=origins)
+    model = export("onnx", job, module.weights, tmp_path)
+    assert {each.name for each in onnx.load(tmp_path / model.files[0]).functions} == {"LayerNorm", "GRU"}
+    assert not model.notes
+    check(module, find_backend("onnx").load(model, tmp_path))
+
+
+@pytest.mark.parametrize("backend", ["onnx", "jit", "pt2"])
+def test_diff_sees_the_operations_of_a_body(programs, backend, tmp_path):
+    module, graph, origins = programs[Controller]
+    model = export(backend, ExportJob(graph, origins=origins), module.weights, tmp_path)
+    assert any("gru" in operator.lower() for operator, _, _ in read_contents(backend, tmp_path / model.files[0]).ops)
+
+
+def test_inspect_says_when_each_operation_runs(programs):
+    _, graph, origins = programs[Controller]
+    found = Inspection(
+        describe_node(Node("n", graph.inputs, graph.outputs), "onnx") | describe_graph(graph, origins, [])
+    )
+    by_operator = {op["operator"]: op for op in found.data["operations"]}
+    (runs,) = by_operator["aten.ge.Scalar"]["outputs"]
+    assert by_operator["aten.gru.input"]["when"] == [runs["name"]] and by_operator["aten.ge.Scalar"]["when"] == []
+    assert re.search(rf"net\.0 +if {runs['name']} +aten\.linear\(x, net\.0\.weight, net\.0\.bias\)", str(found))
+    assert f"if #37;{runs['name'][1:]}" in found.to_mermaid()
+
+
+def test_the_path_of_a_sample_has_the_lines_of_the_bodies_that_it_ran(programs):
+    module, graph, origins = programs[Controller]
+    weights = [to_tensor(module.weights[weight.name]) for weight in graph.weights]
+    for n, runs in ((7, True), (-7, False)):
+        path, found = path_taken(graph, origins, [torch.randn(3, 4), torch.tensor(n), *weights])
+        assert not any(path.bodies()) and not list(check_graph(path)) and len(found) == len(path.ops)
+        assert [each.module for op, each in zip(path.ops, found, strict=True) if "gru" in op.target] == [
+            "memory"
+        ] * runs
+
+
+class Numbers(nn.Module):
+    """What Python's own numbers become: values of no dimensions."""
+
+    def forward(self, flag, count, x, y):
+        chosen = torch.where(flag, flag, count > 3), torch.where(flag, count, -count), torch.where(flag, x, y)
+        floored = torch.div(x, y, rounding_mode="floor"), torch.floor_divide(x, y), count // -7, count % -7
+        return *chosen, *floored, x.sin(), x.cos(), torch.remainder(x, y), torch.atan2(x, y)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_values_of_no_dimensions_keep_their_full_precision(backend, tmp_path):
+    def given(flag, count, x, y):
+        return torch.tensor(flag), torch.tensor(count), *torch.tensor([x, y], dtype=torch.float64).unbind()
+
+    graph, _, _ = from_exported_program(torch.export.export(Numbers(), tuple(map(torch.clone, given(True, 1, 1, 2)))))
+    model = export(backend, ExportJob(graph), {}, tmp_path)
+    run = find_backend(backend).load(model, tmp_path)
+    pairs = [(0.1, 0.7), (-2.5, 0.3), (1234.5678, -2 * np.pi), (1.0, 0.1), (-1e-9, -3.0), (1.5707, 1e-7), (0.0, -1.0)]
+    for index, pair in enumerate(pairs):
+        inputs = given(index % 2 == 0, (-3) ** index * 1001, *pair)
+        for place, (got, want) in enumerate(zip(run([x.numpy() for x in inputs]), Numbers()(*inputs), strict=True)):
+            assert got.dtype == want.numpy().dtype and got.shape == ()
+            close = want.is_floating_point() and np.isclose(got, want, rtol=1e-12, atol=1e-15)
+            assert close or got == want.numpy(), (place, pair, got, want)
+    assert not model.notes

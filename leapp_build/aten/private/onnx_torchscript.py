@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from leapp_build.aten.tensors import dtype_name
 from leapp_build.ir.graph import Ref, TorchName, Value
 
 
@@ -64,6 +65,18 @@ class ScriptGraph:
             if not isinstance(result.type(), torch.TensorType):
                 (result,) = self._node("prim::NumToTensor", [result], [torch.TensorType.get()])
             self.values.append(result.setType(_tensor_type(output)).setDebugName(f"{name}{place}"))
+
+    def call_on_one_element(self, operator: Any, arguments: Mapping[str, Any], output: Value, name: str) -> None:
+        """Like `call`, for values of no dimensions, which the operator sees with the shape `[1]`."""
+        first, lifted = len(self.values), dict(arguments)
+        for key, ref in arguments.items():
+            if isinstance(ref, Ref):
+                dtype = dtype_name(self.values[ref.index].type().dtype())
+                self.call(torch.ops.aten.unsqueeze.default, {"self": ref, "dim": 0}, [Value(dtype, (1,))], name)
+                lifted[key] = Ref(len(self.values) - 1)
+        self.call(operator, lifted, [Value(output.dtype, (1,))], name)
+        self.call(torch.ops.aten.squeeze.dim, {"self": Ref(len(self.values) - 1), "dim": 0}, [output], name)
+        del self.values[first:-1]
 
     def export(self, results: Sequence[Ref], opset: int) -> bytes:
         self.building = ""

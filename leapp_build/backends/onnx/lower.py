@@ -52,8 +52,12 @@ def lower(job: ExportJob, exporter: Exporter, folder: Path) -> None:
     stored = _name_values(model.graph, job.graph, _take_out_weights(model, job.graph, options, folder))
     proto = _serialized(model)
     if scopes is not None:
-        sources = [node.meta.get(SOURCE) for node in model.graph]
-        outline(proto, [[] if source is None else scopes[source] for source in sources])
+        nodes, ops = (
+            [node for node in model.graph.all_nodes() if node.meta.get(SOURCE) is not None],
+            job.graph.all_ops(),
+        )
+        conditionals = {node.name for node in nodes if node.op_type == "If" and ops[node.meta[SOURCE]].body}
+        outline(proto, {str(node.name): scopes[node.meta[SOURCE]] for node in nodes}, conditionals)
     proto.ir_version = lowest_ir_version(options.opset_version, bool(proto.functions))
     (folder / MODEL_FILE).write_bytes(proto.SerializeToString())
     Plan(tuple(stored), tuple(remarks)).save(folder)

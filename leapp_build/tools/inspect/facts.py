@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from leapp_build.errors import Diagnostic
@@ -54,26 +55,8 @@ def describe_graph(graph: Graph, origins: Sequence[Origin], unsupported: Sequenc
     names = [port.name for port in graph.inputs]
     ports = set(names)
     names += [f"{weight.name} (weight)" if weight.name in ports else weight.name for weight in graph.weights]
-    given, operations = len(names), []
-    for op, origin in zip(graph.ops, origins or [Origin()] * len(graph.ops), strict=True):
-        outputs = []
-        for value in op.outputs:
-            names.append(f"%{len(names) - given}")
-            shape = None if value.shape is None else list(value.shape)
-            outputs.append({"name": names[-1], "dtype": value.dtype, "shape": shape})
-        operations.append(
-            {
-                "operator": op.target,
-                "inputs": [names[ref.index] for ref in op.refs()],
-                "args": _argument(op.args, names),
-                "kwargs": {name: _argument(argument, names) for name, argument in op.kwargs.items()},
-                "outputs": outputs,
-                "module": origin.module,
-                "class": origin.classes[-1] if origin.classes else None,
-                "source": origin.where and f"{origin.where.file}:{origin.where.line}",
-                "code": origin.where and origin.where.text.strip(),
-            }
-        )
+    operations: list[Data] = []
+    results = _add_operations(operations, graph, origins or [Origin()] * len(graph.all_ops()), names, count(), [])
     weights = [
         {"name": name, "dtype": weight.dtype, "shape": list(weight.shape), "constant": not weight.named}
         for name, weight in zip(names[len(graph.inputs) :], graph.weights, strict=False)
@@ -83,9 +66,47 @@ def describe_graph(graph: Graph, origins: Sequence[Origin], unsupported: Sequenc
         "weight_bytes": sum(math.prod(weight.shape) * _item_bytes(weight.dtype) for weight in graph.weights),
         "weights": weights,
         "operations": operations,
-        "results": {port.name: names[ref.index] for port, ref in zip(graph.outputs, graph.results, strict=True)},
+        "results": {port.name: name for port, name in zip(graph.outputs, results, strict=True)},
         "unsupported": list(unsupported),
     }
+
+
+def _add_operations(
+    found: list[Data],
+    graph: Graph,
+    origins: Sequence[Origin],
+    given: list[str],
+    numbers: Iterator[int],
+    when: list[str],
+) -> list[str]:
+    """Returns the names of the results. A conditional comes after its body, as a choice between two lists of values."""
+    names, spans = [*given], {index: span for index, _, span in graph.bodies()}
+    for index, (op, origin) in enumerate(zip(graph.ops, origins, strict=False)):
+        inputs, args = [names[ref.index] for ref in op.refs()], _argument(op.args, names)
+        if op.body:
+            (predicate,), operands, otherwise = ([names[r.index] for r in each] for each in (op.args[:1], *op.args[1:]))
+            taken = _add_operations(found, op.body, origins[spans[index]], operands, numbers, [*when, predicate])
+            inputs, args[1] = [predicate, *taken, *otherwise], [{"value": name} for name in taken]
+        outputs = []
+        for value in op.outputs:
+            names.append(f"%{next(numbers)}")
+            shape = None if value.shape is None else list(value.shape)
+            outputs.append({"name": names[-1], "dtype": value.dtype, "shape": shape})
+        found.append(
+            {
+                "operator": op.target,
+                "inputs": inputs,
+                "args": args,
+                "kwargs": {name: _argument(argument, names) for name, argument in op.kwargs.items()},
+                "outputs": outputs,
+                "when": when,
+                "module": origin.module,
+                "class": origin.classes[-1] if origin.classes else None,
+                "source": origin.where and f"{origin.where.file}:{origin.where.line}",
+                "code": origin.where and origin.where.text.strip(),
+            }
+        )
+    return [names[ref.index] for ref in graph.results]
 
 
 def describe_pipeline(pipeline: Pipeline, nodes: Sequence[Data]) -> Data:

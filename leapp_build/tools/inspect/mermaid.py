@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from leapp_build.reports.text import printable
-from leapp_build.tools.inspect.text import typed
+from leapp_build.tools.inspect.text import condition, typed
 
 Data = Mapping[str, Any]
 
@@ -36,7 +36,7 @@ def node(data: Data) -> str:
     for index, op in enumerate(data["operations"]):
         weights = ", ".join(value for value in op["inputs"] if value not in homes)
         style = ":::unsupported" if op["operator"] in data["unsupported"] else ""
-        lines.append(f"op{index}[{_label(op['operator'], op['module'], weights, op['source'])}]{style}")
+        lines.append(f"op{index}[{_label(op['operator'], op['module'], weights, op['source'], condition(op))}]{style}")
         lines += [arrow(value, f"op{index}") for value in dict.fromkeys(op["inputs"]) if value in homes]
         homes |= {each["name"]: (f"op{index}", typed(each)) for each in op["outputs"]}
     for index, port in enumerate(data["outputs"]):

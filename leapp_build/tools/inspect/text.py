@@ -76,7 +76,11 @@ def _operation(op: Data) -> list[str]:
     )
     names = [each["name"] for each in op["outputs"]]
     outputs = ", ".join(names) if len(names) < 4 else f"{names[0]}..{names[-1]}"
-    return [outputs, typed(op["outputs"][0]) if names else "", op["source"] or "", op["module"], call]
+    return [outputs, typed(op["outputs"][0]) if names else "", op["source"] or "", op["module"], condition(op), call]
+
+
+def condition(op: Data) -> str:
+    return f"if {' and '.join(op['when'])}" if op["when"] else ""
 
 
 def _argument(argument: Any) -> str:

@@ -110,4 +110,6 @@ def _operations(graph: Graph, traced: NodeTrace) -> Iterator[Any]:
 
     for op in graph.ops:
         yield op.target, plain(op.args), {name: plain(each) for name, each in op.kwargs.items()}
+    for op in graph.all_ops()[len(graph.ops) :]:
+        yield op.target, repr(op.args), repr(op.kwargs)
     yield plain(graph.results)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import onnx
 
@@ -23,9 +24,9 @@ Scoped = tuple[onnx.NodeProto, Sequence[Scope]]
 
 def scopes_of(job: ExportJob, options: Options) -> list[list[Scope]]:
     """For each operation, the functions that it lies in, outermost first."""
-    ops = job.graph.ops
+    ops = job.graph.all_ops()
     modules = [list(_enclosing(origin)) for origin in job.origins or [Origin()] * len(ops)]
-    spellings = [_spellings(op.target) for op in ops]
+    spellings = [set() if op.body else _spellings(op.target) for op in ops]
     kept_modules = _chosen(options.modules_as_functions, {name for each in modules for pair in each for name in pair})
     # One list of operators may serve many nodes, so an operator that this node lacks is no mistake.
     operators = options.aten_as_function
@@ -60,13 +61,26 @@ def _chosen(wanted: Sequence[str] | bool, known: set[str]) -> set[str]:
     return set(wanted)
 
 
-def outline(model: onnx.ModelProto, scopes: Sequence[Sequence[Scope]]) -> None:
-    """Move each run of nodes that share a scope into a function. Calls with the same body share one."""
-    nodes = [onnx.NodeProto.FromString(node.SerializeToString()) for node in model.graph.node]
-    outliner = _Outliner(model, nodes)
-    kept = outliner.outline([pair for pair in zip(nodes, scopes, strict=True) if pair[0].op_type != "Constant"])
-    del model.graph.node[:]
-    model.graph.node.extend(outliner.with_constants(kept))
+def outline(model: onnx.ModelProto, scopes: Mapping[str, Sequence[Scope]], conditionals: Container[str]) -> None:
+    """Move each run of nodes that share a scope into a function. Calls with the same body share one.
+
+    Nodes go by their names. The same is done within the `conditionals`.
+    """
+    names, bodies = Names(), dict[bytes, str]()
+
+    def outline_graph(graph: onnx.GraphProto, around: set[str]) -> None:
+        nodes = [onnx.NodeProto.FromString(node.SerializeToString()) for node in graph.node]
+        visible = around | {value.name for value in graph.input} | {name for node in nodes for name in node.output}
+        for branch in (each.g for node in nodes if node.name in conditionals for each in node.attribute):
+            outline_graph(branch, visible)
+        uses = Counter([*_reads(nodes), *(output.name for output in graph.output)])
+        constants = {node.output[0]: node for node in nodes if node.op_type == "Constant"}
+        outliner = _Outliner(model, constants, uses, visible, names, bodies)
+        kept = outliner.outline([(node, scopes.get(node.name, ())) for node in nodes if node.op_type != "Constant"])
+        del graph.node[:]
+        graph.node.extend(outliner.with_constants(kept))
+
+    outline_graph(model.graph, set())
     if model.functions:
         model.opset_import.append(onnx.helper.make_opsetid(DOMAIN, 1))
 
@@ -82,14 +96,16 @@ def _reads(nodes: Sequence[onnx.NodeProto]) -> list[str]:
     return [name for node in nodes for inner in _nested(node) for name in inner.input if name]
 
 
+@dataclass
 class _Outliner:
-    def __init__(self, model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto]) -> None:
-        self.model = model
-        self.constants = {node.output[0]: node for node in nodes if node.op_type == "Constant"}
-        self.uses = Counter([*_reads(nodes), *(output.name for output in model.graph.output)])
-        self.outer = {value.name for value in model.graph.input} | {name for node in nodes for name in node.output}
-        self.names = Names()
-        self.bodies: dict[bytes, str] = {}
+    """Works on one graph of the model. `names` and `bodies` are of the functions that all its graphs share."""
+
+    model: onnx.ModelProto
+    constants: Mapping[str, onnx.NodeProto]
+    uses: Counter[str]
+    outer: set[str]
+    names: Names
+    bodies: dict[bytes, str]
 
     def outline(self, scoped: Sequence[Scoped]) -> list[onnx.NodeProto]:
         nodes = []
