@@ -12,6 +12,7 @@ from typing import Any
 from leapp_build.bundle.saved import SIDES
 from leapp_build.errors import BundleError, Diagnostic
 from leapp_build.ir.files import Part
+from leapp_build.ir.noise import noise_kind
 from leapp_build.ir.pipeline import Endpoint, Pipeline
 from leapp_build.ir.port import Port
 from leapp_build.ir.semantics import TEMPORAL_AXIS, Side
@@ -22,6 +23,7 @@ READER = "isaac-ros"
 FEEDBACK_KEY = "feedback_connections"
 """Release 4.5 reads only this key, and later ones only `feedback_flow`."""
 
+_RENAME = "rename one of them"
 _LEGACY_KINDS = {
     # As a measured input, a setpoint input, and an output.
     "joint/position": ("state/joint/position", "command/joint/position", "target/joint/position"),
@@ -115,6 +117,9 @@ def _check_ports(pipeline: Pipeline) -> Iterator[Diagnostic]:
     for side in SIDES:
         for endpoint, port in ports_of(pipeline, side).items():
             label = f"the {side} `{endpoint}`"
+            if side == "input" and noise_kind(port):
+                hint = "publish fresh noise to it on each tick, or make the policy deterministic"
+                yield _warning(f"Isaac ROS cannot draw the noise for {label}", hint)
             if port.dynamic:
                 yield Diagnostic(f"Isaac ROS needs fixed shapes, and {label} varies", hint="remove its `dynamic_axes`")
             if port.dtype == "bfloat16":
@@ -144,7 +149,8 @@ def _check_names(pipeline: Pipeline) -> Iterator[Diagnostic]:
                 yield _warning(f"Isaac ROS gives `{other}` and `{endpoint}` one value", "rename one if they differ")
             else:
                 problem = f"Isaac ROS would confuse `{other}` with `{endpoint}`, as it knows ports by their bare names"
-                yield Diagnostic(problem, hint="rename one of them")
+                # The trace names noise inputs, so the user cannot.
+                yield _warning(problem, "set `link: true`") if noise_kind(port) else Diagnostic(problem, hint=_RENAME)
 
 
 def _check_sources(pipeline: Pipeline) -> Iterator[Diagnostic]:

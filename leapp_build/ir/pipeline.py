@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from leapp_build.errors import Diagnostic
+from leapp_build.ir.noise import Draw
 from leapp_build.ir.port import Port
 
 
@@ -47,6 +48,8 @@ class Node:
     """Set by `dry_run` and `non_traced`: the node keeps its place in the spec and gets no model."""
     style: Literal["annotated", "declared", "prebuilt"] = "annotated"
     """`prebuilt` is a declared node with no Python. It decides what a prebuilt file is held to."""
+    noise: Mapping[str, Draw] = field(default_factory=dict)
+    """The draw that each noise input stands for."""
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from leapp_build.ir.tensors import Array, numpy_dtype
 from leapp_build.runtime.bound_buffers import BoundBuffers
 from leapp_build.runtime.models import Provider
 from leapp_build.runtime.nodes import LoadedNode, ValueView
+from leapp_build.runtime.noise import NoiseSource
 from leapp_build.runtime.plan import LoadOptions, load_plan
 from leapp_build.runtime.sizes import InputError, mock_array, zeros
 from leapp_build.runtime.values import NUMPY, Convention, as_array, convention_of, default_convention
@@ -29,6 +30,7 @@ class InferenceManager:
 
     `model_path` is the spec or its folder. `threads` is for each model. `device` is `cpu`, `cuda` or `cuda:N`;
     `providers`, as ONNX Runtime takes them, overrides it for ONNX models. One manager serves one thread at a time.
+    Noise inputs that a tick leaves out are drawn from `seed`; without one, they differ from run to run.
     """
 
     def __init__(
@@ -38,6 +40,7 @@ class InferenceManager:
         threads: int = 1,
         device: Any = "cpu",
         providers: Sequence[Provider] | str | None = None,
+        seed: int | None = None,
     ) -> None:
         options = LoadOptions(threads, str(device), [providers] if isinstance(providers, str) else providers)
         self._plan = plan = load_plan(model_path, options)
@@ -58,6 +61,7 @@ class InferenceManager:
         self._ports = spec.ports("input")
         ports = [self._ports[each] for each in spec.inputs]
         self._expected = [(str(key), numpy_dtype(p.dtype), p.shape) for key, p in zip(spec.inputs, ports, strict=True)]
+        self._noise = NoiseSource(dict(zip(spec.inputs, ports, strict=True)), seed)
         self._state_slots = {str(target): index for index, target in enumerate(plan.state)}
         self._buffers = BoundBuffers.of(plan)
         # A result is copied only if the state or a bound buffer holds it too.
@@ -68,8 +72,13 @@ class InferenceManager:
 
     @property
     def inputs(self) -> list[str]:
-        """The `node/port` keys that each tick needs."""
+        """The `node/port` keys that each tick takes."""
         return [key for key, _, _ in self._expected]
+
+    @property
+    def noise_inputs(self) -> list[str]:
+        """Those of `inputs` that a tick may leave out."""
+        return list(self._noise.ports)
 
     @property
     def outputs(self) -> list[str]:
@@ -92,7 +101,8 @@ class InferenceManager:
         return routes
 
     def reset(self) -> None:
-        """Go back to the initial state, and forget what `set_input_value` gave."""
+        """Go back to the initial state and the start of the seed's noise, and forget what `set_input_value` gave."""
+        self._noise.reset()
         self._state: Sequence[Array] = self._plan.initial
         self._held: dict[str, Array] = {}
         self._lent: dict[str, Array] = {}
@@ -143,6 +153,8 @@ class InferenceManager:
         keys = self.inputs
         known = {*keys, *self._state_slots}
         missing = [key for key in keys if key not in inputs and key not in self._held]
+        to_draw = [key for key in missing if key in self._noise.ports]
+        missing = [key for key in missing if key not in to_draw]
         problems = [self._unknown(key) for key in inputs if key not in known]
         if missing:
             hint = "pass every key of `inputs` on each tick, or hold one with set_input_value"
@@ -150,7 +162,8 @@ class InferenceManager:
         if problems:
             raise InputError(*problems)
         given = {key: self._take(key, value) for key, value in inputs.items()}
-        values = [given[key] if key in given else self._held[key] for key in keys]
+        arrays = self._held | given
+        values = [self._noise.draw(key, arrays) if key in to_draw else arrays[key] for key in keys]
         state = [given.get(key, array) for key, array in zip(self._state_slots, self._state, strict=True)]
         return convention_of(inputs.values()) or self._current_convention(), values, state
 

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from leapp_build.errors import LeappError
+from leapp_build.ir.noise import noise_kind
 from leapp_build.ir.pipeline import Node
 from leapp_build.ir.port import Port, shape_text
 from leapp_build.ir.tensors import Array, numpy_dtype
+from leapp_build.runtime.noise import draw_noise
 
 
 class InputError(LeappError, ValueError):
@@ -23,6 +25,8 @@ def zeros(port: Port) -> Array:
 
 def mock_array(port: Port, random: np.random.Generator) -> Array:
     """Normal floats. Integers may be indices, so they are 0, and booleans with them."""
+    if noise_kind(port):
+        return draw_noise(port, random, port.shape)
     if "float" not in port.dtype:
         return zeros(port)
     return np.array(random.standard_normal(port.shape), numpy_dtype(port.dtype))

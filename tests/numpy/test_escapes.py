@@ -55,9 +55,8 @@ out = scipy.linalg.blas.sdot(obs, obs)
 out = scipy.linalg.expm(obs[:4].reshape(2, 2))[0, 0]
 out = Rotation.from_quat(obs[:4]).apply([0, 0, -1.0])[0]
 out = TURN.apply(obs[:3].astype(float))[0]
-out = np.random.default_rng(0).normal(obs)
-out = np.random.default_rng(0).normal(size=6)
-out = np.random.RandomState(0).uniform()
+out = np.random.default_rng(0).beta(1, obs**2)
+out = np.random.RandomState(0).poisson()
 row = obs.reshape(2, 3)[q[:2].argmax()]; row[:] = 0; out = 1
 """.strip().splitlines()
 
@@ -84,7 +83,7 @@ def maker(source, folder):
 def test_the_global_generator_is_refused(tmp_path):
     state = np.random.get_state()
     try:
-        traced, _ = trace(maker("out = np.random.randn(6)", tmp_path), inputs)
+        traced, _ = trace(maker("out = np.random.gamma(2, size=6)", tmp_path), inputs)
     finally:
         np.random.set_state(state)
     assert 3 in [each.where.line for each in traced.pipeline.node("node").refusals if "random" in each.message]

@@ -81,7 +81,7 @@ def test_one_tick_does_not_freeze_a_generator(generator):
     def step(x):
         return x + generator.random()
 
-    assert "random" in refusals(step, ticks=1)[0].message
+    assert "one tick" in refusals(step, ticks=1)[0].message
 
 
 def scaled(x):

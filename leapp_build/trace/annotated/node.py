@@ -16,6 +16,7 @@ from leapp_build.ir.samples import Run, Tick
 from leapp_build.ir.tensors import Array
 from leapp_build.ir.trace import NodeTrace
 from leapp_build.trace.annotated.simulator_check import SimulatorCheck
+from leapp_build.trace.noise.ports import Drawn, name_noise, noise_notes, noise_refusals, noise_samples
 from leapp_build.trace.recorder.escapes import Escape
 from leapp_build.trace.recorder.extract import dim_of, extract
 from leapp_build.trace.recorder.hidden_state import FirstTick
@@ -42,6 +43,7 @@ class NodeRecord:
     """The output that feeds each input, where one does."""
     ticks: int = 0
     samples: list[Tick] = field(default_factory=list)
+    drawn: list[Drawn] = field(default_factory=list)
     from_start: bool = True
     escapes: dict[Escape, list[Value]] = field(default_factory=dict)
     """Each with the values that make it matter if they depend on state; with none, it always does."""
@@ -81,7 +83,10 @@ def finish_node(record: NodeRecord, assume: Sequence[str], disabled: bool, warn_
     keep_all, used = whole or "model_path" in record.backend_params, set(live)
     given: dict[str, Value] = {name: value for name, value in record.inputs.items() if keep_all or value in used}
     results = {**carried.results, **{name: carried.hidden[value].following for name, value in hidden.items()}}
-    inputs = [(_port(record, name, value, refusals), value) for name, value in {**given, **hidden}.items()]
+    noise = {} if whole else name_noise(live, {*record.inputs, *results})
+    record.semantics |= {("input", name): {"kind": value.draw.kind} for name, value in noise.items()}
+    notes += noise_notes(noise)
+    inputs = [(_port(record, name, value, refusals), value) for name, value in {**given, **noise, **hidden}.items()]
     outputs = [(_port(record, name, value, refusals), value) for name, value in results.items()]
     graph, origins, weights = None, (), dict[str, Array]()
     if not (disabled or refusals):
@@ -98,7 +103,10 @@ def finish_node(record: NodeRecord, assume: Sequence[str], disabled: bool, warn_
     state = (*(name for name in record.states if name in given and name in results), *hidden)
     initial = {name: record.samples[0].inputs[name] for name in given if name in state or name in record.sources}
     initial |= {name: to_array(data) for name, value in hidden.items() if (data := evaluate(value)) is not None}
-    ticks = [Tick({name: tick.inputs[name] for name in given}, tick.outputs) for tick in record.samples]
+    ticks = [
+        Tick({name: tick.inputs[name] for name in given} | noise_samples(noise, drawn), tick.outputs)
+        for tick, drawn in zip(record.samples, record.drawn, strict=False)
+    ]
 
     def described(side: str, ports: list[tuple[Port, Value]]) -> tuple[Port, ...]:
         return tuple(
@@ -115,6 +123,7 @@ def finish_node(record: NodeRecord, assume: Sequence[str], disabled: bool, warn_
         () if disabled else tuple(dict.fromkeys(refusals)),
         tuple(name for name in record.inputs if name not in given),
         disabled,
+        noise={name: value.draw for name, value in noise.items()},
     )
     run = Run("trace", ticks, record.from_start or bool(hidden))
     return Finished(node, NodeTrace(graph, origins, weights, [run], initial), state)
@@ -146,6 +155,7 @@ def _refusals(
             message = f"this uses a value of the node `{value.source.node}` that is not an input of `{record.name}`"
             hint = "make it an output there, and pass it through `annotate.input_tensors` here"
             found.append(Diagnostic(message, value.origin.where, hint))
+    found += noise_refusals(live, record.drawn, record.axes)
     # What differs between ticks is most often a consequence of the above.
     found = found or carried.problems or (carried.unproven() if record.ticks == 1 else [])
     return [each if each.where else dataclasses.replace(each, where=record.where) for each in found]

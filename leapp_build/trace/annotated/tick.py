@@ -165,8 +165,8 @@ class RunningTick:
             record.first.search()
             self._check_aliases(record.first)
             if any(_state_of(generator) != before for generator, before in self._draws):
-                message = "Python or NumPy drew random numbers in this node, which an exported model cannot repeat"
-                record.unconfirmed[Escape(Diagnostic(message, record.where, "declare the noise as an input"))] = None
+                message = "Python or NumPy drew random numbers in this node, and one tick cannot show where they go"
+                record.unconfirmed[Escape(Diagnostic(message, record.where, "trace two ticks or more"))] = None
 
     def abandon(self) -> None:
         if self.tick.phase == Phase.OPEN:
@@ -186,6 +186,7 @@ class RunningTick:
                 record.add_escape(each)
         if len(record.samples) == record.ticks < kept_ticks and (tick.first or previous):
             record.samples += [Tick(self._given, self._produced)] if self._given.keys() == record.inputs.keys() else []
+        record.drawn += [tick.draws.values] if record.ticks < max(kept_ticks, 2) else []
         record.ticks += 1
         tick.phase = Phase.SETTLED
         if previous is not None:

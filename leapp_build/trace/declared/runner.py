@@ -13,12 +13,14 @@ import torch
 from leapp_build.adapters.checkpoints import load_checkpoint
 from leapp_build.aten.tensors import to_tensor
 from leapp_build.errors import Diagnostic, TraceError, missing_file_hint
+from leapp_build.ir.noise import Draw
 from leapp_build.ir.recipe import DeclaredRecipe
 from leapp_build.ir.tensors import Array
 from leapp_build.trace.annotations import Listener
 from leapp_build.trace.declared.results import Attribute, as_value, pick_outputs
 from leapp_build.trace.declared.signature import Arguments
 from leapp_build.trace.loading import call_with, member, resolve, user_code
+from leapp_build.trace.noise.draws import supplied
 from leapp_build.trace.probes.evidence import snapshot
 from leapp_build.trace.recorder.hooks import paused
 
@@ -75,6 +77,8 @@ def _build(recipe: DeclaredRecipe, subject: str, meta: bool) -> Any:
 class Runner:
     def __init__(self, recipe: DeclaredRecipe, code: Code, numpy: bool) -> None:
         self.recipe, self.code = recipe, code
+        self.noise: Mapping[str, Draw] = {}
+        """The noise inputs, once the trace has found them."""
         self.arguments = Arguments(code.function, recipe)
         self.attributes = {spec.name: Attribute(code.owner, spec, recipe) for spec in recipe.state if spec.attribute}
         names = [spec.name for spec in recipe.inputs] + [spec.name for spec in recipe.state]
@@ -96,7 +100,7 @@ class Runner:
         with paused():
             inputs = {spec.name: self._to_value(spec.name, ports[spec.name]) for spec in self.recipe.inputs}
             state = {name: self._to_value(name, ports[name]) for name in names if name in ports}
-        with torch.no_grad():
+        with torch.no_grad(), supplied(self.noise, ports):
             if listener is not None:
                 inputs = listener.inputs(node, inputs)
                 state = listener.state(node, state) if state else {}

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from leapp_build.errors import Diagnostic, LeappError, TraceError
+from leapp_build.ir.noise import Draw
 from leapp_build.ir.pipeline import Node
 from leapp_build.ir.recipe import DeclaredRecipe
 from leapp_build.ir.tensors import Array
@@ -21,6 +22,7 @@ from leapp_build.trace.declared.rollout import Rollout
 from leapp_build.trace.declared.runner import Code, Runner
 from leapp_build.trace.declared.signature import numpy_use
 from leapp_build.trace.loading import Restarter, in_a_file, user_code
+from leapp_build.trace.noise.ports import noise_feeds
 from leapp_build.trace.patches import table
 from leapp_build.trace.patches.apply import applied
 from leapp_build.trace.prebuilt import trace_prebuilt
@@ -48,6 +50,7 @@ class _Tracer:
         self.restarter = Restarter(recipe.seed)
         self.numpy: bool | None = None
         self.other_kind_possible = False
+        self.noise: Mapping[str, Draw] = {}
         self.given: list[Ports] = []
         """The inputs and state of each traced tick."""
 
@@ -74,8 +77,9 @@ class _Tracer:
 
         recorded = traced.samples[0]
         if traced.graph is not None and not any(undefined(tick, tick) for tick in recorded.ticks):
-            rollout = Rollout(runner, node, self.feeds, recorded, state)
-            with user_code(self.subject, self.recipe.where):
+            runner.noise = self.noise = node.noise
+            rollout = Rollout(runner, node, self.feeds | noise_feeds(node, self.recipe.seed), recorded, state)
+            with user_code(self.subject, self.recipe.where), applied(table.supplied_noise(bool(node.noise))):
                 rollout.run(self.options, cost_of(traced.graph))
             refusals = rollout.refusals or self._late_faults(node, traced, rollout)
             node = replace(node, notes=(*notes, *rollout.notes), refusals=tuple(refusals))
@@ -186,6 +190,7 @@ class _Tracer:
     def _record(self, ticks: Sequence[Mapping[str, Array]]) -> Trace:
         with user_code(self.subject, self.recipe.where):
             runner = self._start()
+            runner.noise = self.noise
             with self._session() as session:
                 for given in ticks:
                     runner.tick(given, session)

@@ -7,6 +7,7 @@ built inside also needs a check in `self_test.py`.
 from __future__ import annotations
 
 import builtins
+import random
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from leapp_build.aten.private.dispatch import SCRIPT_CALLABLES, DispatchMode
 from leapp_build.aten.private.scalars import functions_taking
 from leapp_build.trace.frames import user_namespaces
+from leapp_build.trace.noise import in_python
+from leapp_build.trace.noise.in_torch import with_noise
 from leapp_build.trace.numpy import front, methods, noise, routines, ufuncs
 from leapp_build.trace.numpy.crossings import Crossings
 from leapp_build.trace.numpy.reentrancy import hooked, own_work, this_thread
@@ -53,9 +56,11 @@ def declared_node() -> Iterator[Patch]:
 def session(recorder: Recorder) -> Iterator[Patch]:
     """From `start` to `stop`."""
 
+    record = with_noise(recorder.dispatch)
+
     def dispatch(*call: Any) -> Any:
         with own_work():  # The recorder's own use of NumPy is not the program's.
-            return recorder.dispatch(*call)
+            return record(*call)
 
     yield replaced(Recorder, {"active": recorder})
     yield replaced(torch.compiler, {"is_compiling": replacements.is_compiling(recorder, torch.compiler.is_compiling)})
@@ -81,11 +86,25 @@ def _numpy() -> Iterator[Patch]:
     for cls in _SCALAR_TYPES:
         yield replaced(cls, {"__new__": staticmethod(hooked(constructor_of(cls), routines.scalar_type))})
     yield rebound({native: hooked(native, handler) for native, handler in routines.UNDISPATCHED.items()})
-    for generator in (np.random.Generator, np.random.RandomState):
-        yield replaced(generator, noise.method_replacements(generator))
-    yield rebound(noise.function_replacements())
+    yield from _generators()
     yield Crossings()
     yield guard  # It calls `sys.settrace` at a node's first NumPy operation.
+
+
+def _generators() -> Iterator[Patch]:
+    for generator in (np.random.Generator, np.random.RandomState):
+        yield replaced(generator, noise.method_replacements(generator))
+    yield replaced(random.Random, in_python.method_replacements())
+    yield rebound(noise.function_replacements() | in_python.function_replacements())
+
+
+def supplied_noise(needed: bool) -> Iterator[Patch]:
+    """While code with noise inputs runs unrecorded, so that it draws what those ports hold."""
+    if needed:
+        yield from _generators()
+        yield torch.jit.optimized_execution(False)  # type: ignore[attr-defined]  # A fused kernel would draw unseen.
+        yield replaced(torch, {"cond": replacements.eager_cond})
+        yield DispatchMode(with_noise())
 
 
 def node(recorder: Recorder) -> Iterator[Patch]:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 import torch
 
 from leapp_build.aten.tensors import to_array, to_tensor
+from leapp_build.ir.pipeline import Node
 from leapp_build.ir.recipe import EntryRecipe
 from leapp_build.ir.samples import Tick
 from leapp_build.ir.tensors import Array
+from leapp_build.runtime.sizes import zeros
 from leapp_build.trace.annotated.session import Session
 from leapp_build.trace.annotations import Values
+from leapp_build.trace.noise.draws import supplied
 from leapp_build.trace.probes.evidence import snapshot
 from leapp_build.trace.recorder.hooks import paused
 
@@ -28,7 +32,9 @@ class StopProbing(BaseException):
 class Prober:
     """With `in_place`, a fresh input is also written into the entry's own tensor, until the node ends."""
 
-    def __init__(self, choose: Choice, wanted: Mapping[str, int], in_place: bool = True) -> None:
+    def __init__(self, choose: Choice, wanted: Mapping[str, int], nodes: Iterable[Node], in_place: bool = True) -> None:
+        self.noisy = {node.name: node for node in nodes if node.noise}
+        self._supplies: dict[str, ExitStack] = {}
         self._choose, self._wanted, self._in_place = choose, wanted, in_place
         self.ticks: dict[str, list[Tick]] = {node: [] for node in wanted}
         self.open: dict[str, tuple[dict[str, Array], dict[str, Array]]] = {}
@@ -53,6 +59,7 @@ class Prober:
     ) -> None:
         if node in self.open:
             inputs, outputs = self.open.pop(node)
+            self._supplies.pop(node).close()
             outputs.update(self._copies(node, {**values, **static}))
             self._closed[node] = outputs
             for memory, own in self._lent.pop(node, ()):
@@ -74,8 +81,9 @@ class Prober:
             return dict(values)
         if node not in self.open and all(len(self.ticks[name]) >= count for name, count in self._wanted.items()):
             raise StopProbing
-        inputs, _ = self.open.setdefault(node, ({}, {}))
-        given = dict(values)
+        if node not in self.open:
+            self.open[node] = self._supply_noise(node), {}
+        inputs, given = self.open[node][0], dict(values)
         for port, own in self._copies(node, values).items():
             fresh = self._choose(node, port, len(self.ticks[node]), own)
             inputs.setdefault(port, own if fresh is None else fresh)
@@ -85,6 +93,20 @@ class Prober:
                 if self._in_place and self._lend(node, values[port], own, fresh):
                     given[port] = _like(values[port], np.array(own if fresh is None else fresh))
         return given
+
+    def _supply_noise(self, node: str) -> dict[str, Array]:
+        self._supplies[node], noise = ExitStack(), dict[str, Array]()
+        if subject := self.noisy.get(node):
+            for port in (port for port in subject.inputs if port.name in subject.noise):
+                chosen = self._choose(node, port.name, len(self.ticks[node]), zeros(port))
+                noise[port.name] = zeros(port) if chosen is None else chosen
+            self._supplies[node].enter_context(supplied(subject.noise, noise))
+        return noise
+
+    def close(self) -> None:
+        """After the entry has ended, which may be in the middle of a node."""
+        while self._supplies:
+            self._supplies.popitem()[1].close()
 
     def _lend(self, node: str, value: Any, own: Array, fresh: Array | None) -> bool:
         """Code may ignore what `input_tensors` returns and go on with its own tensor, so the probe is put there too.
@@ -109,9 +131,13 @@ class Prober:
 class ProbedSession(Session):
     """Records one tick of each of the nodes, on the inputs that `choose` gives."""
 
-    def __init__(self, recipe: EntryRecipe, choose: Choice, nodes: Iterable[str]) -> None:
+    def __init__(self, recipe: EntryRecipe, choose: Choice, nodes: Sequence[Node]) -> None:
         super().__init__("probed", recipe.nodes, recipe.shared, warn_one_tick=False)
-        self._prober = Prober(choose, dict.fromkeys(nodes, 1), in_place=False)
+        self._prober = Prober(choose, {node.name: 1 for node in nodes}, nodes, in_place=False)
+
+    def __exit__(self, *exception: object) -> None:
+        self._prober.close()
+        super().__exit__(*exception)
 
     def inputs(self, node: str, values: Values) -> dict[str, Any]:
         return super().inputs(node, self._prober.inputs(node, values))

@@ -21,6 +21,9 @@ from leapp_build.ir.trace import NodeTrace
 from leapp_build.trace.annotated.session import Session
 from leapp_build.trace.annotations import at_start, listening
 from leapp_build.trace.loading import Restarter, call_with, resolve, user_code
+from leapp_build.trace.noise.ports import NoiseFeed
+from leapp_build.trace.patches import table
+from leapp_build.trace.patches.apply import applied
 from leapp_build.trace.probes.evidence import dropped_note, first_mismatch, frozen_size, raised, size_error, undefined
 from leapp_build.trace.probes.feeds import Feed
 from leapp_build.trace.probes.prober import Choice, ProbedSession, Prober, StopProbing
@@ -108,6 +111,7 @@ class _Probing:
         self._restarter = Restarter(recipe.seed)
         self._wired = {(edge.target.node, edge.target.port) for edge in pipeline.edges}
         self._ports = {(name, port.name): port for name, each in subjects.items() for port in each.node.inputs}
+        self._nodes = [subject.node for subject in subjects.values()]
         self._cost = sum(subject.cost for subject in subjects.values())
 
     def probe_values(self, counts: Mapping[str, int | None]) -> None:
@@ -121,7 +125,7 @@ class _Probing:
             return None if (node, port) in self._wired else self._feed(node, port, own).probe(done + tick)
 
         while done < needed:
-            prober = Prober(choose, {name: max(count - done, 0) for name, count in wanted.items()})
+            prober = Prober(choose, {name: max(count - done, 0) for name, count in wanted.items()}, self._nodes)
             error = self._run(prober)
             for name, subject in self._subjects.items():
                 kept, dropped = subject.usable(prober.ticks[name])
@@ -157,7 +161,7 @@ class _Probing:
                 )
 
             once = dict.fromkeys(self._subjects, 1)
-            prober = Prober(choose, once)
+            prober = Prober(choose, once, self._nodes)
             error = self._run(prober)
             for name, subject in self._subjects.items():
                 own = {dim.name: sizes[dim.name] for port in subject.node.inputs for dim in port.dynamic.values()}
@@ -177,7 +181,7 @@ class _Probing:
     def _check_frozen(self, subject: _Subject, choose: Choice) -> None:
         mismatch = first_mismatch(subject.node, subject.traced, subject.runs[-1:])
         if mismatch is not None:
-            session = ProbedSession(self._recipe, choose, self._subjects)
+            session = ProbedSession(self._recipe, choose, self._nodes)
             self._run(session)
             with suppress(LeappError):
                 trace, name = session.finish(), subject.node.name
@@ -187,6 +191,8 @@ class _Probing:
 
     def _feed(self, node: str, name: str, own: Array) -> Feed:
         """An input that the graph ignores is probed too: the Python must ignore it as well."""
+        if name in self._subjects[node].node.noise:
+            return NoiseFeed.of(node, self._ports[node, name], self._recipe.seed)
         known = [tick.inputs[name] for tick in self._subjects[node].traced.samples[0].ticks if name in tick.inputs]
         port = self._ports.get((node, name)) or Port(name, own.dtype.name, own.shape)
         if port.dynamic or not known:
@@ -201,6 +207,9 @@ class _Probing:
         stack = ExitStack()
 
         def begin() -> None:
+            if isinstance(listener, Prober):
+                stack.enter_context(applied(table.supplied_noise(bool(listener.noisy))))
+                stack.callback(listener.close)
             stack.enter_context(listener if isinstance(listener, Session) else listening(listener))
 
         try:

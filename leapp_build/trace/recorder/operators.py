@@ -121,7 +121,11 @@ def unrepeatable(operator: Operator, named: Mapping[str, Any]) -> tuple[str, str
         return None
     if rate is not None or training:
         return "dropout is in training mode", "call `.eval()` on the model before the first tick"
+    return no_formula(operator.name)
+
+
+def no_formula(function: str) -> tuple[str, str]:
     return (
-        f"`{operator.name}` draws random numbers, which an exported model cannot repeat",
-        "use the distribution's mean, or draw the noise outside the node and declare it as an input",
+        f"`{function}` draws random numbers in a way that cannot become a noise input",
+        "compute them from normal or uniform draws, use the distribution's mean, or declare them as an input",
     )

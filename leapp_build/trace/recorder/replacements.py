@@ -65,6 +65,10 @@ def cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
     return torch.ops.higher_order.cond(pred, true_fn, false_fn, tuple(operands))
 
 
+def eager_cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
+    return (true_fn if pred else false_fn)(*operands)
+
+
 def to_dlpack(original: Callable[..., Any]) -> Callable[..., Any]:
     def to_dlpack(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         hooks.escaped(tensor, "raw memory (`to_dlpack`)")

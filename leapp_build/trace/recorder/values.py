@@ -12,6 +12,7 @@ import torch
 from leapp_build.aten.interpreter import resolve_target
 from leapp_build.errors import Diagnostic
 from leapp_build.ir.graph import Origin
+from leapp_build.ir.noise import Draw
 from leapp_build.ir.tensors import Array
 from leapp_build.trees import map_leaves
 
@@ -37,6 +38,16 @@ class Keeper(Protocol):
 
 
 @dataclass(eq=False)
+class Draws:
+    """The random draws of one tick."""
+
+    counts: dict[Draw, int] = field(default_factory=dict)
+    """How many of each sort have been made. Put back, it lets a run of the same tick make the same draws."""
+    inputs: dict[Draw, Noise] = field(default_factory=dict)
+    values: dict[Draw, torch.Tensor] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
 class NodeTick:
     node: str
     serial: int
@@ -49,12 +60,13 @@ class NodeTick:
     """The line that each running frame was on when the tick began, by the frame's id."""
     on_constant: Callable[[Constant], None] | None = None
     differentiates: bool = False
+    draws: Draws = field(default_factory=Draws)
 
     def retire(self) -> None:
         self.phase = Phase.RETIRED
         for keeper in self.keepers:
             keeper.forget(self)
-        self.keepers, self.escapes, self.outputs = {}, [], []
+        self.keepers, self.escapes, self.outputs, self.draws = {}, [], [], Draws()
 
 
 class Form(NamedTuple):
@@ -121,6 +133,15 @@ class Result(Value):
 @dataclass(eq=False, repr=False)
 class Input(Value):
     name: str = ""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Noise(Input):
+    """A random draw. It becomes a port if an output depends on it."""
+
+    draw: Draw
+    order: int
+    function: str
 
 
 @dataclass(eq=False, repr=False)

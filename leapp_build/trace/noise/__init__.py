@@ -1,0 +1,1 @@
+"""Turns the random draws of a node into inputs."""
