@@ -77,6 +77,18 @@ class BundleError(LeappError):
     """A bundle cannot be written or loaded."""
 
 
+class LockError(BundleError):
+    """A pipeline's interface is not the locked one."""
+
+
+class MachineError(LeappError):
+    """A file cannot be read or written, for a reason such as a full disk."""
+
+
+class CheckError(LeappError):
+    """A user's check failed, or a metric is out of its bounds."""
+
+
 def did_you_mean(word: str, known: Iterable[str], otherwise: str | None = None) -> str:
     """A hint for a name that is not among `known`. If none is close, it is `otherwise`, or else a list of them."""
     import difflib

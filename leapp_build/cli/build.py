@@ -11,6 +11,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
+import math
 from typing import TYPE_CHECKING, Any
 
 from leapp_build.cli.options import add_target_options, add_work_options, load_project
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from leapp_build.engine.build import Built
     from leapp_build.engine.workers.pool import Pool
     from leapp_build.manifest.model import Manifest
-    from leapp_build.reports.outcome import BuildOutcome
+    from leapp_build.reports.outcome import BuildOutcome, TaskOutcome
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,7 +57,25 @@ def build_and_show(manifest: Manifest, args: argparse.Namespace, pool: Pool) -> 
 
 
 def _as_json(outcome: BuildOutcome) -> dict[str, Any]:
-    tasks = [{**vars(task.task), "status": task.status, "reason": task.reason} for task in outcome.tasks]
+    tasks = [_task_as_json(task) for task in outcome.tasks]
     found = outcome.all_diagnostics
     messages = {f"{level}s": [str(each) for each in found if each.level == level] for level in ("error", "warning")}
     return {"ok": outcome.ok, "tasks": tasks, **messages}
+
+
+def _task_as_json(task: TaskOutcome) -> dict[str, Any]:
+    data = {**vars(task.task), "status": task.status, "reason": task.reason}
+    if task.task.stage == "check":
+        data["metrics"] = {each.name: _finite(each.value) for each in task.metrics}
+        data["pictures"] = {name: str(path) for name, path in task.pictures.items()}
+    if ranking := task.ranking:
+        rows = [
+            {"pipeline": e.name, "value": _finite(e.value), "problem": e.problem or None} for e in ranking.best_first
+        ]
+        data |= {"metric": ranking.metric, "winner": ranking.winner, "ranking": rows}
+    return data
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity or NaN."""
+    return None if isinstance(value, float) and not math.isfinite(value) else value

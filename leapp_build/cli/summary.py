@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import os
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from leapp_build.cli import terminal
 from leapp_build.errors import Diagnostic
+from leapp_build.ir.checks import show_value
 from leapp_build.reports.outcome import BuildOutcome, TaskOutcome
 from leapp_build.reports.text import STAGE_WORDS, counted, duration, subject
 
 _STYLES = {"ran": "green", "refit": "green", "restored": "cyan", "failed": "red", "skipped": "yellow"}
 _MOST_ROWS = 30
 _MOST_BUNDLES = 4
+_MOST_RANKS = 10
+_LONGEST_REMARK = 80
 
 
 def show_summary(outcome: BuildOutcome, root: Path, reports: Sequence[Path] = ()) -> None:
     """`root` is the project, which logs are relative to. `reports` are the files that `write_reports` gave."""
     _show_tasks(outcome)
+    _show_rankings(outcome)
     _show_diagnostics(outcome, root)
     show_result(outcome, root, reports)
 
@@ -28,8 +33,11 @@ def show_result(outcome: BuildOutcome, root: Path, reports: Sequence[Path] = ())
     """The closing lines alone."""
     bundles = [_shown(root / each.bundle) for each in outcome.pipelines if each.bundle]
     if len(bundles) > _MOST_BUNDLES:
-        bundles = [f"{len(bundles)} bundles in {os.path.dirname(bundles[0]) or '.'}"]
-    if outcome.ok and all(task.status == "fresh" for task in outcome.tasks):
+        selected = sum(
+            task.task.stage == "select" and task.status not in ("failed", "skipped") for task in outcome.tasks
+        )
+        bundles[selected:] = [f"{len(bundles) - selected} bundles in {os.path.dirname(bundles[0]) or '.'}"]
+    if outcome.was_up_to_date:
         named = ", ".join(bundles) or counted(len(outcome.tasks), "task")
         terminal.status("Up to date", named, aside=f" ({duration(outcome.seconds)})")
         return
@@ -49,10 +57,12 @@ def show_result(outcome: BuildOutcome, root: Path, reports: Sequence[Path] = ())
 
 def _show_tasks(outcome: BuildOutcome) -> None:
     """In a large build, the tasks of a pipeline that differ only in their node share a row."""
-    tasks = [task for task in outcome.tasks if task.status != "fresh" and (outcome.dry_run or task.status != "skipped")]
+    tasks = [task for task in outcome.tasks if task.is_news or (outcome.dry_run and task.status == "skipped")]
+    if outcome.was_up_to_date:
+        return
     groups: dict[object, list[TaskOutcome]] = {}
     for task in tasks:
-        alone = len(tasks) <= _MOST_ROWS or task.status == "failed"
+        alone = len(tasks) <= _MOST_ROWS or task.status == "failed" or task.task.stage == "check"
         key = task.task if alone else (task.task.pipeline, task.task.stage, task.status, task.reason)
         groups.setdefault(key, []).append(task)
     rows = [(*_label(group, outcome.dry_run), group) for group in groups.values()]
@@ -61,6 +71,34 @@ def _show_tasks(outcome: BuildOutcome) -> None:
         took = "" if outcome.dry_run else f"  {duration(sum(task.seconds for task in group)):>6}"
         padded = name + " " * (column - terminal.width(name))
         terminal.status(verb, padded, _STYLES[group[0].status], f"{took}  {group[0].reason}")
+        _show_metrics(group[0])
+
+
+def _show_metrics(task: TaskOutcome) -> None:
+    for metric in task.metrics[:_MOST_ROWS]:
+        bounds = f"  ({'' if metric.ok else 'should be '}{metric.bounds})" if metric.bounds else ""
+        terminal.status("", f"  {metric.name}: {show_value(metric.value)}", aside=bounds)
+    for name, path in task.pictures.items():
+        terminal.status("", f"  {name}: {_shown(path)}")
+
+
+def _show_rankings(outcome: BuildOutcome) -> None:
+    for task in outcome.tasks if not outcome.was_up_to_date else ():
+        if (ranking := task.ranking) is None:
+            continue
+        goal = "highest" if ranking.goal == "max" else "lowest"
+        terminal.status("Ranking", f"{task.task.pipeline}, by the {goal} {ranking.metric}", "bold")
+        shown = ranking.best_first[:_MOST_RANKS]
+        column = max(terminal.width(terminal.clean(each.name)) for each in shown)
+        for rank, each in enumerate(shown, 1):
+            name, value = terminal.clean(each.name), "-" if each.value is None else show_value(each.value)
+            row = f"{name}{' ' * (column - terminal.width(name))}  {value:>10}"
+            remark = textwrap.shorten(each.problem, _LONGEST_REMARK, placeholder=" ...") or (
+                "selected" if each.name == ranking.winner else ""
+            )
+            terminal.status("-" if each.problem else str(rank), row, "red" if each.problem else "green", f"  {remark}")
+        if rest := len(ranking.candidates) - len(shown):
+            terminal.status("", f"and {rest} more")
 
 
 def _label(group: Sequence[TaskOutcome], dry_run: bool) -> tuple[str, str]:
@@ -78,20 +116,22 @@ def _show_diagnostics(outcome: BuildOutcome, root: Path) -> None:
     """Errors come last, next to the prompt. Warnings stay until they are fixed; a note is said when its task runs."""
     sources: dict[Diagnostic, list[TaskOutcome]] = {each: [] for each in outcome.diagnostics}
     for task in outcome.tasks:
+        if task.tolerated and task.metrics:
+            continue  # The ranking says which bound it missed.
         found = list(dict.fromkeys(task.diagnostics))
-        if task.status == "failed" and all(each.level != "error" for each in found):
+        if task.status == "failed" and not task.tolerated and all(each.level != "error" for each in found):
             found.append(Diagnostic(f"{task.task} failed"))
         for each in found:
             if each.level != "note" or task.status != "fresh":
                 sources.setdefault(each, []).append(task)
-    if sources and any(task.status != "fresh" for task in outcome.tasks):
+    if sources and any(task.is_news for task in outcome.tasks):
         terminal.write("")
     for each in sorted(sources, key=lambda each: ("note", "warning", "error").index(each.level)):
         footers = []
         if tasks := sources[each]:
             others = f" and {len(tasks) - 1} more" if len(tasks) > 1 else ""
             footers.append(("in", terminal.clean(f"{tasks[0].task}{others}")))
-            if each.level == "error" and tasks[0].log:
+            if (each.level == "error" or tasks[0].tolerated) and tasks[0].log:
                 footers.append(("log", _shown(root / tasks[0].log)))
         terminal.write(terminal.render(each, footers) + "\n")
 

@@ -15,8 +15,9 @@ from leapp_build.engine import reporting
 from leapp_build.engine.context import BuildOptions, Context
 from leapp_build.engine.inputs.fingerprints import Fingerprints, Project
 from leapp_build.engine.plan import PipelinePlan, select
-from leapp_build.engine.scheduler import run_plans
-from leapp_build.engine.steps.step import file_error
+from leapp_build.engine.scheduler import run_last, run_plans
+from leapp_build.engine.select import competing, select_steps
+from leapp_build.engine.steps.step import Step, file_error
 from leapp_build.engine.store.history import History
 from leapp_build.engine.store.local import STATE_FOLDER, Store
 from leapp_build.engine.store.lock import exclusive
@@ -26,6 +27,7 @@ from leapp_build.engine.workers.local import LocalExecutor
 from leapp_build.engine.workers.pool import Pool
 from leapp_build.engine.workers.slots import usable_cores
 from leapp_build.errors import Diagnostic, UsageError
+from leapp_build.ir.checks import PICTURES_FOLDER
 from leapp_build.ir.files import TraceFiles
 from leapp_build.ir.pipeline import Pipeline
 from leapp_build.manifest.model import Manifest
@@ -53,7 +55,11 @@ class Traced:
 def build(manifest: Manifest, targets: Sequence[str], options: BuildOptions, progress: Progress, pool: Pool) -> Built:
     wanted = select(manifest, targets)
     with project_context(manifest, options, progress, pool) as context:
-        plans = [PipelinePlan(context, manifest.pipelines[name], nodes) for name, nodes in wanted.items()]
+        rivals = competing(manifest, wanted)
+        plans = [
+            PipelinePlan(context, manifest.pipelines[name], nodes, competes=name in rivals)
+            for name, nodes in wanted.items()
+        ]
         reporter = reporting.Reporter(context, manifest.templates)
         context.idle_work.append(render.warm_up)
         outcome = run_build(context, plans, details=reporter.is_due)
@@ -94,7 +100,7 @@ def call_in_project(manifest: Manifest, function: str, *arguments: Any) -> Any:
 def project_of(manifest: Manifest) -> Project:
     root, output = manifest.root.resolve(), manifest.output.resolve()
     if root.is_relative_to(output):
-        written = [output / name for name in (*manifest.pipelines, *render.BUILT_IN)]
+        written = [output / name for name in (*manifest.bundles, PICTURES_FOLDER, *render.BUILT_IN)]
         # A folder of sources may share its name with a pipeline.
         written = [path for path in written if not any(path.glob("*.py"))]
     else:
@@ -161,17 +167,23 @@ def run_build(
     for step in steps:
         if step.outcome is None:
             step.skip()
-    tasks = tuple(step.outcome for step in steps if step.outcome)
+    if selections := select_steps(plans):
+        run_last(selections, history, jobs=options.jobs)
+    for step in selections:
+        if step.outcome is None:
+            step.skip()
+    tasks = tuple(step.outcome for step in (*steps, *selections) if step.outcome)
     detailed = details is None or details(tasks)
-    pipelines = tuple(plan.outcome(details=detailed) for plan in plans)
-    return BuildOutcome(tasks, pipelines, time.monotonic() - context.began, _share(context, plans), options.dry_run)
+    pipelines = (*(step.pipeline_outcome for step in selections), *(plan.outcome(details=detailed) for plan in plans))
+    problems = _share(context, plans, [step for step in selections if step.succeeded])
+    return BuildOutcome(tasks, pipelines, time.monotonic() - context.began, problems, options.dry_run)
 
 
-def _share(context: Context, plans: Sequence[PipelinePlan]) -> tuple[Diagnostic, ...]:
+def _share(context: Context, plans: Sequence[PipelinePlan], selections: Sequence[Step]) -> tuple[Diagnostic, ...]:
     if (shared := context.shared) is None:
         return ()
     if not context.options.dry_run:
-        shared.share_all(
-            {key: result for plan in plans for step in plan.shareable_steps() for key, result in step.stored().items()}
-        )
+        steps = [step for plan in plans for step in plan.shareable_steps()]
+        steps += [step for step in selections if set(step.after) <= set(steps)]
+        shared.share_all({key: result for step in steps for key, result in step.stored().items()})
     return (shared.warning,) if shared.warning else ()

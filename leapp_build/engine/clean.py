@@ -10,9 +10,11 @@ from leapp_build.bundle.publish import unpublish
 from leapp_build.engine.inputs.fingerprints import Project
 from leapp_build.engine.plan import select
 from leapp_build.engine.reporting import remove_reports
+from leapp_build.engine.select import competing
 from leapp_build.engine.store.history import History
 from leapp_build.engine.store.local import STATE_FOLDER, Store
 from leapp_build.engine.store.lock import exclusive
+from leapp_build.ir.checks import PICTURES_FOLDER
 from leapp_build.manifest.model import Manifest
 from leapp_build.manifest.settings import settings_for
 from leapp_build.reports.outcome import Progress
@@ -21,7 +23,8 @@ from leapp_build.reports.outcome import Progress
 def clean(manifest: Manifest, targets: Sequence[str], progress: Progress, *, store_too: bool) -> int:
     """Without targets, the reports and the bundles of pipelines that are gone go too. Returns the number of files."""
     state = manifest.root.resolve() / STATE_FOLDER
-    names = set(select(manifest, targets))
+    wanted = select(manifest, targets)
+    names = {*wanted, *(manifest.pipelines[name].family for name in competing(manifest, wanted))}
     with exclusive(state, progress):
         store = Store(state)
         history = History(store.folder)
@@ -30,6 +33,10 @@ def clean(manifest: Manifest, targets: Sequence[str], progress: Progress, *, sto
         inputs = Project(state.parent).resolved([*history.files_read(), *_prebuilt_models(manifest)])
         folders = {(manifest.output / name).resolve() for name in names}
         gone = [] if targets else [folder for folder in published if folder.parent == manifest.output.resolve()]
+        pictures = (manifest.output / PICTURES_FOLDER).resolve()
+        gone += [
+            each for each in published if each.parent.parent == pictures and (each.parent.name in names or not targets)
+        ]
         removed = sum(
             unpublish(folder, published.get(folder, {}), store.digests.of, inputs.__contains__)
             for folder in folders.union(gone)
@@ -39,8 +46,9 @@ def clean(manifest: Manifest, targets: Sequence[str], progress: Progress, *, sto
             shutil.rmtree(state / "logs", ignore_errors=True)
         if store_too:
             shutil.rmtree(state, ignore_errors=True)
-    with contextlib.suppress(OSError):
-        manifest.output.rmdir()
+    for folder in (*pictures.glob("*"), pictures, manifest.output):
+        with contextlib.suppress(OSError):
+            folder.rmdir()
     return removed
 
 

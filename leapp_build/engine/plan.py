@@ -7,7 +7,9 @@ from dataclasses import replace
 
 from leapp_build.engine.context import Context
 from leapp_build.engine.steps.bundle import BundleStep
+from leapp_build.engine.steps.check import CheckStep
 from leapp_build.engine.steps.export import ExportStep
+from leapp_build.engine.steps.publish import PublishingStep, PublishStep
 from leapp_build.engine.steps.step import Step
 from leapp_build.engine.steps.trace import DeclaredTrace, EntryTrace, TraceStep
 from leapp_build.engine.steps.validate import ValidateStep
@@ -44,15 +46,24 @@ def select(manifest: Manifest, targets: Sequence[str]) -> Selection:
 
 class PipelinePlan:
     def __init__(
-        self, context: Context, config: PipelineConfig, wanted: set[str] | None, given: TraceStep | None = None
+        self,
+        context: Context,
+        config: PipelineConfig,
+        wanted: set[str] | None,
+        given: TraceStep | None = None,
+        *,
+        competes: bool = False,
     ) -> None:
-        """`given` stands in for the traces that `config` would call for."""
-        self.context, self.config, self._wanted = context, config, wanted
+        """`given` stands in for the traces that `config` would call for. It `competes` if `select` will rank it."""
+        self.context, self.config, self._wanted, self.competes = context, config, wanted, competes
         self.traces = [given] if given else self._trace_steps()
         self.later: list[Step] = []
+        self._mark_optional(self.traces)
         self._exports: dict[str, ExportStep] = {}
         self._validations: list[ValidateStep] = []
+        self.checks: dict[str, CheckStep] = {}
         self._bundle: BundleStep | None = None
+        self._publisher: PublishingStep | None = None
         self._whole: Pipeline | None = None
 
     def _trace_steps(self) -> list[TraceStep]:
@@ -95,11 +106,34 @@ class PipelinePlan:
             self._validations.append(ValidateStep(context, export, loop, self.whole, self.traces if loop else ()))
         self.later = [*self._exports.values(), *self._validations]
         if complete:
-            self._bundle = BundleStep(
-                context, self.config, [*self._exports.values()], self.whole, self.traces + self.later
-            )
-            self.later.append(self._bundle)
+            self._plan_bundle()
+        self._mark_optional(self.later)
         return self.later
+
+    def _plan_bundle(self) -> None:
+        config, before = self.config, self.traces + self.later
+        bundle = BundleStep(self.context, config, self.models, self.whole, before, publishes=not config.checks)
+        self.checks = {name: CheckStep(bundle, check) for name, check in config.checks.items()}
+        self._bundle = self._publisher = bundle
+        self.later += [bundle, *self.checks.values()]
+        if self.checks:
+            self._publisher = PublishStep(bundle, [*self.checks.values()])
+            self.later.append(self._publisher)
+
+    def _mark_optional(self, steps: Sequence[Step]) -> None:
+        """A combination that cannot be put in the output folder is no worse a policy, so publishing never is."""
+        for step in steps:
+            step.optional = self.competes and not isinstance(step, PublishStep)
+
+    @property
+    def models(self) -> list[ExportStep]:
+        """What makes each node's model for the bundle."""
+        return [*self._exports.values()]
+
+    @property
+    def gates(self) -> list[Step]:
+        """The steps that decide whether the bundle may be published."""
+        return [step for step in self.traces + self.later if not isinstance(step, PublishStep)]
 
     def whole(self) -> Pipeline:
         """The traced nodes joined, with leapp.yaml's semantics."""
@@ -114,7 +148,7 @@ class PipelinePlan:
 
     def outcome(self, *, details: bool) -> PipelineOutcome:
         """`details` adds what only reports need."""
-        published = self._bundle if self._bundle and self._bundle.succeeded else None
+        published = self._publisher if self._publisher and self._publisher.succeeded else None
         brief = PipelineOutcome(
             self.config.name,
             bundle=published.folder if published else None,
@@ -129,7 +163,7 @@ class PipelinePlan:
         return replace(
             brief,
             pipeline=pipeline,
-            drawing=published.result.data["drawing"] if published else "",
+            drawing=self._bundle.result.data["drawing"] if self._bundle and self._bundle.succeeded else "",
             backends={name: each.backend.name for step in self.traces for name, each in step.nodes.items()},
             models={name: export.model for name, export in self._exports.items() if export.succeeded},
             verdicts={step.export.name: verdict for step in self._validations if (verdict := step.verdict)},
@@ -139,7 +173,7 @@ class PipelinePlan:
         """The steps whose results passed validation, and so may go into the shared cache."""
         passed = [step for step in self._validations if step.succeeded and not step.result.data["failures"]]
         if self._bundle and self._bundle.succeeded and len(passed) == len(self._exports):
-            return self.traces + self.later
+            return [step for step in self.gates if hasattr(step, "result")]
         return [each for step in passed for each in (step.export.traced.step, step.export, step) if each.task.node]
 
 

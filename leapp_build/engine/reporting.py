@@ -28,14 +28,14 @@ class Reporter:
         """What reports depend on when every task is fresh."""
         files = sorted(self._templates.rglob("*")) if self._templates else []
         templates = [(file.name, hash_file(file)) for file in files if file.is_file()]
-        succeeded = [(task.task, task.status not in ("failed", "skipped")) for task in tasks]
-        return digest_of([succeeded, templates, self._context.toolchain])
+        results = [(task.task, task.status in ("failed", "skipped"), task.metrics, task.ranking) for task in tasks]
+        return digest_of([results, templates, self._context.toolchain])
 
     def is_due(self, tasks: Sequence[TaskOutcome]) -> bool:
         if self._context.options.dry_run:
             return False
         last = read_checked(_record_file(self._context.store))
-        unchanged = last and last["subject"] == self._subject(tasks) and all(task.status == "fresh" for task in tasks)
+        unchanged = last and last["subject"] == self._subject(tasks) and not any(task.is_news for task in tasks)
         written, digests = _written(self._context.store), self._context.store.digests
         intact = unchanged and all(
             path.parent == self._folder and digests.of(path) == written[path] for path in written

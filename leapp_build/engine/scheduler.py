@@ -38,6 +38,15 @@ def run_plans(
         else:
             loader = DelayedLoader(functools.partial(_delayed, plan, f"rest {index}"), task_name(plan.traces[0]))
             tasks.append(Task(f"rest {index}", None, loader=loader))
+    _run(tasks, history, jobs, keep_going)
+
+
+def run_last(steps: Sequence[Step], history: History, *, jobs: int) -> None:
+    """For steps that can be planned only once all those before them have ended."""
+    _run([_task(step, waits=False) for step in steps], history, jobs, keep_going=True)
+
+
+def _run(tasks: Sequence[Task], history: History, jobs: int, keep_going: bool) -> None:
     control = TaskControl(tasks)
     control.process(None)
     dependencies = Dependency(lambda *_, **__: history, history.name)
@@ -54,7 +63,7 @@ def _delayed(plan: PipelinePlan, group: str) -> Iterator[Task]:
     yield Task(group, None, task_dep=list(map(task_name, steps)), uptodate=[True])
 
 
-def _task(step: Step) -> Task:
+def _task(step: Step, *, waits: bool = True) -> Task:
     def uptodate(task: Task, values: dict[str, Any]) -> bool:
         return step.is_current(values)
 
@@ -65,7 +74,7 @@ def _task(step: Step) -> Task:
             task.meta["bug"] = error
             return False
 
-    after = [task_name(earlier) for earlier in step.after]
+    after = [task_name(earlier) for earlier in step.after if waits]
     task = Task(task_name(step), [action], task_dep=after, uptodate=[uptodate], io={"capture": False}, meta={})
     return task
 

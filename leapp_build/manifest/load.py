@@ -10,6 +10,7 @@ from pathlib import Path
 from leapp_build.errors import ManifestError, did_you_mean
 from leapp_build.manifest import limits
 from leapp_build.manifest.checker import Checker
+from leapp_build.manifest.checks import check_families
 from leapp_build.manifest.document import Raw, check_size, parse
 from leapp_build.manifest.items import SHALLOW, Item
 from leapp_build.manifest.levels import Context, read_backend, read_settings
@@ -151,6 +152,7 @@ def _pipelines(top: Item, items: list[tuple[str, Item]], context: Context) -> di
         name: read_pipeline(item, name, defaults, chosen, top.value("seed", 0), context)
         for (name, item), chosen in zip(items, backends, strict=True)
     }
+    check_families(pipelines, context.problems)
     if context.problems or not (defaults.backend_params or defaults.validation.get("outputs")):
         return pipelines
     entries = {name: each for name, each in pipelines.items() if each.recipe}

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from leapp_build.errors import Location
+from leapp_build.ir.checks import CheckConfig, Selector
 from leapp_build.ir.pipeline import Edge
 from leapp_build.ir.port import Semantics
 from leapp_build.ir.recipe import DeclaredRecipe, EntryRecipe
@@ -64,6 +65,8 @@ class PipelineConfig:
     unclaimed: Settings = field(default_factory=Settings)
     """The parameters and output tolerances of `defaults` that no declared node takes, so an `entry` has to."""
     only_entry: bool = False
+    checks: Mapping[str, CheckConfig] = field(default_factory=dict)
+    select: Selector | None = None
 
 
 @dataclass(frozen=True)
@@ -85,3 +88,8 @@ class Manifest:
     @property
     def root(self) -> Path:
         return self.path.parent
+
+    @property
+    def bundles(self) -> list[str]:
+        """The names of all that a build publishes: each pipeline, and the best of each matrix with `select`."""
+        return [*self.pipelines, *{each.family: None for each in self.pipelines.values() if each.select}]

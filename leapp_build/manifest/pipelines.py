@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from leapp_build.errors import did_you_mean
 from leapp_build.ir.pipeline import Edge
 from leapp_build.ir.recipe import EntryRecipe
+from leapp_build.manifest.checks import read_checks, read_selector
 from leapp_build.manifest.edges import connect
 from leapp_build.manifest.items import Item
 from leapp_build.manifest.levels import IN_CODE, Context, read_backend, read_settings
@@ -65,7 +67,9 @@ def read_pipeline(
             problems.add("`frequency` is also in `configs`, with another value", frequency.where, "keep one")
         extra = {"frequency": frequency.data, **extra}
     link = item.value("link", False)
-    return PipelineConfig(name, item.name, defaults, settings, recipe, configs, edges, extra, link, item.key_where)
+    checks = read_checks(item, wider, seed, context)
+    config = PipelineConfig(name, item.name, defaults, settings, recipe, configs, edges, extra, link, item.key_where)
+    return replace(config, checks=checks, select=read_selector(item, name, checks, context))
 
 
 def check_tolerances(level: Settings, outputs: Collection[str], problems: Problems) -> None:

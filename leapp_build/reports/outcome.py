@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from leapp_build.errors import Diagnostic
+from leapp_build.ir.checks import Value
 from leapp_build.ir.files import Model
 from leapp_build.ir.pipeline import Pipeline
 from leapp_build.ir.verdict import Verdict
@@ -27,6 +28,39 @@ class TaskId:
 
 
 @dataclass(frozen=True)
+class Metric:
+    name: str
+    value: Value
+    bounds: str = ""
+    """In words, such as `at least 4`."""
+    ok: bool = True
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    value: float | None
+    problem: str = ""
+    """Why it cannot be selected."""
+
+
+@dataclass(frozen=True)
+class Ranking:
+    metric: str
+    goal: Literal["max", "min"]
+    candidates: tuple[Candidate, ...]
+    """In the order of the matrix."""
+    winner: str | None
+
+    @property
+    def best_first(self) -> list[Candidate]:
+        sign = -1 if self.goal == "max" else 1
+        return sorted(
+            self.candidates, key=lambda each: (bool(each.problem), each.value is None, sign * (each.value or 0))
+        )
+
+
+@dataclass(frozen=True)
 class TaskOutcome:
     task: TaskId
     status: Status
@@ -38,6 +72,19 @@ class TaskOutcome:
     """Errors, warnings and notes. A fresh task repeats those of the run that it stands for."""
     log: str | None = None
     """What the task's workers printed, relative to the project."""
+    tolerated: bool = False
+    """Whether it failed for one combination of a matrix with `select`, which does not fail the build."""
+    repeated: bool = False
+    """Whether it failed on its stored result, and did no work."""
+    metrics: tuple[Metric, ...] = ()
+    pictures: Mapping[str, Path] = field(default_factory=dict)
+    """Like `metrics`, those of a check."""
+    ranking: Ranking | None = None
+
+    @property
+    def is_news(self) -> bool:
+        """False for what a build with nothing to do would also give."""
+        return self.status not in ("fresh", "skipped") and not (self.tolerated and self.repeated)
 
 
 @dataclass(frozen=True)
@@ -75,7 +122,11 @@ class BuildOutcome:
     @property
     def ok(self) -> bool:
         errors = any(each.level == "error" for each in self.all_diagnostics)
-        return not errors and all(task.status != "failed" for task in self.tasks)
+        return not errors and all(task.status != "failed" or task.tolerated for task in self.tasks)
+
+    @property
+    def was_up_to_date(self) -> bool:
+        return self.ok and not any(task.is_news for task in self.tasks)
 
 
 class Progress:

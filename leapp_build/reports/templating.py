@@ -19,6 +19,7 @@ from jinja2.bccache import Bucket
 from markupsafe import Markup, escape
 
 from leapp_build.errors import LeappError, Location
+from leapp_build.ir.checks import show_value
 from leapp_build.reports import plots, text
 from leapp_build.reports.view import Report
 from leapp_build.resources import TEMPLATES
@@ -108,7 +109,7 @@ def _environment(kind: str, templates: Path | None) -> jinja2.Environment:
     )
     prose = _markdown_prose if kind == "markdown" else _markup_prose
     environment.filters.update(duration=text.duration, counted=text.counted, number=_number, share=_share)
-    environment.filters.update(prose=prose, fence=_fence)
+    environment.filters.update(prose=prose, fence=_fence, value=show_value)
     environment.globals.update(plots=plots)
     return environment
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import math
 import os
@@ -19,9 +20,22 @@ from leapp_build.ir.pipeline import Endpoint
 from leapp_build.ir.port import Port, shape_text
 from leapp_build.ir.semantics import axis_labels
 from leapp_build.ir.verdict import Check
-from leapp_build.reports.outcome import BuildOutcome, PipelineOutcome, TaskOutcome
+from leapp_build.reports.outcome import BuildOutcome, Metric, PipelineOutcome, Ranking, TaskOutcome
 from leapp_build.reports.text import subject
 from leapp_build.version import __version__
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    path: str
+    """From the folder of the reports."""
+    file: Path
+
+    @property
+    def data_url(self) -> str:
+        kind = {".jpg": "jpeg", ".svg": "svg+xml"}.get(self.file.suffix, self.file.suffix[1:])
+        return f"data:image/{kind};base64,{base64.b64encode(self.file.read_bytes()).decode()}"
 
 
 @dataclass(frozen=True)
@@ -36,12 +50,20 @@ class Task:
     seconds: float
     log: str | None
     diagnostics: tuple[Diagnostic, ...]
+    tolerated: bool = False
+    metrics: Sequence[Metric] = ()
+    pictures: Sequence[Picture] = ()
 
 
 @dataclass(frozen=True)
 class Message:
     diagnostic: Diagnostic
     tasks: Sequence[Task]
+
+    @property
+    def is_in_ranking(self) -> bool:
+        """Whether it only says that a combination missed a bound, as its row in the ranking does."""
+        return bool(self.tasks) and all(task.tolerated and task.metrics for task in self.tasks)
 
 
 @dataclass(frozen=True)
@@ -90,13 +112,19 @@ class NodeView:
 class PipelineView:
     name: str
     result: str
-    """`published`, `failed` or `not published`."""
+    """`published`, `failed`, `not published`, or `rejected` for a combination that `select` leaves out."""
     bundle: str | None
     graph: Markup
     configs: Mapping[str, Any]
     nodes: Sequence[NodeView]
     tasks: Sequence[Task]
     checksums: Mapping[str, str]
+    ranking: Ranking | None = None
+    """Only for the bundle that `select` publishes."""
+
+    @property
+    def checks(self) -> list[Task]:
+        return [task for task in self.tasks if task.stage == "check"]
 
 
 @dataclass(frozen=True)
@@ -118,7 +146,7 @@ class Report:
 
 
 def report_of(outcome: BuildOutcome, folder: Path, graphs: Mapping[str, str]) -> Report:
-    tasks = [_task(each) for each in outcome.tasks]
+    tasks = [_task(each, folder) for each in outcome.tasks]
     by_pipeline: dict[str, list[Task]] = {each.name: [] for each in outcome.pipelines}
     sources: dict[Diagnostic, list[Task]] = {each: [] for each in outcome.diagnostics}
     for task in tasks:
@@ -126,8 +154,9 @@ def report_of(outcome: BuildOutcome, folder: Path, graphs: Mapping[str, str]) ->
         for diagnostic in task.diagnostics:
             sources.setdefault(diagnostic, []).append(task)
     known = {each.name: each for each in outcome.pipelines}
+    rankings = {each.task.pipeline: each.ranking for each in outcome.tasks if each.ranking}
     pipelines = [
-        _pipeline(known.get(name) or PipelineOutcome(name), own, folder, graphs.get(name, ""))
+        _pipeline(known.get(name) or PipelineOutcome(name), own, folder, graphs.get(name, ""), rankings.get(name))
         for name, own in by_pipeline.items()
     ]
     errors, warnings, notes = (
@@ -138,19 +167,27 @@ def report_of(outcome: BuildOutcome, folder: Path, graphs: Mapping[str, str]) ->
     return Report(outcome.ok, outcome.seconds, __version__, pipelines, tasks, counts, errors, warnings, notes)
 
 
-def _task(outcome: TaskOutcome) -> Task:
+def _task(outcome: TaskOutcome, folder: Path) -> Task:
     task = outcome.task
+    pictures = [Picture(name, _from(folder, file), file) for name, file in outcome.pictures.items()]
     return Task(
         *(task.stage, task.pipeline, task.node, subject(task), outcome.status, outcome.reason),
         *(outcome.started, outcome.seconds, outcome.log, tuple(dict.fromkeys(outcome.diagnostics))),
+        *(outcome.tolerated, outcome.metrics, pictures),
     )
 
 
-def _pipeline(outcome: PipelineOutcome, tasks: Sequence[Task], folder: Path, graph: str) -> PipelineView:
+def _from(folder: Path, path: Path) -> str:
+    return Path(os.path.relpath(path.resolve(), folder)).as_posix()
+
+
+def _pipeline(
+    outcome: PipelineOutcome, tasks: Sequence[Task], folder: Path, graph: str, ranking: Ranking | None
+) -> PipelineView:
     traced = {node.name: node for node in outcome.pipeline.nodes} if outcome.pipeline else {}
     stages: dict[str, dict[str, Task]] = {name: {} for name in [*traced, *outcome.backends]}
     for task in tasks:
-        if task.node is not None:
+        if task.node is not None and task.stage != "check":
             stages.setdefault(task.node, {})[task.stage] = task
     sources, targets = _links(outcome)
     nodes = []
@@ -180,16 +217,18 @@ def _pipeline(outcome: PipelineOutcome, tasks: Sequence[Task], folder: Path, gra
             audit_counts=dict(Counter(entry.status for entry in model.audit)) if model else {},
         )
         nodes.append(view)
-    failed = any(task.status == "failed" for task in tasks)
+    failures = [task for task in tasks if task.status == "failed"]
+    failed = "rejected" if all(task.tolerated for task in failures) else "failed"
     return PipelineView(
         name=outcome.name,
-        result="failed" if failed else "published" if outcome.bundle else "not published",
+        result=failed if failures else "published" if outcome.bundle else "not published",
         bundle=Path(os.path.relpath(outcome.bundle, folder)).as_posix() if outcome.bundle else None,
         graph=Markup(graph),
         configs=outcome.pipeline.configs if outcome.pipeline else {},
         nodes=nodes,
         tasks=tasks,
         checksums=outcome.checksums,
+        ranking=ranking,
     )
 
 

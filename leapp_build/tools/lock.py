@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from leapp_build.errors import BundleError, Diagnostic, Location
+from leapp_build.errors import BundleError, Diagnostic, Location, LockError
 from leapp_build.ir.pipeline import Endpoint, Pipeline
 from leapp_build.ir.port import Port
 from leapp_build.ir.semantics import normalize_semantics, plain
@@ -188,18 +188,41 @@ def update_lock(path: Path, interfaces: Mapping[str, Interface], keep_others: bo
     return changes
 
 
-def check_locked(lock_file: Path, pipeline: Pipeline, backends: Mapping[str, str] | None = None) -> None:
-    """Without `backends`, by node, a port that only a change of backend renames goes unnoticed."""
+def check_locked(
+    lock_file: Path, pipeline: Pipeline, backends: Mapping[str, str] | None = None, family: str | None = None
+) -> None:
+    """Without `backends`, by node, a port that only a change of backend renames goes unnoticed.
+
+    A combination that the lock lacks, such as that of a new checkpoint, is held to those of its matrix, `family`.
+    """
     if not lock_file.exists():
-        raise BundleError(f"there is no {lock_file.name}", hint="run `leapp lock` and commit the file")
+        raise LockError(f"there is no {lock_file.name}", hint="run `leapp lock` and commit the file")
     where = Location(lock_file.name)
-    locked = read_lock(lock_file).get(pipeline.name)
-    if locked is None:
-        raise BundleError(f"`{pipeline.name}` is not locked", where=where, hint="run `leapp lock` to add it")
+    try:
+        locks = read_lock(lock_file)
+    except BundleError as error:
+        raise LockError(*error.diagnostics) from error
+    names = [pipeline.name] if pipeline.name in locks else _relatives(pipeline.name, family, locks) if family else []
+    if not names:
+        raise LockError(f"`{pipeline.name}` is not locked", where=where, hint="run `leapp lock` to add it")
     if backends is None:
-        for port in (port for group in _GROUPS for port in (locked.get(group) or {}).values()):
+        for port in (port for name in names for group in _GROUPS for port in (locks[name].get(group) or {}).values()):
             port.pop(_SAVED_NAME, None)
-    if changes := interface_changes(locked, interface_of(pipeline, backends)):
+    interface = interface_of(pipeline, backends)
+    nearest = min(names, key=lambda name: len(interface_changes(locks[name], interface)))
+    if changes := interface_changes(locks[nearest], interface):
         hint = "if that is intended, update the robot's code and run `leapp lock`"
         details = "\n".join(f"  {change}" for change in changes)
-        raise BundleError(Diagnostic(f"the interface of `{pipeline.name}` has changed", where, hint, details=details))
+        what = "has changed" if nearest == pipeline.name else f"is not that of `{nearest}`"
+        raise LockError(Diagnostic(f"the interface of `{pipeline.name}` {what}", where, hint, details=details))
+
+
+def _relatives(name: str, family: str, locked: Iterable[str]) -> list[str]:
+    """Those with most of its values: for `walk-g1-model_50`, `walk-g1-model_0` and not `walk-h1-model_0`."""
+
+    def alike(other: str) -> int:
+        return sum(ours == theirs for ours, theirs in zip(name.split("-"), other.split("-"), strict=False))
+
+    members = [other for other in locked if other == family or other.startswith(f"{family}-")]
+    most = max(map(alike, members), default=0)
+    return [other for other in members if alike(other) == most]

@@ -17,6 +17,7 @@ from leapp_build.engine.inputs.questions import Question
 from leapp_build.engine.store.checked_json import digest_of
 from leapp_build.engine.store.digests import ABSENT, FileDigests
 from leapp_build.engine.store.local import STATE_FOLDER
+from leapp_build.ir.checks import PICTURES_FOLDER
 from leapp_build.reports.render import BUILT_IN
 from leapp_build.runtime.checksums import SUMS_FILE
 
@@ -48,7 +49,7 @@ class Project:
                 # Checkpoints may lie beside the bundles.
                 top = path[len(output) + 1 :].partition(os.sep)[0]
                 in_bundle = any(os.path.exists(os.path.join(output, inner, SUMS_FILE)) for inner in (top, ""))
-                return in_bundle or top in ("", *BUILT_IN) or top.startswith(".")
+                return in_bundle or top in ("", PICTURES_FOLDER, *BUILT_IN) or top.startswith(".")
         return False
 
     @functools.cached_property

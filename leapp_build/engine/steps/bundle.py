@@ -37,6 +37,7 @@ class BundleStep(PublishingStep):
         publishes: bool = True,
     ) -> None:
         super().__init__(context, TaskId("bundle", config.name), after, publishes=publishes)
+        self._config = config
         self._link, self._exports, self._whole = config.link, exports, whole
 
     @property
@@ -64,7 +65,8 @@ class BundleStep(PublishingStep):
         if context.options.locked:
             from leapp_build.tools.lock import LOCK_FILE, check_locked
 
-            check_locked(context.project.root / LOCK_FILE, self._whole(), self.backends)
+            family = self._config.family if self._config.select or self._config.family != pipeline.name else None
+            check_locked(context.project.root / LOCK_FILE, self._whole(), self.backends, family)
         tolerances = [export.traced.settings.tolerances for export in self._exports]
         external = [self._model(export).external for export in self._exports if export.result.data["external"]]
         return {

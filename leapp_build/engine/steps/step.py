@@ -7,6 +7,7 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from leapp_build.engine.reasons import AnswerChanged, Cause, InputChanged, Reaso
 from leapp_build.engine.store.checked_json import digest_of
 from leapp_build.engine.store.local import Files, TaskResult
 from leapp_build.engine.workers.job import InputChangedError, Job, StoppedError
-from leapp_build.errors import Diagnostic, LeappError
+from leapp_build.errors import Diagnostic, LeappError, LockError, MachineError, UsageError
 from leapp_build.reports.outcome import Status, TaskId, TaskOutcome
 
 _ATTEMPTS = 3
@@ -27,6 +28,10 @@ class Step(ABC):
     """`key` is set by `is_current`, and `result` once the step has succeeded."""
     place = ""
     """Where its files go outside the store, from the project's folder."""
+    stops_build = True
+    """Whether its failure keeps other tasks from starting, unless the build is told to keep going."""
+    optional = False
+    """Whether the build can pass without it, as without one combination of a matrix with `select`."""
 
     def __init__(self, context: Context, task: TaskId, after: Sequence[Step] = ()) -> None:
         self.context, self.task, self.after = context, task, after
@@ -36,6 +41,7 @@ class Step(ABC):
         self._earlier: TaskResult | None = None
         self._inputs: dict[str, str] = {}
         self._began: float | None = None
+        self._repeated = False
 
     @abstractmethod
     def own_inputs(self) -> dict[str, str]:
@@ -51,6 +57,14 @@ class Step(ABC):
     def review(self, result: TaskResult) -> Sequence[Diagnostic]:
         """The warnings and notes of a result, stored or new. Raises if this build cannot use it."""
         return ()
+
+    def objection(self, result: TaskResult) -> LeappError | None:
+        """Why the step fails with this result, which is stored and delivered all the same."""
+        return None
+
+    def described(self, outcome: TaskOutcome) -> TaskOutcome:
+        """With what this kind of step has to add."""
+        return outcome
 
     def undelivered(self, result: TaskResult) -> list[Reason]:
         """What is wrong with the result's files outside the store."""
@@ -68,14 +82,22 @@ class Step(ABC):
 
     @property
     def succeeded(self) -> bool:
-        return hasattr(self, "result")
+        return hasattr(self, "result") and not self.error
+
+    @property
+    def tolerated(self) -> bool:
+        """A wrong manifest, lock or machine says nothing about one combination, and so fails the build."""
+        return self.optional and not isinstance(self.error, UsageError | LockError | MachineError)
 
     def is_current(self, last: Mapping[str, Any]) -> bool:
         """doit's `uptodate` check. `last` is what `run` returned on its last success."""
         self._earlier = TaskResult.from_json(last["result"]) if last else None
         self._delivered = last["result"]["files"] if last and last.get("place") == self.place else {}
         if blocker := next((step for step in self.after if not step.succeeded), None):
-            self._finish("skipped", f"depends on {blocker.task}" + _because(blocker))  # Only in a dry run.
+            if self.context.options.dry_run:
+                self._finish("skipped", f"depends on {blocker.task}" + _because(blocker))
+            else:
+                self.skip()
             return True
         try:
             derived = self.derived_inputs()
@@ -89,7 +111,7 @@ class Step(ABC):
             self._succeed(self._earlier, "fresh", self.review(self._earlier))
         except LeappError as error:
             self.error = error
-        return self.succeeded
+        return hasattr(self, "result")
 
     def run(self) -> dict[str, Any] | bool:
         """doit's action: the values to remember, or False."""
@@ -106,9 +128,11 @@ class Step(ABC):
             return False
         except (LeappError, OSError) as error:
             self.error = error if isinstance(error, LeappError) else file_error(error)
+            self._finish("failed", explain(self.reasons), self.error.diagnostics)
+            if self.tolerated or not self.stops_build:
+                return True  # doit would stop. The steps after this one skip themselves.
             if not self.context.options.keep_going:
                 self.context.stopping.set()
-            self._finish("failed", explain(self.reasons), self.error.diagnostics)
             return False
         self._succeed(result, self.status_when_made() if made else "restored", diagnostics)
         return {"inputs": self._inputs, "result": result.to_json(), "place": self.place}
@@ -158,7 +182,10 @@ class Step(ABC):
         return True
 
     def _succeed(self, result: TaskResult, status: Status, diagnostics: Sequence[Diagnostic]) -> None:
-        self.result = result
+        self.result, self.error = result, self.objection(result)
+        self._repeated = bool(self.error) and status == "fresh"
+        if self.error:
+            status, diagnostics = "failed", [*diagnostics, *self.error.diagnostics]
         self._finish(status, explain(self.reasons) or "nothing changed", diagnostics)
 
     def skip(self) -> None:
@@ -173,8 +200,14 @@ class Step(ABC):
         if status in ("ran", "refit", "failed") and self.log.exists():
             log = (self.log.relative_to(root) if self.log.is_relative_to(root) else self.log).as_posix()
         timing = (began - self.context.began, now - began)
-        self.outcome = TaskOutcome(self.task, status, reason, *timing, tuple(diagnostics), log)
+        if tolerated := self.tolerated and status == "failed":
+            diagnostics = [self._as_warning(each) if each.level == "error" else each for each in diagnostics]
+        outcome = TaskOutcome(self.task, status, reason, *timing, tuple(diagnostics), log, tolerated, self._repeated)
+        self.outcome = self.described(outcome)
         self.context.progress.finished(self.outcome)
+
+    def _as_warning(self, error: Diagnostic) -> Diagnostic:
+        return replace(error, message=f"`{self.task.pipeline}` is not published: {error.message}", level="warning")
 
 
 def _because(step: Step) -> str:
@@ -186,6 +219,6 @@ def _because(step: Step) -> str:
 
 def file_error(error: OSError) -> LeappError:
     problem = f"cannot use {error.filename}" if error.filename else "a file could not be written"
-    return LeappError(
+    return MachineError(
         f"{problem}: {error.strerror or error}", hint="check the free space and permissions, and build again"
     )

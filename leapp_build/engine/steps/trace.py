@@ -11,6 +11,7 @@ from leapp_build.backends.registry import find_backend
 from leapp_build.engine.context import Context
 from leapp_build.engine.inputs.questions import Question, subjects
 from leapp_build.engine.reasons import AnswerChanged
+from leapp_build.engine.steps.declared_reads import DeclaredReads
 from leapp_build.engine.steps.step import Step
 from leapp_build.engine.store.checked_json import digest_of
 from leapp_build.engine.store.digests import ABSENT
@@ -112,31 +113,24 @@ class _UserCodeTrace(TraceStep):
         keys = {
             f"`{key}` in leapp.yaml": digest_of(value)[:16] for key, value in values.items() if value not in (None, ())
         }
-        self._reads_in_key = self._declared_reads()
-        return keys | self.context.versions("torch", "numpy") | self._reads_in_key
-
-    def _declared_reads(self) -> dict[str, str]:
-        fingerprints = self.context.fingerprints
-        files = {file for each in self._settings for pattern in each.deps for file in fingerprints.matches(pattern)}
-        project = fingerprints.project
-        spelled = sorted(project.spell(file, relative=bool(project.shared_folder(file))) for file in files)
-        variables = sorted({name for each in self._settings for name in each.env})
-        labelled = {file: Question("file", file) for file in spelled}
-        labelled |= {f"the environment variable {name}": Question("env", name) for name in variables}
-        self._declared = list(labelled.values())
-        return {label: fingerprints.ask(question) for label, question in labelled.items()}
+        deps = (pattern for each in self._settings for pattern in each.deps)
+        self._declared = DeclaredReads(fingerprints, deps, (name for each in self._settings for name in each.env))
+        return keys | self.context.versions("torch", "numpy") | self._declared.answers
 
     def _run(self, function: str, *arguments: object, mounts: Mapping[str, Mapping[str, str]]) -> TaskResult:
         checkpoint = getattr(self.recipe, "weights", None)
         large = (checkpoint.path,) if checkpoint else ()
         job = Job(
-            f"{_JOBS}:{function}", (self.recipe, *arguments), warm_up.TRACING, mounts, True, large, (*self._declared,)
+            f"{_JOBS}:{function}",
+            (self.recipe, *arguments),
+            warm_up.TRACING,
+            mounts,
+            True,
+            large,
+            self._declared.questions,
         )
         result = self.execute(job)
-        self.context.fingerprints.forget(self._declared)
-        after = self._declared_reads()
-        if changed := [name for name in self._reads_in_key | after if self._reads_in_key.get(name) != after.get(name)]:
-            raise TraceError(f"{changed[0]} changed during the build", hint="build again")
+        self._declared.require_unchanged()
         return result
 
     def _preload_later_stages(self) -> None:

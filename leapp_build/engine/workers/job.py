@@ -33,6 +33,8 @@ class Job:
     """What leapp.yaml's `deps` and `env` say that it reads, which the hooks may not see."""
     variables: Mapping[str, str] = field(default_factory=dict)
     """Environment variables to set, on a machine that lacks them."""
+    timeout: float | None = None
+    """In seconds."""
 
 
 @dataclass(frozen=True)

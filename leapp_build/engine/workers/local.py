@@ -12,6 +12,7 @@ from leapp_build.engine.inputs.questions import Question
 from leapp_build.engine.reasons import AnswerChanged, InputChanged
 from leapp_build.engine.store.digests import signature
 from leapp_build.engine.store.local import Store, TaskResult
+from leapp_build.engine.workers.deadline import watchdog
 from leapp_build.engine.workers.job import (
     JOB_FILE,
     LOG_FILE,
@@ -53,15 +54,16 @@ class LocalExecutor:
                 self._store.mount(files, workspace.mount(name))
             (folder / JOB_FILE).write_bytes(pickle.dumps((job, workspace)))
             (folder / LOG_FILE).touch()
-            code = self._pool.run(job.preloads, folder)
+            with watchdog(folder, job.timeout) as overdue:
+                code = self._pool.run(job.preloads, folder)
             append_log(log, (folder / LOG_FILE).read_bytes())
-            reply = _reply(folder, code)
+            reply = Reply(problems=(_overdue(job),)) if overdue.is_set() else _reply(folder, code)
             observed = self._confirm(reply.observations)
             if reply.problems:
                 for files in job.mounts.values():
                     self._store.recheck(files)
                 failure = JobFailedError(*reply.problems)
-                failure.observed, failure.killed = observed, code == -9
+                failure.observed, failure.killed = observed, code == -9 and not overdue.is_set()
                 raise failure
             return TaskResult(self._store.take_folder(workspace.out), reply.data, observed)
 
@@ -100,6 +102,11 @@ def _reply(folder: Path, code: int) -> Reply:
     else:
         hint = "compiled code crashed; the task's log shows which Python line had called it"
     return Reply(problems=(Diagnostic(problem, hint=hint),))
+
+
+def _overdue(job: Job) -> Diagnostic:
+    hint = "raise `timeout` if it needs longer; the task's log shows where it was"
+    return Diagnostic(f"the worker process was ended at its timeout of {job.timeout:g} s", hint=hint)
 
 
 def append_log(log: Path, printed: bytes) -> None:

@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 
 from leapp_build.engine.inputs.fingerprints import Project
 from leapp_build.engine.inputs.observer import Observer
+from leapp_build.engine.workers import deadline
 from leapp_build.engine.workers.job import JOB_FILE, LOG_FILE, REPLY_FILE, Job, Reply, Workspace
 from leapp_build.errors import Diagnostic, LeappError
 
@@ -42,6 +43,8 @@ def _run(job: Job, workspace: Workspace) -> Reply:
     os.chdir(workspace.project.root)
     os.environ.update(job.variables)
     function = pkgutil.resolve_name(job.function)
+    if job.timeout:
+        deadline.start(workspace.folder, job.timeout)
     if job.observed:
         from leapp_build.engine.inputs.hooks import Hooks
 
@@ -57,6 +60,9 @@ def _run(job: Job, workspace: Workspace) -> Reply:
         reply.problems = _problems(error)
     if job.observed:
         hooks.stop()
+    if job.timeout:
+        deadline.stop(workspace.folder)
+    if job.observed:
         reply.observations = observer.finish(_strings(job.arguments))
     return reply
 

@@ -1,0 +1,1 @@
+"""Runs a user's check of an assembled bundle, in a worker."""
