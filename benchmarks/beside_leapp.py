@@ -5,12 +5,10 @@ from __future__ import annotations
 import contextlib
 import itertools
 import subprocess
-import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.measure import LEAPP, PEER_PYTHON, Cost, compare, medians
+from benchmarks.measure import LEAPP, Cost, compare, medians, ticking
 from benchmarks.project import Project
 
 _ON_PEER = ("balance:run", "checkpoint=policy.pt")
@@ -111,24 +109,13 @@ def tick(folder: Path, repeats: int) -> None:
     project.build()
     project.peer(*_ON_PEER)
 
-    def runtime(stack: contextlib.ExitStack, spec: str, mode: str) -> Callable[[], Cost]:
-        command = [PEER_PYTHON if mode == "leapp" else sys.executable, "tick.py", spec, mode]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        process = stack.enter_context(subprocess.Popen(command, cwd=folder, text=True, **pipes))
-
-        def burst() -> Cost:
-            print(_BURST, file=process.stdin, flush=True)
-            return Cost(next(float(line.split()[1]) for line in process.stdout if line.startswith("seconds")))
-
-        return burst
-
     specs = {"three nodes": "build/robot/robot.yaml", "linked": "build/robot/linked/robot.yaml"}
     runs = {
         f"Control tick, {name}, {mode} in": (spec, mode) for name, spec in specs.items() for mode in ("numpy", "torch")
     }
     sides = [("peer/robot/robot.yaml", "leapp"), (specs["three nodes"], "bare"), *runs.values()]
     with contextlib.ExitStack() as stack:
-        peer, bare, *ours = medians(30 * repeats, *(runtime(stack, *side) for side in sides))
+        peer, bare, *ours = medians(30 * repeats, *(ticking(stack, folder, *side, _BURST) for side in sides))
     for case, cost in zip(runs, ours, strict=True):
         compare(case, cost, peer)
     for case, cost in list(zip(runs, ours, strict=True))[:2]:

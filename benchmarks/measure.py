@@ -48,6 +48,19 @@ def run(folder: Path, *command: object) -> Cost:
     return Cost(seconds, max(peaks))
 
 
+def ticking(stack: contextlib.ExitStack, folder: Path, spec: str, mode: str, ticks: int) -> Callable[[], Cost]:
+    """Starts tick.py on a bundle. Each call of the result runs so many ticks, and gives their mean."""
+    command = [PEER_PYTHON if mode == "leapp" else sys.executable, "tick.py", spec, mode]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    process = stack.enter_context(subprocess.Popen(command, cwd=folder, text=True, **pipes))
+
+    def burst() -> Cost:
+        print(ticks, file=process.stdin, flush=True)
+        return Cost(next(float(line.split()[1]) for line in process.stdout if line.startswith("seconds")))
+
+    return burst
+
+
 def medians(repeats: int, *sides: Callable[[], Cost]) -> list[Cost]:
     """The sides take turns, so that a busy moment of the machine hits them alike."""
     rounds = [[side() for side in sides] for _ in range(repeats)]

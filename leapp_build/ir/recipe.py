@@ -90,6 +90,8 @@ class DeclaredRecipe:
     options: NodeOptions = field(default_factory=NodeOptions)
     seed: int = 0
     where: Location | None = field(default=None, compare=False)
+    every: int = 1
+    """The node runs on one tick of so many."""
 
 
 @dataclass(frozen=True)

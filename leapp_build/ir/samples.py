@@ -21,7 +21,7 @@ class Tick:
 
 @dataclass(frozen=True)
 class Run:
-    kind: Literal["trace", "probe", "rollout", "size"]
+    kind: Literal["trace", "probe", "rollout", "rate", "size"]
     ticks: Sequence[Tick]
     from_start: bool = True
     """Whether these are consecutive ticks from the initial state."""

@@ -18,7 +18,7 @@ from leapp_build.manifest.problems import quoted
 from leapp_build.manifest.settings import NO_BACKEND, merged_validation
 
 SECTIONS = ("inputs", "state", "outputs")
-_DECLARED_KEYS = ("entry", "module", "args", "weights", "call", "call_args")
+_DECLARED_KEYS = ("entry", "module", "args", "weights", "call", "call_args", "every")
 _MODULE_KEYS = {
     "args": "pass constant arguments to a function with `call_args`",
     "weights": "name the class or factory under `module`",
@@ -146,6 +146,7 @@ def _declared(
         call_args=with_clean_paths(item.value("call_args") or None, context.root),
         options=options,
         seed=seed,
+        every=item.value("every", 1),
         where=next((code.where for key in ("entry", "module") if (code := item.get(key))), item.key_where),
     )
     _check_code(item, recipe, backend, context)
@@ -172,6 +173,13 @@ def _check_code(item: Item, recipe: DeclaredRecipe, backend: str, context: Conte
     if "entry" in item and "module" in item:
         hint = "keep `entry` for a function, or `module` for a class, a factory or a TorchScript file"
         refuse("`entry` and `module` exclude each other", item.children["module"].key_where, hint)
+    if recipe.every > 1 and backend == NO_BACKEND:
+        hint = "give the node Python code and a backend, or let the robot's loop call the model less often"
+        refuse(
+            "`every` cannot be put into a prebuilt model, which is shipped as it is",
+            item.children["every"].key_where,
+            hint,
+        )
     if not item.intact or "module" in item:
         return
     for key, hint in _MODULE_KEYS.items():

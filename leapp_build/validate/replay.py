@@ -21,7 +21,7 @@ from leapp_build.validate.rounding import ATTEMPTS, Rounding
 from leapp_build.validate.sizes import show_sizes, sizes_of
 
 CLOSED_LOOP = "closed loop"
-_TITLES = {"trace": "traced tick", "rollout": "rollout tick", "probe": "probe"}
+_TITLES = {"trace": "traced tick", "rollout": "rollout tick", "probe": "probe", "rate": "sample of the rate"}
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,9 @@ from leapp_build.ir.graph import Graph, Origin
 from leapp_build.ir.pipeline import Edge, Endpoint, Node, Pipeline
 from leapp_build.ir.port import Port
 from leapp_build.ir.recipe import DeclaredRecipe
+from leapp_build.ir.trace import NodeTrace, Trace
 from leapp_build.trace.declared.ports import check_outputs, dynamic_of, feeds_of, initial_of
+from leapp_build.trace.declared.rate import at_rate
 from leapp_build.trace.declared.results import pick_outputs
 from leapp_build.trace.declared.runner import Code, Runner
 from leapp_build.trace.declared.tracer import trace_declared
@@ -86,8 +88,7 @@ def _outline(recipe: DeclaredRecipe) -> Outline:
             if recipe.module is not None:
                 raise
     # A function has no weights to spare, and may use what only a real trace follows, such as NumPy.
-    trace = trace_declared(recipe, {})
-    return Outline(trace.pipeline, trace.nodes[recipe.name].graph, trace.nodes[recipe.name].origins)
+    return _outline_of(trace_declared(recipe, {}))
 
 
 def _export_node(recipe: DeclaredRecipe) -> Outline:
@@ -128,7 +129,14 @@ def _export_node(recipe: DeclaredRecipe) -> Outline:
             raise TraceError(problem, where=recipe.where, hint="check its `shape`, and the order of `outputs`")
     ends = [Endpoint(recipe.name, port.name) for port in state]
     node = Node(recipe.name, graph.inputs, graph.outputs, style="declared")
-    return Outline(Pipeline(recipe.name, (node,), tuple(Edge(end, end, True) for end in ends), ()), graph, origins)
+    pipeline = Pipeline(recipe.name, (node,), tuple(Edge(end, end, True) for end in ends), ())
+    trace = Trace(pipeline, {recipe.name: NodeTrace(graph, origins, {}, [], {})})
+    return _outline_of(at_rate(trace, recipe.every, recipe.where))
+
+
+def _outline_of(trace: Trace) -> Outline:
+    (traced,) = trace.nodes.values()
+    return Outline(trace.pipeline, traced.graph, traced.origins)
 
 
 def outline_module(module: nn.Module, inputs: Mapping[str, torch.Tensor], call: Callable[..., Any]) -> Outline:

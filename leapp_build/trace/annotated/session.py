@@ -11,10 +11,12 @@ from typing import Any, Literal
 
 from leapp_build.aten.private.dispatch import without_modes
 from leapp_build.errors import Diagnostic, TraceError, did_you_mean
+from leapp_build.ir.pipeline import Pipeline
 from leapp_build.ir.port import Dim, Semantics
 from leapp_build.ir.recipe import NodeOptions
 from leapp_build.ir.trace import Trace
 from leapp_build.trace.annotated.node import NodeRecord, finish_node, unknown_ports
+from leapp_build.trace.annotated.schedule import Ran, check_schedule
 from leapp_build.trace.annotated.tick import RunningTick, port_tensor
 from leapp_build.trace.annotated.wiring import wire
 from leapp_build.trace.annotations import Values, listening
@@ -46,6 +48,7 @@ class Session:
         """The nodes that have finished a tick, producers first."""
         self._latest: dict[str, RunningTick] = {}
         self._serials = itertools.count()
+        self._ran: list[Ran] = []
         self._recorder = Recorder()
         self._stack = contextlib.ExitStack()
         self._configs: dict[str, Any] = {}
@@ -82,7 +85,9 @@ class Session:
             for record in records:
                 assume = [*self._options_of(record.name).assume, *self._assume]
                 done[record.name] = finish_node(record, assume, self._is_disabled(record.name), self._warn_one_tick)
-        return wire(self._name, records, done, self._configs, self._unused_assumptions(records))
+        trace = wire(self._name, records, done, self._configs)
+        notes = (*self._check_rates(trace.pipeline), *self._unused_assumptions(records))
+        return replace(trace, pipeline=replace(trace.pipeline, notes=notes))
 
     def inputs(self, node: str, values: Values) -> dict[str, Any]:
         self._apply_input_axes(node, values)
@@ -135,6 +140,7 @@ class Session:
         tensors = [{name: port_tensor(node, name, each) for name, each in side.items()} for side in (values, static)]
         with _own_work():
             running.close(*tensors)
+        self._ran.append(Ran(node, running.tick.serial, running.reads))
         if node not in self._order:
             self._order[node] = len(self._order)
             running.record.export_with, running.record.backend_params = export_with, dict(backend_params)
@@ -169,6 +175,18 @@ class Session:
                     shared = self._first_sizes.setdefault((node, axis), size) == size
                     name = dim.name if shared else re.sub(r"\W", "_", f"{port}_{dim.name}")
                     self.describe(node, "input", port, {}, {axis: replace(dim, name=name)})
+
+    def _check_rates(self, pipeline: Pipeline) -> list[Diagnostic]:
+        """Refuses nodes that run at different rates, unless an `assume` entry accepts that."""
+        found = check_schedule(self._ran, pipeline, {name: record.where for name, record in self._records.items()})
+        if found is None or self._disabled == "all":
+            return []
+        node, escape = found
+        entries = list(filter(escape.is_named_by, [*self._options_of(node).assume, *self._assume]))
+        if not entries:
+            raise TraceError(escape.problem)
+        self._records[node].assumed.update(entries)
+        return [escape.assumed(entries[0])]
 
     def _unused_assumptions(self, records: list[NodeRecord]) -> list[Diagnostic]:
         used = {entry for record in records for entry in record.assumed}

@@ -68,6 +68,8 @@ class RunningTick:
         self._recorded, self._scan = recorded, ObjectScan()
         self.tick = tick = NodeTick(record.name, serial, first=record.first is None)
         self._inputs: dict[str, Input] = {}
+        self.reads: dict[str, int] = {}
+        """For each input that a node's output feeds, the serial of the tick that gave it."""
         self._states: list[str] = []
         self._updates: dict[str, tuple[torch.Tensor, Value, Array]] = {}
         self._results: dict[str, Value] = {}
@@ -270,7 +272,7 @@ class RunningTick:
                     message = f"the state `{name}` changes after `update_state`, and the bundle will not do that"
                     self._check_for_simulator(name, was, message, "do this arithmetic before `update_state`")
         elif output and output.source:
-            source = Endpoint(output.source.node, output.name)
+            source, self.reads[name] = Endpoint(output.source.node, output.name), output.source.serial
             if (known := record.sources.setdefault(name, source)) != source:
                 message = f"`{record.name}/{name}` comes from `{known}` on one tick and from `{source}` on another"
                 self._refuse(Diagnostic(message, user_location(), "choose between them inside a node"))

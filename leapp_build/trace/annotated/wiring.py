@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from leapp_build.errors import Diagnostic
 from leapp_build.ir.pipeline import Edge, Endpoint, Pipeline
 from leapp_build.ir.trace import Trace
 from leapp_build.trace.annotated.node import Finished, NodeRecord
@@ -52,7 +51,6 @@ def wire(
     records: Sequence[NodeRecord],
     done: Mapping[str, Finished],
     configs: Mapping[str, object],
-    notes: list[Diagnostic],
 ) -> Trace:
     rank = {record.name: index for index, record in enumerate(records)}
     edges: list[Edge] = []
@@ -66,10 +64,6 @@ def wire(
                 fed_back |= {port.name} if edges[-1].feedback else set()
         initial = {port: value for port, value in finished.trace.initial.items() if port in fed_back}
         traces[record.name] = dataclasses.replace(finished.trace, initial=initial)
-    if max(record.ticks for record in records) > min(record.ticks for record in records) + 1:
-        counts = ", ".join(f"`{record.name}` {record.ticks}" for record in records)
-        message = f"the nodes ran for different numbers of ticks ({counts}), but a bundle runs each once a tick"
-        notes.append(Diagnostic(message, hint="export nodes that run at different rates apart", level="warning"))
     ports = [Endpoint(each.node.name, port.name) for each in done.values() for port in each.node.outputs]
     consumed, forwarded = {edge.source for edge in edges}, {edge.source for edge in edges if not edge.feedback}
     # As in LEAPP, an output that feeds a node is not the pipeline's; unless that would leave the pipeline none.
@@ -77,4 +71,4 @@ def wire(
         port for port in ports if port not in forwarded and port.port not in done[port.node].state
     ]
     nodes = tuple(each.node for each in done.values())
-    return Trace(Pipeline(name, nodes, tuple(edges), tuple(outputs), configs, tuple(notes)), traces)
+    return Trace(Pipeline(name, nodes, tuple(edges), tuple(outputs), configs), traces)

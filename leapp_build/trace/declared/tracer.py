@@ -18,6 +18,7 @@ from leapp_build.ir.verdict import Tolerance
 from leapp_build.runtime.closed_loop import ClosedLoop, Ports
 from leapp_build.trace.annotated.session import Session
 from leapp_build.trace.declared.ports import Upstream, check_outputs, fed_back_of, feeds_of, initial_of
+from leapp_build.trace.declared.rate import at_rate
 from leapp_build.trace.declared.rollout import Rollout
 from leapp_build.trace.declared.runner import Code, Runner
 from leapp_build.trace.declared.signature import numpy_use
@@ -36,7 +37,7 @@ def trace_declared(recipe: DeclaredRecipe, upstream: Upstream) -> Trace:
     if recipe.entry is None and recipe.module is None:
         return trace_prebuilt(recipe, upstream)
     with applied(table.declared_node()):
-        return _Tracer(recipe, upstream).trace()
+        return at_rate(_Tracer(recipe, upstream).trace(), recipe.every, recipe.where)
 
 
 class _Tracer:

@@ -15,7 +15,7 @@ from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.frames import is_user_file, location, stack
 from leapp_build.trace.recorder.print_or_assert import condition
 
-Kind = Literal["branch", "escape", "size", "sensor"]
+Kind = Literal["branch", "escape", "size", "sensor", "rate"]
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _PLUMBING = tuple(_TORCH + name for name in ("_tensor.py", "overrides.py", "_ops.py", "utils" + os.sep))
@@ -86,6 +86,8 @@ class Escape:
     def assumed(self, entry: str) -> Diagnostic:
         what = f"`{self.test}` is" if self.test else "the value that leaves the graph here is"
         where: Location | None = self.problem.where
+        if self.kind == "rate":
+            return Diagnostic(f"assumed that the robot runs each node on every tick (`{entry}`)", where, level="note")
         if self.kind == "sensor":
             return Diagnostic(
                 f"assumed that the robot supplies this value as an input (`{entry}`)", where, level="note"
