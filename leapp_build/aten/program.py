@@ -12,7 +12,7 @@ from torch import fx
 from leapp_build.aten.interpreter import interpret, resolve_arguments, resolve_target
 from leapp_build.aten.private.export import COND
 from leapp_build.ir.builder import GraphBuilder
-from leapp_build.ir.graph import Graph, Op, TorchName
+from leapp_build.ir.graph import Graph, Op, Ref, TorchName
 from leapp_build.ir.port import Dim, Port
 
 OP_INDEX = "leapp_op_index"
@@ -27,12 +27,13 @@ def to_module(graph: Graph, resolve: Callable[[str], Callable[..., Any]] = resol
     def add_node(index: int, op: Op, values: list[fx.Node]) -> list[fx.Node]:
         args, kwargs = resolve_arguments(op, values)
         if op.body:
-            branches = dict(
-                zip((f"leapp_then_{index}", f"leapp_else_{index}"), _branches(op.body, resolve), strict=True)
-            )
-            for name, branch in branches.items():
-                root.add_module(name, branch)
-            node = program.call_function(COND, (args[0], *map(program.get_attr, branches), (*args[1], *args[2])))
+            # torch names a branch's arguments after these values, so none may come twice.
+            operands = list(dict.fromkeys((*op.args[1], *op.args[2])))
+            names = f"leapp_then_{index}", f"leapp_else_{index}"
+            for name, branch in zip(names, _branches(op, op.body, operands), strict=True):
+                root.add_module(name, to_module(branch, resolve))
+            passed = tuple(values[ref.index] for ref in operands)
+            node = program.call_function(COND, (args[0], *map(program.get_attr, names), passed))
         else:
             node = program.call_function(resolve(op.target), tuple(args), kwargs)
         node.meta[OP_INDEX] = index
@@ -44,17 +45,20 @@ def to_module(graph: Graph, resolve: Callable[[str], Callable[..., Any]] = resol
     return fx.GraphModule(root, program)
 
 
-def _branches(body: Graph, resolve: Callable[[str], Callable[..., Any]]) -> Iterator[fx.GraphModule]:
-    """Both take the operands and then the values to give otherwise. torch wants new tensors of the same strides."""
+def _branches(op: Op, body: Graph, operands: Sequence[Ref]) -> Iterator[Graph]:
+    """Both take the same operands. torch wants them to give new tensors of the same strides."""
+    _, inputs, otherwise = op.args
+    ports = dict(zip((*otherwise, *inputs), (*body.outputs, *body.inputs), strict=True))
     for taken in (True, False):
-        builder = GraphBuilder(*body.inputs, *body.outputs)
-        refs = builder.given[: len(body.inputs)]
-        for op in body.ops if taken else ():
-            refs += builder.add(op.renumbered(refs))
-        results = [refs[result.index] for result in body.results] if taken else builder.given[len(body.inputs) :]
+        builder = GraphBuilder(*(ports[ref] for ref in operands))
+        inner = dict(zip(operands, builder.given, strict=True))
+        refs = [inner[ref] for ref in inputs]
+        for each in body.ops if taken else ():
+            refs += builder.add(each.renumbered(refs))
+        results = [refs[result.index] for result in body.results] if taken else [inner[ref] for ref in otherwise]
         layout = {"memory_format": TorchName("contiguous_format")}
         copies = (Op("aten.clone.default", (ref,), layout, (builder.values[ref.index],)) for ref in results)
-        yield to_module(builder.finish(builder.add(copy)[0] for copy in copies), resolve)
+        yield builder.finish(builder.add(copy)[0] for copy in copies)
 
 
 def export_at_ports(module: torch.nn.Module, ports: Sequence[Port], **options: Any) -> torch.export.ExportedProgram:
