@@ -1,0 +1,1 @@
+"""Compiles ONNX graphs to C functions."""

@@ -1,0 +1,27 @@
+"""A function for each ONNX operator. It takes the writer, the inputs and the attributes, and gives the outputs.
+
+An attribute that a function does not name is refused. One that names `opset` or `outputs` is given the version of the
+operator's definition, or the names of the outputs that the model asks for.
+"""
+
+from leapp_build.codegen.c.operators import (
+    elementwise,
+    indexing,
+    layout,
+    normalization,
+    products,
+    recurrent,
+    reductions,
+    resize,
+    windows,
+)
+from leapp_build.codegen.c.operators.registry import OPERATORS
+
+NEWEST_OPSET = 29
+EXPANDED = ("Attention", "RotaryEmbedding", "SwiGLU", "GeGLU")
+"""These are written by their definitions in the ONNX standard."""
+
+__all__ = [
+    *("EXPANDED", "NEWEST_OPSET", "OPERATORS"),
+    *("elementwise", "indexing", "layout", "normalization", "products", "recurrent", "reductions", "resize", "windows"),
+]
