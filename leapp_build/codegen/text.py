@@ -34,6 +34,12 @@ _TAKEN = re.compile(
     + r"|I|[A-Z][A-Z0-9_]+|[A-Z]+_\w+|(PRI|SCN)\w+|(u?int\d+|w?char\d*|size)_t"
 )
 """Any header may define a name in capitals as a macro."""
+_TAKEN_FILES = """
+    alloca assert complex ctype dirent dlfcn elf endian err errno error example fcntl features fenv float getopt glob
+    inttypes io limits link locale malloc math memory poll process pthread regex sched search semaphore setjmp signal
+    stdarg stdatomic stdbool stddef stdint stdio stdlib string strings syscall termios threads time unistd values wait
+    wchar wctype windows
+"""
 _LONGEST_NAME = 100
 _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 _EXPONENTS = np.array([list(f"p{max(biased, 1) - 127:+04d}f,".encode()) for biased in range(256)], np.uint8)
@@ -48,6 +54,11 @@ def word(text: str) -> str:
 def member_name(text: str) -> str:
     name = word(text)
     return f"{name}_" if _TAKEN.fullmatch(name) else name
+
+
+def file_stem(name: str) -> str:
+    """The folder is on the include path, so a header named `math.h` would hide the system's."""
+    return f"{name}_policy" if name.lower() in _TAKEN_FILES.split() else name
 
 
 def string(text: str) -> str:

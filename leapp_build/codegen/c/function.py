@@ -22,6 +22,10 @@ class Function:
     """All that it touches."""
     can_fail: bool
 
+    @property
+    def scratch(self) -> set[str]:
+        return {each.dtype for each in self.buffers if each.home == "scratch"}
+
 
 def finish(unit: Unit, body: Sequence[Section | Branch]) -> Function:
     steps = list(_in_order(body))
@@ -31,7 +35,7 @@ def finish(unit: Unit, body: Sequence[Section | Branch]) -> Function:
     def pointer(buffer: Buffer) -> str:
         if buffer.home == "scratch":
             return f"{arena_name(buffer.dtype)} + {offsets[buffer]}".removesuffix(" + 0")
-        return f"w->{buffer.name}" if buffer.home == "weights" else buffer.name
+        return buffer.name
 
     def calls(items: Sequence[Section | Branch]) -> Iterator[str]:
         for item in items:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 import onnx
 
+from leapp_build.backends.onnx.write.plan import source_of
 from leapp_build.codegen.c.writer import Label
 from leapp_build.errors import Location
 from leapp_build.ir.graph import Origin
@@ -16,15 +17,15 @@ _FRAME = re.compile(r'File "(.+)", line (\d+).*\n(.*)')
 
 
 class Labels:
-    """A build knows the `origins`, by operator name. A bare file has only its weights' names and its exporter's notes."""
+    """A build knows the graph's `origins`. A bare file has only its weights' names and its exporter's notes."""
 
-    def __init__(self, node: str, model: onnx.ModelProto, origins: Mapping[str, Origin]) -> None:
+    def __init__(self, node: str, model: onnx.ModelProto, origins: Sequence[Origin]) -> None:
         self._node, self._origins = node, origins
         self._weights = {each.name for each in model.graph.initializer if "." in each.name or "/" in each.name}
 
     def origin(self, node: onnx.NodeProto) -> Origin:
-        if node.name in self._origins:
-            return self._origins[node.name]
+        if (index := source_of(node.doc_string)) is not None and index < len(self._origins):
+            return self._origins[index]
         stack = next((each.value for each in node.metadata_props if each.key == "pkg.torch.onnx.stack_trace"), "")
         frames = [each for each in _FRAME.findall(stack.replace("\\", "/")) if "-packages/" not in each[0]]
         places = [Location(PurePosixPath(file).name, int(line), text=text) for file, line, text in frames]

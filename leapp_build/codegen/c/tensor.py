@@ -13,6 +13,7 @@ from typing import Literal
 
 import numpy as np
 
+from leapp_build.codegen.text import C_TYPES
 from leapp_build.ir.tensors import Array
 
 Index = int | str
@@ -32,6 +33,10 @@ class Buffer:
     home: Literal["port", "scratch", "weights"]
     data: Array | None = None
     """The flat values of a weight."""
+
+    def pointer(self, written: bool, qualifier: str = "") -> str:
+        """As a function's parameter."""
+        return f"{'' if written else 'const '}{C_TYPES[self.dtype]} *{qualifier}{self.name}"
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from leapp_build.ir.tensors import Array
 
 _MOST_ELEMENTS = 2**27
 """Of one tensor, so that an `int` holds every position in it."""
+_PUBLIC = ("inputs", "outputs", "noise", "state", "reset", "seed", "step", "step_with", "selftest", "selftest_in")
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,12 @@ class Helper:
 class Unit:
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
-        self.names = Names()
+        self.names = Names(f"{prefix}_{each}" for each in _PUBLIC)
         self.helpers: dict[str, Helper] = {}
         self.library: set[str] = set()
         """The parts of templates/codegen/library.c.j2 that the code calls."""
+        self.widths: dict[str, set[int]] = {"matvec": set(), "matmul": set()}
+        """The kernels of templates/codegen/products.c.j2 that it calls."""
         self.weights: dict[Buffer, None] = {}
         """The constants that the code reads, in the order of their first use."""
         self.scratch: dict[str, int] = {}

@@ -1,7 +1,7 @@
 """Writes the loops of one node.
 
 The loops of one line of the user's code form a section, which becomes a C function with a `restrict` pointer for each
-buffer that it touches. The node's own function calls the sections, and holds the conditionals.
+buffer that it touches, weights aside. The node's own function calls the sections, and holds the conditionals.
 """
 
 from __future__ import annotations
@@ -40,7 +40,11 @@ class Section:
     buffers: dict[Buffer, bool] = field(default_factory=dict)
     """Those that it touches, and whether it writes them."""
     can_fail: bool = False
-    loops: int = 0
+
+    @property
+    def signature(self) -> str:
+        pointers = (each.pointer(written, "restrict ") for each, written in self.buffers.items())
+        return f"static OUT_OF_LINE {'int' if self.can_fail else 'void'} {self.name}({', '.join(pointers) or 'void'})"
 
 
 @dataclass(eq=False)
@@ -108,7 +112,6 @@ class Writer:
                 if size != 1:
                     stack.enter_context(self.block(f"for (int {name} = 0; {name} < {size}; {name}++)"))
                     self._loops += 1
-                    self._section.loops += 1
             yield indices
         self._loops = outer
 
@@ -136,7 +139,8 @@ class Writer:
     def _touch(self, buffer: Buffer, written: bool = False) -> str:
         if buffer.home == "weights":
             self.unit.keep(buffer)
-        self._section.buffers[buffer] = written or self._section.buffers.get(buffer, False)
+        else:
+            self._section.buffers[buffer] = written or self._section.buffers.get(buffer, False)
         return buffer.name
 
     def number(self, value: float | Array, dtype: str) -> Tensor:

@@ -1,4 +1,4 @@
-"""Matrix products. In float32 they call the two kernels of library.c.j2, which convolutions and recurrences share."""
+"""Matrix products. In float32 they call the two kernels of products.c.j2, which convolutions and recurrences share."""
 
 from __future__ import annotations
 
@@ -38,13 +38,11 @@ def product(p: Writer, x: Tensor, w: Tensor, bias: Tensor | None = None, into: T
     count, length, padding = math.prod(rows), math.prod(depth), -columns % LANES
     starts = None if bias is None else _padded_rows(p, bias.broadcast([columns]), padding)
     if count == 1:
-        p.unit.library.add("matvec")
         operand = p.address(p.dense(x))
     else:
-        p.unit.library.add("matmul")
         row_places, term_places = _places(p, x, range(len(rows))), _places(p, x, range(len(rows), x.rank))
         operand = f"{p.address(x)}, {p.address(row_places)}, {count}, {p.address(term_places)}"
-    known = w.known
+    known, kernel = w.known, "matvec" if count == 1 else "matmul"
     matrix = _padded_rows(p, p.reshape(w, [length, columns]), padding) if known is None else None
     for first, panels, width in _panels(columns + padding, 128 if count == 1 else 64):
         if known is not None:
@@ -54,12 +52,13 @@ def product(p: Writer, x: Tensor, w: Tensor, bias: Tensor | None = None, into: T
         else:
             assert matrix is not None
             packed = matrix.sliced(1, first, panels * width).reshaped([length, panels, width]).moved(1, 0)
+        p.unit.widths[kernel].add(width)
         with p.loops([panels]) as at:
             column = f" + {first}" * bool(first) + f" + {width} * {at[0]}" * (panels > 1)
             target = p.address(result, written=True) + column + f", {columns + padding}" * (count > 1)
             weights = f"{p.address(packed[at])}, {width if matrix is None else columns + padding}"
             start = "NULL" if starts is None else p.address(starts) + column
-            p.line(f"{'matvec' if count == 1 else 'matmul'}({target}, {operand}, {length}, {weights}, {start}, {width});")
+            p.line(f"{kernel}_{width}({target}, {operand}, {length}, {weights}, {start});")
     return result
 
 
