@@ -39,7 +39,9 @@ def run(args: argparse.Namespace) -> int:
     show(spec.pipeline.notes)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The manager would repeat those notes.
-        manager = InferenceManager(spec.path, threads=args.threads, device=args.device, providers=args.providers)
+        manager = InferenceManager(
+            spec.path, threads=args.threads, device=args.device, providers=args.providers, engine=args.engine
+        )
     timing = time_ticks(manager, inputs_for_ticks(spec), args.ticks)
     print(json.dumps(dataclasses.asdict(timing)) if args.json else _table(timing))
     return 0

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from leapp_build.errors import UsageError
+from leapp_build.ir.verdict import Tolerance
 
 if TYPE_CHECKING:
     from leapp_build.manifest.model import Manifest
@@ -43,7 +47,19 @@ def add_runtime_options(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="an ONNX Runtime execution provider, in place of the device's; repeat it in order of preference",
     )
+    parser.add_argument("--engine", choices=["c"], help="compile and run the bundle's C, in place of its model files")
     parser.add_argument("--json", action="store_true", help="print the result to stdout as one JSON object")
+
+
+def add_tolerance_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rtol", type=float, default=Tolerance.rtol, help="relative tolerance (default: %(default)g)")
+    parser.add_argument("--atol", type=float, default=Tolerance.atol, help="absolute tolerance (default: %(default)g)")
+
+
+def tolerance_of(args: argparse.Namespace) -> Tolerance:
+    if not all(0 <= each < math.inf for each in (args.rtol, args.atol)):
+        raise UsageError("--rtol and --atol must be finite and not negative")
+    return Tolerance(args.rtol, args.atol)
 
 
 def manifest_file(args: argparse.Namespace) -> Path:

@@ -12,26 +12,21 @@ import argparse
 import json
 import math
 
-from leapp_build.cli.options import add_runtime_options
+from leapp_build.cli.options import add_runtime_options, add_tolerance_options, tolerance_of
 from leapp_build.cli.terminal import show, status
-from leapp_build.errors import UsageError
-from leapp_build.ir.verdict import Tolerance
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_runtime_options(parser)
-    parser.add_argument("--rtol", type=float, default=Tolerance.rtol, help="relative tolerance (default: %(default)g)")
-    parser.add_argument("--atol", type=float, default=Tolerance.atol, help="absolute tolerance (default: %(default)g)")
+    add_tolerance_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from leapp_build.runtime.plan import LoadOptions
     from leapp_build.tools.verify import verify_bundle
 
-    if not all(0 <= each < math.inf for each in (args.rtol, args.atol)):
-        raise UsageError("--rtol and --atol must be finite and not negative")
     result = verify_bundle(
-        args.spec, Tolerance(args.rtol, args.atol), LoadOptions(args.threads, args.device, args.providers)
+        args.spec, tolerance_of(args), LoadOptions(args.threads, args.device, args.providers, args.engine)
     )
     verdict = result.verdict
     errors = {check.output: max(check.errors) for check in verdict.checks}

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from leapp_build.codegen.c.program import Program
-from leapp_build.codegen.compiler import compile_and_load, find_compiler
+from leapp_build.codegen.compiler import compile_and_load
 from leapp_build.codegen.interface import Interface
 from leapp_build.codegen.render import HARNESS, Sources, c_sources, write_sources
 from leapp_build.errors import BundleError
@@ -27,7 +27,6 @@ _FAULTS = {2: "an index is out of range", 3: "an integer is divided by zero"}
 
 
 def load(spec: Spec, _: LoadOptions) -> CompiledPlan:
-    find_compiler()
     api = Interface(spec)
     return CompiledPlan(api, c_sources(api, Program(api, {}), None))
 

@@ -81,7 +81,9 @@ def literal(value: Any, dtype: str) -> str:
             return f"{dtype.upper()}_MIN"
         return f"{value}u" if value >= 2**31 and dtype[0] == "u" else str(value)
     if not math.isfinite(value):
-        return ("" if dtype == "float32" else "(double)") + {"inf": "INFINITY", "-inf": "-INFINITY"}.get(str(value), "NAN")
+        return ("" if dtype == "float32" else "(double)") + {"inf": "INFINITY", "-inf": "-INFINITY"}.get(
+            str(value), "NAN"
+        )
     if dtype == "float64":
         return repr(float(value))
     return repr(float(np.format_float_scientific(np.float32(value), unique=True))) + "f"

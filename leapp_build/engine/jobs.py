@@ -17,6 +17,7 @@ from leapp_build.backends.base import ExportJob
 from leapp_build.backends.registry import find_backend
 from leapp_build.bundle.publish import LINKED_FOLDER, link_or_copy
 from leapp_build.engine.workers.job import Workspace
+from leapp_build.errors import ValidationError
 from leapp_build.ir.files import PIPELINE_FILE, Model, Part, TraceFiles
 from leapp_build.ir.graph import Graph, load_origins
 from leapp_build.ir.pipeline import Edge, Node, Pipeline
@@ -130,6 +131,28 @@ def bundle(
     # Stored with the bundle, the report's drawing need not be laid out again by a build from a cache.
     backends = {node: find_backend(each.backend).name for node, each in settings.items()}
     return {"notes": to_data(list(dict.fromkeys(notes))), "drawing": draw_svg(pipeline, backends) if picture else ""}
+
+
+def codegen(
+    workspace: Workspace, name: str, members: Sequence[tuple[Node, Model, NodeSettings]], languages: Sequence[str]
+) -> Any:
+    from leapp_build.codegen.generate import Traced, add_to_bundle
+
+    out = shutil.copytree(workspace.mount("bundle"), workspace.out, copy_function=_link, dirs_exist_ok=True)
+    parts = {node.name: _part(workspace, index, node, model) for index, (node, model, _) in enumerate(members)}
+    exported = (node.name for node, _, each in members if each.backend != NO_BACKEND)
+    origins = {node: load_origins(parts[node].trace.origins) for node in exported if parts[node].trace.origins.exists()}
+    traced = Traced(parts, {node.name: each.tolerances for node, _, each in members}, origins)
+    failures = add_to_bundle(out / f"{name}.yaml", languages, traced)
+    if failures and all(each.strict for _, _, each in members):
+        raise ValidationError(*failures)
+    (out / SUMS_FILE).unlink()
+    write_sums(out)
+    return {"notes": to_data([replace(each, level="warning") for each in failures])}
+
+
+def _link(source: str, target: str) -> None:
+    link_or_copy(Path(source), Path(target))
 
 
 def _place(part: Part, bundle: Path, reserved: set[str]) -> Part:

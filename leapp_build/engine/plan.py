@@ -8,6 +8,7 @@ from dataclasses import replace
 from leapp_build.engine.context import Context
 from leapp_build.engine.steps.bundle import BundleStep
 from leapp_build.engine.steps.check import CheckStep
+from leapp_build.engine.steps.codegen import CodegenStep
 from leapp_build.engine.steps.export import ExportStep
 from leapp_build.engine.steps.publish import PublishingStep, PublishStep
 from leapp_build.engine.steps.step import Step
@@ -112,9 +113,14 @@ class PipelinePlan:
 
     def _plan_bundle(self) -> None:
         config, before = self.config, self.traces + self.later
-        bundle = BundleStep(self.context, config, self.models, self.whole, before, publishes=not config.checks)
+        is_last = not (config.checks or config.codegen)
+        self._bundle = BundleStep(self.context, config, self.models, self.whole, before, publishes=is_last)
+        bundle: PublishingStep = self._bundle
+        if config.codegen:
+            self.later.append(bundle)
+            bundle = CodegenStep(self._bundle, config.codegen, publishes=not config.checks)
         self.checks = {name: CheckStep(bundle, check) for name, check in config.checks.items()}
-        self._bundle = self._publisher = bundle
+        self._publisher = bundle
         self.later += [bundle, *self.checks.values()]
         if self.checks:
             self._publisher = PublishStep(bundle, [*self.checks.values()])

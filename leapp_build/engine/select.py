@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from leapp_build.engine.plan import PipelinePlan, Selection
 from leapp_build.engine.steps.bundle import BundleStep
+from leapp_build.engine.steps.codegen import CodegenStep
 from leapp_build.engine.steps.step import Step
 from leapp_build.engine.store.local import TaskResult
 from leapp_build.errors import CheckError, Diagnostic, did_you_mean
@@ -53,6 +54,7 @@ class SelectStep(BundleStep):
         named = replace(self._winner.config, name=config.family)
         super().__init__(plans[0].context, named, self._winner.models, self._renamed, after)
         self.task = TaskId("select", config.family)
+        self._codegen = CodegenStep(self, named.codegen, publishes=False) if named.codegen else None
 
     def _renamed(self) -> Pipeline:
         return replace(self._winner.whole(), name=self.task.pipeline)
@@ -60,10 +62,17 @@ class SelectStep(BundleStep):
     def own_inputs(self) -> dict[str, str]:
         if self._ranking.winner is None:
             raise CheckError(self._no_winner())
-        return {"the best combination": self._ranking.winner} | super().own_inputs()
+        generated = self._codegen.own_inputs() if self._codegen else {}
+        return {"the best combination": self._ranking.winner} | super().own_inputs() | generated
 
     def derived_inputs(self) -> dict[str, tuple[str, Step]]:
-        return super().derived_inputs() if self._ranking.winner else {}
+        if not self._ranking.winner:
+            return {}
+        return super().derived_inputs() | (self._codegen.trace_inputs() if self._codegen else {})
+
+    def make(self) -> TaskResult:
+        bundle = super().make()
+        return self._codegen.added_to(bundle.files, self) if self._codegen else bundle
 
     def _no_winner(self) -> Diagnostic:
         selector, name = self._selector, self.task.pipeline

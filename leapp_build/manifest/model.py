@@ -67,6 +67,8 @@ class PipelineConfig:
     only_entry: bool = False
     checks: Mapping[str, CheckConfig] = field(default_factory=dict)
     select: Selector | None = None
+    codegen: tuple[str, ...] = ()
+    """The languages to generate."""
 
 
 @dataclass(frozen=True)

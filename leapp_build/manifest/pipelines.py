@@ -69,7 +69,9 @@ def read_pipeline(
     link = item.value("link", False)
     checks = read_checks(item, wider, seed, context)
     config = PipelineConfig(name, item.name, defaults, settings, recipe, configs, edges, extra, link, item.key_where)
-    return replace(config, checks=checks, select=read_selector(item, name, checks, context))
+    languages = item.value("codegen", [])
+    codegen = tuple(sorted({languages} if isinstance(languages, str) else set(languages)))
+    return replace(config, codegen=codegen, checks=checks, select=read_selector(item, name, checks, context))
 
 
 def check_tolerances(level: Settings, outputs: Collection[str], problems: Problems) -> None:

@@ -13,7 +13,7 @@ from leapp_build.ir.files import Model
 from leapp_build.ir.pipeline import Pipeline
 from leapp_build.ir.verdict import Verdict
 
-Stage = Literal["trace", "export", "precision", "validate", "bundle", "check", "publish", "select"]
+Stage = Literal["trace", "export", "precision", "validate", "bundle", "codegen", "check", "publish", "select"]
 Status = Literal["ran", "refit", "fresh", "restored", "failed", "skipped"]
 
 

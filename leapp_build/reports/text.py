@@ -19,6 +19,7 @@ STAGE_WORDS: dict[Stage, Words] = {
     "validate": Words("Validating", "Validated"),
     "precision": Words("Converting", "Converted"),
     "bundle": Words("Bundling", "Bundled"),
+    "codegen": Words("Generating", "Generated"),
     "check": Words("Checking", "Checked"),
     "publish": Words("Publishing", "Published"),
     "select": Words("Selecting", "Selected"),

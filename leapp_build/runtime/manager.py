@@ -31,6 +31,7 @@ class InferenceManager:
     `model_path` is the spec or its folder. `threads` is for each model. `device` is `cpu`, `cuda` or `cuda:N`;
     `providers`, as ONNX Runtime takes them, overrides it for ONNX models. One manager serves one thread at a time.
     Noise inputs that a tick leaves out are drawn from `seed`; without one, they differ from run to run.
+    With `engine="c"`, it generates the bundle's C, compiles that for this machine and runs it.
     """
 
     def __init__(
@@ -41,8 +42,9 @@ class InferenceManager:
         device: Any = "cpu",
         providers: Sequence[Provider] | str | None = None,
         seed: int | None = None,
+        engine: str | None = None,
     ) -> None:
-        options = LoadOptions(threads, str(device), [providers] if isinstance(providers, str) else providers)
+        options = LoadOptions(threads, str(device), [providers] if isinstance(providers, str) else providers, engine)
         self._plan = plan = load_plan(model_path, options)
         spec = plan.spec
         for note in spec.pipeline.notes:
@@ -63,7 +65,7 @@ class InferenceManager:
         self._expected = [(str(key), numpy_dtype(p.dtype), p.shape) for key, p in zip(spec.inputs, ports, strict=True)]
         self._noise = NoiseSource(dict(zip(spec.inputs, ports, strict=True)), seed)
         self._state_slots = {str(target): index for index, target in enumerate(plan.state)}
-        self._buffers = BoundBuffers.of(plan)
+        self._buffers = plan.buffers() or BoundBuffers.of(plan)
         # A result is copied only if the state or a bound buffer holds it too.
         kept = plan.output_slots if self._buffers else {edge.source for edge in spec.pipeline.edges if edge.feedback}
         self._results = [(str(each), plan.output_slots[each], each in kept) for each in spec.pipeline.outputs]
@@ -164,7 +166,9 @@ class InferenceManager:
         given = {key: self._take(key, value) for key, value in inputs.items()}
         arrays = self._held | given
         values = [self._noise.draw(key, arrays) if key in to_draw else arrays[key] for key in keys]
-        state = [given.get(key, array) for key, array in zip(self._state_slots, self._state, strict=True)]
+        state = self._state
+        if not given.keys().isdisjoint(self._state_slots):
+            state = [given.get(key, array) for key, array in zip(self._state_slots, state, strict=True)]
         return convention_of(inputs.values()) or self._current_convention(), values, state
 
     def _take(self, key: str, value: Any) -> Array:

@@ -91,16 +91,21 @@ def _open_session(path: Path, threads: int, providers: Sequence[Provider]) -> An
     return session
 
 
+def weights_file(model: Path) -> Path:
+    """Where a model that was exported with `weights_as_inputs` has them."""
+    return model.with_name(f"{model.name}.safetensors")
+
+
 def _load_onnx(path: Path, threads: int, providers: Sequence[Provider], node: Node | None) -> Function:
     session = _open_session(path, threads, providers)
-    # A model that was exported with `weights_as_inputs` has them in this side file.
-    weights_file = path.with_name(f"{path.name}.safetensors")
-    stored = load_tensors(weights_file) if weights_file.is_file() else {}
+    stored = load_tensors(weights_file(path)) if weights_file(path).is_file() else {}
     weights = {each.name: stored[each.name] for each in session.get_inputs() if each.name in stored}
     inputs, outputs = [each for each in session.get_inputs() if each.name not in weights], session.get_outputs()
     if node is not None:
-        inputs = _match(inputs, node.inputs, f"{path.name} and the spec disagree on the inputs of `{node.name}`")
-        outputs = _match(outputs, node.outputs, f"{path.name} and the spec disagree on the outputs of `{node.name}`")
+        inputs = in_port_order(inputs, node.inputs, f"{path.name} and the spec disagree on the inputs of `{node.name}`")
+        outputs = in_port_order(
+            outputs, node.outputs, f"{path.name} and the spec disagree on the outputs of `{node.name}`"
+        )
     input_names, output_names = [*(each.name for each in inputs), *weights], [each.name for each in outputs]
     if any(each.type == _BFLOAT16 for each in (*session.get_inputs(), *outputs)):
         model = _through_ort_values(session, input_names, output_names)
@@ -111,7 +116,7 @@ def _load_onnx(path: Path, threads: int, providers: Sequence[Provider], node: No
     return (lambda arrays: model([*arrays, *weights.values()])) if weights else model
 
 
-def _match(arguments: Sequence[Any], ports: Sequence[Port], problem: str) -> list[Any]:
+def in_port_order(arguments: Sequence[Any], ports: Sequence[Port], problem: str) -> list[Any]:
     """The file's argument for each port: by name if all names agree, else all by position.
 
     This is the rule of LEAPP's runtime, which stored bundles rely on. The build's `match_ports` mixes the two ways,

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import operator
 import os
+import pkgutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
-from leapp_build.errors import BundleError, LeappError, Location, UsageError
+from leapp_build.errors import BundleError, LeappError, Location, UsageError, did_you_mean
 from leapp_build.ir.pipeline import Endpoint, Node
 from leapp_build.ir.tensors import Array, load_tensors
 from leapp_build.runtime.checksums import Artifact
@@ -22,6 +24,8 @@ from leapp_build.runtime.spec import Spec, find_spec, read_spec
 from leapp_build.runtime.values import Function
 
 _LOAD_ATTEMPTS = 5
+_ENGINES = {"c": "leapp_build.codegen.engine:load"}
+"""Other ways to run a bundle than by its model files. They build on the runtime, so they are found by name."""
 
 
 @dataclass(frozen=True)
@@ -29,10 +33,28 @@ class LoadOptions:
     threads: int = 1
     device: str = "cpu"
     providers: Sequence[Provider] | None = None
+    engine: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.threads, int) or self.threads < 1:
             raise UsageError(f"threads must be a whole number from 1 up, not {self.threads!r}")
+        if self.engine not in (None, *_ENGINES):
+            hint = did_you_mean(str(self.engine).lower(), _ENGINES, 'give "c", or none to run the model files')
+            raise UsageError(f"there is no engine `{self.engine}`", hint=hint)
+        if self.engine and (self.threads != 1 or self.device != "cpu" or self.providers):
+            hint = "leave out the threads, the device and the providers"
+            raise UsageError(f"the engine `{self.engine}` runs on one thread of the CPU", hint=hint)
+
+
+class Buffers(Protocol):
+    """Memory in which a whole tick runs."""
+
+    state: list[Array]
+    values: list[Array]
+    """Laid out as the plan's. Each tick overwrites them."""
+
+    def run(self, inputs: Sequence[Array], state: Sequence[Array]) -> None:
+        """Leaves the next state in `self.state`, unless it raises."""
 
 
 @dataclass(slots=True)
@@ -68,12 +90,20 @@ class Plan:
         varying |= {edge.target.node for edge in pipeline.edges if sources[edge.source].dynamic}
         self.steps = [self._step(node, options, initial if node.name in varying else None) for node in pipeline.nodes]
 
-    def _step(self, node: Node, options: LoadOptions, initial: dict[Endpoint, Array] | None) -> NodeCall:
+    def load(self, node: Node, options: LoadOptions) -> Function:
         saved = self.spec.models[node.name]
         if saved.runtime is None:
             hint = "export it with a backend, or give it a `model_path`"
             raise BundleError(f"the node `{node.name}` has no model", where=Location(str(self.spec.path)), hint=hint)
-        model = load_model(saved.runtime, saved.files[0].path, node=node, **vars(options))
+        path, threads, device = saved.files[0].path, options.threads, options.device
+        return load_model(saved.runtime, path, node=node, threads=threads, device=device, providers=options.providers)
+
+    def buffers(self) -> Buffers | None:
+        """New ones, if the engine has its own."""
+        return None
+
+    def _step(self, node: Node, options: LoadOptions, initial: dict[Endpoint, Array] | None) -> NodeCall:
+        model = self.load(node, options)
         targets = [Endpoint(node.name, port.name) for port in node.inputs]
         gather = _gather([self.input_slots[target] for target in targets])
         step = NodeCall(node, model, model, gather)
@@ -125,6 +155,11 @@ def node_failure(node: Node, error: Exception) -> BundleError:
     return BundleError(f"the node `{node.name}` failed: {error}")
 
 
+def open_plan(spec: Spec, options: LoadOptions) -> Plan:
+    engine: Callable[..., Plan] = pkgutil.resolve_name(_ENGINES[options.engine]) if options.engine else Plan
+    return engine(spec, options)
+
+
 def load_plan(path: str | os.PathLike[str], options: LoadOptions) -> Plan:
     """Checks and loads a bundle. If it is replaced meanwhile, starts again, so as never to mix two bundles."""
     path = find_spec(path)
@@ -135,7 +170,7 @@ def load_plan(path: str | os.PathLike[str], options: LoadOptions) -> Plan:
             stamps |= {file.path: _stamp(file.path) for file in spec.run_files}
             for file in spec.run_files:
                 file.check()
-            plan = Plan(spec, options)
+            plan = open_plan(spec, options)
         except BundleError:
             if all(_stamp(file) == stamp for file, stamp in stamps.items()):
                 raise

@@ -12,7 +12,7 @@ from leapp_build.ir.samples import Tick
 from leapp_build.ir.verdict import Check, Tolerance, Verdict
 from leapp_build.runtime.checksums import SUMS_FILE, Artifact, parse_sums
 from leapp_build.runtime.models import RUNTIMES
-from leapp_build.runtime.plan import LoadOptions, Plan
+from leapp_build.runtime.plan import LoadOptions, Plan, open_plan
 from leapp_build.runtime.sizes import zeros
 from leapp_build.runtime.spec import Spec, read_spec
 from leapp_build.validate.compare import compare
@@ -44,7 +44,7 @@ def verify_bundle(path: Path, tolerance: Tolerance, options: LoadOptions) -> Ver
         notes.append(Diagnostic(problem, level="warning"))
     elif not failures:  # A file that fails its checksum is never loaded.
         try:
-            plan = Plan(spec, options)
+            plan = open_plan(spec, options)
             if ticks := read_reference(spec):
                 verdict = _replay(plan, ticks, tolerance)
             else:

@@ -49,7 +49,7 @@ def validate_linked(unlinked: Spec, linked: Spec, recorded: Recorded, tolerances
         count = affordable_ticks(sum(map(cost_of, graphs), 1))
         start = {linking.inputs[target].name: array for target, array in zip(apart.state, apart.initial, strict=True)}
         inputs = itertools.islice(itertools.cycle(recorded.outer_inputs()), count)
-        ticks = _while_defined(ClosedLoop(reference, linking.feedback, start).run(inputs))
+        ticks = while_defined(ClosedLoop(reference, linking.feedback, start).run(inputs))
         samples = [Sample(CLOSED_LOOP, f"tick {number} in closed loop", tick) for number, tick in enumerate(ticks, 1)]
         feedback = {edge.target.port: edge.source.port for edge in linked.pipeline.edges}
         initial = {target.port: array for target, array in zip(whole.state, whole.initial, strict=True)}
@@ -75,7 +75,7 @@ def _by_port_name(plan: Plan, inputs: Mapping[Endpoint, Port], outputs: Mapping[
     return tick
 
 
-def _while_defined(ticks: Iterator[Tick]) -> Iterator[Tick]:
+def while_defined(ticks: Iterator[Tick]) -> Iterator[Tick]:
     """Up to the first that raises or gives NaN. That is no fault: samples of different nodes may not go together."""
     with suppress(LeappError):
         for tick in ticks:
@@ -91,7 +91,7 @@ def _samples(recorded: Recorded, reference: TickFunction, limits: Tolerances) ->
     alone = ClosedLoop(reference, {}, {})
     for kind in ("trace", "probe", "size"):
         for sampled in recorded.ticks([kind]):
-            for tick in _while_defined(alone.run([{**defaults, **sampled.inputs}])):
+            for tick in while_defined(alone.run([{**defaults, **sampled.inputs}])):
                 python = {
                     name: array
                     for name, array in sampled.outputs.items()

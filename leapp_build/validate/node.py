@@ -46,7 +46,7 @@ def validate_node(part: Part, backend: Backend, job: ExportJob, tolerances: Tole
         return Verdict(failures=tuple(_misfits(node, step, inputs))[:1])
 
     replay = Replay(step, tolerances, Rounding.of([job.graph]))
-    results = _replay(node, runs, replay, load_tensors(part.trace.initial))
+    results = replay_runs(node, runs, replay, load_tensors(part.trace.initial))
     checks: list[Check] = [check for kind, found in results.items() for check in checks_of(kind, found, tolerances)]
     failures, notes = [], list(_notes(node, results))
     for kind, failed in _first_failures(results):
@@ -71,7 +71,7 @@ def validate_node(part: Part, backend: Backend, job: ExportJob, tolerances: Tole
     return Verdict(tuple(checks), tuple(failures), tuple(notes))
 
 
-def _replay(node: Node, runs: Sequence[Run], replay: Replay, initial: Ports) -> dict[str, list[Comparison]]:
+def replay_runs(node: Node, runs: Sequence[Run], replay: Replay, initial: Ports) -> dict[str, list[Comparison]]:
     """Each tick on its own, then each run on the model's own state. The results are by kind of check."""
     results: dict[str, list[Comparison]] = {}
     chains = chains_of(node, runs)

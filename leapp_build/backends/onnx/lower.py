@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,16 @@ from leapp_build.backends.onnx.passes.folding import find_folds, fold_model, sta
 from leapp_build.backends.onnx.passes.functions import outline, scopes_of
 from leapp_build.backends.onnx.sessions import lowest_ir_version, open_session
 from leapp_build.backends.onnx.translate.exporter import Exporter, Untranslatable
-from leapp_build.backends.onnx.write.plan import MODEL_FILE, Names, Plan, Remark, Stored, fold_file, port_names
+from leapp_build.backends.onnx.write.plan import (
+    MODEL_FILE,
+    Names,
+    Plan,
+    Remark,
+    Stored,
+    fold_file,
+    port_names,
+    source_note,
+)
 from leapp_build.errors import ExportError
 from leapp_build.ir.graph import Graph
 from leapp_build.ir.tensors import Array, numpy_dtype
@@ -58,6 +67,7 @@ def lower(job: ExportJob, exporter: Exporter, folder: Path) -> None:
         )
         conditionals = {node.name for node in nodes if node.op_type == "If" and ops[node.meta[SOURCE]].body}
         outline(proto, {str(node.name): scopes[node.meta[SOURCE]] for node in nodes}, conditionals)
+    _note_sources(proto.graph, {node.name: node.meta.get(SOURCE) for node in model.graph.all_nodes()})
     proto.ir_version = lowest_ir_version(options.opset_version, bool(proto.functions))
     (folder / MODEL_FILE).write_bytes(proto.SerializeToString())
     Plan(tuple(stored), tuple(remarks)).save(folder)
@@ -136,6 +146,15 @@ def _serialized(model: ir.Model) -> onnx.ModelProto:
             holder.doc_string = None
     model.producer_name, model.producer_version = "leapp-build", None
     return ir.to_proto(model)
+
+
+def _note_sources(graph: onnx.GraphProto, sources: Mapping[str | None, int | None]) -> None:
+    """Generated code names its loops after the user's lines, which the file itself must not hold."""
+    for node in graph.node:
+        if (source := sources.get(node.name.removesuffix("_call"))) is not None:
+            node.doc_string = source_note(source)
+        for each in node.attribute:
+            _note_sources(each.g, sources)
 
 
 def _report(graph: ir.Graph, source: Graph) -> Remark:

@@ -94,7 +94,10 @@ class GraphWriter:
         if schema.since_version > NEWEST_OPSET:
             raise Unsupported(f"its definition of opset {schema.since_version} is newer than the generator")
         if (folded := fold(node, schema.since_version, inputs)) is not None:
-            return [self.writer.unit.constant(each, inputs[0].views[0].buffer.name if inputs[0] else "table") for each in folded]
+            return [
+                self.writer.unit.constant(each, inputs[0].views[0].buffer.name if inputs[0] else "table")
+                for each in folded
+            ]
         attributes = {each.name: _plain(onnx.helper.get_attribute_value(each)) for each in node.attribute}
         if node.op_type == "If":
             return self._conditional(values[node.input[0]], values, **attributes)
@@ -107,7 +110,9 @@ class GraphWriter:
         if unknown := sorted(attributes.keys() - parameters.keys()):
             raise Unsupported(f"the generator does not cover its attribute `{unknown[0]}`")
         context = {"opset": schema.since_version, "outputs": list(node.output)}
-        made = handler(self.writer, *inputs, **attributes, **{key: context[key] for key in context if key in parameters})
+        made = handler(
+            self.writer, *inputs, **attributes, **{key: context[key] for key in context if key in parameters}
+        )
         return [made] if isinstance(made, Tensor) else made
 
     def _conditional(
@@ -202,7 +207,9 @@ def _definition(schema: Any, node: onnx.NodeProto, inputs: Sequence[Tensor | Non
 
 
 def _type_of(tensor: Tensor) -> onnx.TypeProto:
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype)), tensor.shape)
+    return onnx.helper.make_tensor_type_proto(
+        onnx.helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype)), tensor.shape
+    )
 
 
 def _bound(node: onnx.NodeProto, attributes: Mapping[str, onnx.AttributeProto], absent: set[str]) -> onnx.NodeProto:

@@ -80,7 +80,9 @@ class Program:
         held = [(each.port.dtype, each.size) for each in (*api.state, *api.made, *api.noise)]
         held += [(each.dtype, each.size) for each in self.arenas]
         self.state_bytes = sum(np.dtype(dtype).itemsize * size for dtype, size in held)
-        pointers = max(len(node.ports) for node in self.nodes) + max((len(each.buffers) for each in sections), default=0)
+        pointers = max(len(node.ports) for node in self.nodes) + max(
+            (len(each.buffers) for each in sections), default=0
+        )
         self.stack_bytes = _FIXED_STACK + _STACK_PER_POINTER * pointers
 
 

@@ -38,11 +38,11 @@ class BundleStep(PublishingStep):
     ) -> None:
         super().__init__(context, TaskId("bundle", config.name), after, publishes=publishes)
         self._config = config
-        self._link, self._exports, self._whole = config.link, exports, whole
+        self._link, self.exports, self._whole = config.link, exports, whole
 
     @property
     def backends(self) -> dict[str, str]:
-        return {export.name: export.traced.backend.name for export in self._exports}
+        return {export.name: export.traced.backend.name for export in self.exports}
 
     def _pipeline(self) -> Pipeline:
         """Without what only the trace and the reports care about, such as a warning's line number."""
@@ -51,7 +51,7 @@ class BundleStep(PublishingStep):
         return replace(whole, nodes=nodes, notes=())
 
     def _target(self) -> Target:
-        targets = [export.traced.settings.target for export in self._exports]
+        targets = [export.traced.settings.target for export in self.exports]
         return Target(*(next(filter(None, values), None) for values in zip(*map(astuple, targets), strict=True)))
 
     def _model(self, export: ExportStep) -> Model:
@@ -67,8 +67,8 @@ class BundleStep(PublishingStep):
 
             family = self._config.family if self._config.select or self._config.family != pipeline.name else None
             check_locked(context.project.root / LOCK_FILE, self._whole(), self.backends, family)
-        tolerances = [export.traced.settings.tolerances for export in self._exports]
-        external = [self._model(export).external for export in self._exports if export.result.data["external"]]
+        tolerances = [export.traced.settings.tolerances for export in self.exports]
+        external = [self._model(export).external for export in self.exports if export.result.data["external"]]
         return {
             "the set of nodes or edges": digest_of([pipeline.name, self.backends, pipeline.edges, pipeline.outputs]),
             "`frequency` or `configs`": digest_of(pipeline.configs),
@@ -82,16 +82,16 @@ class BundleStep(PublishingStep):
 
     def derived_inputs(self) -> dict[str, tuple[str, Step]]:
         inputs: dict[str, tuple[str, Step]] = {}
-        for export in self._exports:
+        for export in self.exports:
             inputs |= export.model_inputs() | export.traced.inputs("samples", "initial")
         return inputs
 
     def make(self) -> TaskResult:
         options = self.context.options
-        members = [(self._model(export), export.traced.settings) for export in self._exports]
+        members = [(self._model(export), export.traced.settings) for export in self.exports]
         arguments = (self._pipeline(), members, self._target(), self._link, options.picture, options.validate)
-        preloads = warm_up.for_running(export.traced.backend for export in self._exports)
-        mounts = part_mounts(self._exports, "graph", "samples", "initial")
+        preloads = warm_up.for_running(export.traced.backend for export in self.exports)
+        mounts = part_mounts(self.exports, "graph", "samples", "initial")
         return self.execute(Job("leapp_build.engine.jobs:bundle", arguments, preloads, mounts))
 
     def review(self, result: TaskResult) -> Sequence[Diagnostic]:

@@ -10,8 +10,8 @@ from typing import Any
 
 from leapp_build.engine.inputs.questions import Question
 from leapp_build.engine.reasons import OutputChanged, Reason
-from leapp_build.engine.steps.bundle import BundleStep
 from leapp_build.engine.steps.declared_reads import DeclaredReads
+from leapp_build.engine.steps.publish import PublishingStep
 from leapp_build.engine.steps.step import Step
 from leapp_build.engine.store.checked_json import digest_of
 from leapp_build.engine.store.local import Files, TaskResult
@@ -28,7 +28,7 @@ class CheckStep(Step):
 
     stops_build = False
 
-    def __init__(self, bundle: BundleStep, config: CheckConfig) -> None:
+    def __init__(self, bundle: PublishingStep, config: CheckConfig) -> None:
         super().__init__(bundle.context, TaskId("check", bundle.task.pipeline, config.recipe.name), [bundle])
         self._bundle, self._config = bundle, config
         self._pictures = self.context.output / PICTURES_FOLDER / bundle.task.pipeline / config.recipe.name

@@ -57,6 +57,15 @@ def fold_file(number: int) -> str:
     return f"fold{number}.onnx"
 
 
+def source_note(op: int) -> str:
+    """The doc string of an operator that came from the graph's operation with this index."""
+    return f"op {op}"
+
+
+def source_of(note: str) -> int | None:
+    return int(note[3:]) if note.startswith("op ") and note[3:].isdecimal() else None
+
+
 class Names:
     """Hands out names that differ from each other and from `taken`."""
 

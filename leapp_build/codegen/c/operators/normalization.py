@@ -87,7 +87,9 @@ def group_norm(
     """Opset 18 has a scale for each group, and later ones for each channel."""
     groups = x.reshaped([x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]])
     result = _standardized(p, groups, range(2, groups.rank), epsilon)[0]
-    return p.reshape(_affine(p, result if scale.size == num_groups else p.reshape(result, x.shape), scale, bias), x.shape)
+    return p.reshape(
+        _affine(p, result if scale.size == num_groups else p.reshape(result, x.shape), scale, bias), x.shape
+    )
 
 
 @operator("BatchNormalization")

@@ -34,7 +34,10 @@ def product(p: Writer, x: Tensor, w: Tensor, bias: Tensor | None = None, into: T
 
     result = into or new_product(p, x.dtype, [*rows, columns])
     order = [axis - len(rows) for axis in x.memory_order() if axis >= len(rows)]
-    x, w = p.store(x.transposed([*range(len(rows)), *(len(rows) + at for at in order)])), w.transposed([*order, w.rank - 1])
+    x, w = (
+        p.store(x.transposed([*range(len(rows)), *(len(rows) + at for at in order)])),
+        w.transposed([*order, w.rank - 1]),
+    )
     count, length, padding = math.prod(rows), math.prod(depth), -columns % LANES
     starts = None if bias is None else _padded_rows(p, bias.broadcast([columns]), padding)
     if count == 1:
@@ -136,7 +139,11 @@ def einsum(p: Writer, *inputs: Tensor, equation: str) -> Tensor:
     hidden = "0123456789"[: max(x.rank - len(term) + 3 if "..." in term else 0 for term, x in terms)]
     spelled = [(term.replace("...", hidden[len(hidden) - (x.rank - len(term) + 3) :]), x) for term, x in terms]
     letters = re.sub("[^A-Za-z]", "", given)
-    kept = wanted.replace("...", hidden) if arrow else hidden + "".join(sorted(c for c in letters if letters.count(c) == 1))
+    kept = (
+        wanted.replace("...", hidden)
+        if arrow
+        else hidden + "".join(sorted(c for c in letters if letters.count(c) == 1))
+    )
     axes = list(dict.fromkeys(kept + hidden + letters))
 
     def aligned(term: str, x: Tensor) -> Tensor:

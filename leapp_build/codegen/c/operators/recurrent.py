@@ -130,7 +130,16 @@ def _layer(step: Callable[..., None], defaults: Sequence[str], states: int) -> C
                 own[:2] = [_clipped(p, each, clip) for each in own[:2]]
             weights = [p.store(each[[way]]).moved(0, 1) for each in (w, r)]
             biases = [bias[[way]].sliced(0, first, width) for first in (0, width)]
-            cell = _Cell(p, weights[0], weights[1], biases[0], biases[1], peepholes and peepholes[[way]], own, linear_before_reset)
+            cell = _Cell(
+                p,
+                weights[0],
+                weights[1],
+                biases[0],
+                biases[1],
+                peepholes and peepholes[[way]],
+                own,
+                linear_before_reset,
+            )
             source, target = x, history.picked(1, way)
             if way or direction == "reverse":
                 source, target = (each.sliced(0, length - 1, length, -1) for each in (source, target))

@@ -56,7 +56,9 @@ def resize(
         if mode == "nearest":
             x = take(p, x, axis, _nearest(centres, nearest_mode).clip(0, size - 1))
             continue
-        places, weights = _taps(centres, min(factor, 1) if antialias else 1, None if mode == "linear" else cubic_coeff_a)
+        places, weights = _taps(
+            centres, min(factor, 1) if antialias else 1, None if mode == "linear" else cubic_coeff_a
+        )
         if exclude_outside:
             weights *= (places >= 0) & (places < size)
         weights /= weights.sum(0)

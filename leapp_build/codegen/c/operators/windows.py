@@ -67,7 +67,11 @@ def _windows(p: Writer, x: Tensor, axes: Sequence[_Axis], filler: float) -> Tens
 
     def strides(old: Sizes) -> Sizes:
         pairs = list(zip(old[2:], axes, strict=True))
-        return [*old[:2], *(step * each.stride for step, each in pairs), *(step * each.dilation for step, each in pairs)]
+        return [
+            *old[:2],
+            *(step * each.stride for step, each in pairs),
+            *(step * each.dilation for step, each in pairs),
+        ]
 
     return whole.restrided([*x.shape[:2], *(each.count for each in axes), *(each.kernel for each in axes)], strides)
 
