@@ -18,6 +18,8 @@ from leapp_build.manifest.nodes import read_code, read_node, shared_options
 from leapp_build.manifest.problems import Problems, quoted
 from leapp_build.manifest.settings import DECLARED_BACKEND
 
+_LANGUAGES = ("c", "cpp")
+
 
 def node_backends(item: Item, default: str | None, context: Context) -> dict[str | None, str]:
     """Each node's backend, where leapp.yaml decides it. The key None stands for the nodes that it does not name."""
@@ -69,9 +71,17 @@ def read_pipeline(
     link = item.value("link", False)
     checks = read_checks(item, wider, seed, context)
     config = PipelineConfig(name, item.name, defaults, settings, recipe, configs, edges, extra, link, item.key_where)
-    languages = item.value("codegen", [])
-    codegen = tuple(sorted({languages} if isinstance(languages, str) else set(languages)))
-    return replace(config, codegen=codegen, checks=checks, select=read_selector(item, name, checks, context))
+    config = replace(config, codegen=_read_languages(item.get("codegen"), problems))
+    return replace(config, checks=checks, select=read_selector(item, name, checks, context))
+
+
+def _read_languages(item: Item | None, problems: Problems) -> tuple[str, ...]:
+    named = [] if item is None else [item] if isinstance(item.data, str) else list(item.children.values())
+    for each in named:
+        if (language := each.data.lower()) not in _LANGUAGES:
+            hint = did_you_mean(language.replace("+", "p"), _LANGUAGES)
+            problems.add(f"`codegen` has no language {quoted(each.data)}", each.where, hint)
+    return tuple(sorted({each.data.lower() for each in named}))
 
 
 def check_tolerances(level: Settings, outputs: Collection[str], problems: Problems) -> None:

@@ -13,7 +13,8 @@ import onnx
 
 from leapp_build.codegen.c.folding import fold
 from leapp_build.codegen.c.labels import Labels
-from leapp_build.codegen.c.operators import EXPANDED, NEWEST_OPSET, OPERATORS
+from leapp_build.codegen.c.operators import EXPANDED, NEWEST_OPSET
+from leapp_build.codegen.c.operators.registry import OPERATORS
 from leapp_build.codegen.c.tensor import Tensor, Unsupported
 from leapp_build.codegen.c.writer import Label, Writer
 

@@ -97,5 +97,5 @@ def own_digest() -> str:
         for name in names
         if name.endswith(".py") and not folder.startswith(os.path.join(OURS, "templates"))
     ]
-    files += map(str, resources.TEMPLATES.glob("spec*"))
+    files += map(str, [*resources.TEMPLATES.glob("spec*"), *resources.TEMPLATES.glob("codegen/*")])
     return digest_of(sorted(hash_file(file) if os.path.isfile(file) else ABSENT for file in files))

@@ -4,7 +4,7 @@ An attribute that a function does not name is refused. One that names `opset` or
 operator's definition, or the names of the outputs that the model asks for.
 """
 
-from leapp_build.codegen.c.operators import (
+from leapp_build.codegen.c.operators import (  # noqa: F401  Each adds its operators to the table.
     elementwise,
     indexing,
     layout,
@@ -15,13 +15,7 @@ from leapp_build.codegen.c.operators import (
     resize,
     windows,
 )
-from leapp_build.codegen.c.operators.registry import OPERATORS
 
 NEWEST_OPSET = 29
 EXPANDED = ("Attention", "RotaryEmbedding", "SwiGLU", "GeGLU")
 """These are written by their definitions in the ONNX standard."""
-
-__all__ = [
-    *("EXPANDED", "NEWEST_OPSET", "OPERATORS"),
-    *("elementwise", "indexing", "layout", "normalization", "products", "recurrent", "reductions", "resize", "windows"),
-]
