@@ -78,7 +78,7 @@ class CompiledPlan(Plan):
             for array, port in zip(arrays, node.inputs, strict=True):
                 if problem := misfit(array, port):
                     raise BundleError(f"`{node.name}/{port.name}` {problem}")
-            held = [*(np.require(each, requirements="CA") for each in arrays), *map(zeros, node.outputs)]
+            held = [*(np.require(each, requirements=["C", "A"]) for each in arrays), *map(zeros, node.outputs)]
             pointers = (ctypes.c_void_p * len(held))(*(each.ctypes.data for each in held))
             if status := function(self._memory.address, pointers):
                 raise BundleError(f"the node `{node.name}` failed: {_FAULTS[status]}")

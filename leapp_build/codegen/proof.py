@@ -72,13 +72,13 @@ def _beside_python(part: Part, ours: Function, theirs: Function, tolerances: Tol
         return
     excused = {(kind, each.sample.title) for kind, each in failing(model)}
     for kind, each in failed:
-        title, reference = each.sample.title, "the Python"
+        title, reference, results = each.sample.title, "the Python", [each]
         if (kind, title) in excused:
             ticks = while_defined(ClosedLoop(model.step, {}, {}).run([each.inputs]))
             results = compiled.judge([replace(each.sample, tick=tick, strict=False) for tick in ticks])
-            each, reference = results[0] if results else None, "its model"
-        if each and each.problem:
-            yield f"on {title}, the C of `{part.node.name}` differs from {reference}: {each.problem}"
+            reference = "its model"
+        for problem in filter(None, (result.problem for result in results)):
+            yield f"on {title}, the C of `{part.node.name}` differs from {reference}: {problem}"
 
 
 def _beside_bundle(

@@ -196,15 +196,15 @@ def _plain(value: Any) -> Any:
 
 def _definition(schema: Any, node: onnx.NodeProto, inputs: Sequence[Tensor | None]) -> onnx.FunctionProto:
     """The operator in terms of others, as the ONNX standard gives it."""
-    if not schema.has_context_dependent_function:
-        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(schema.function_opset_versions[0]))
-    types = [onnx.TypeProto() if each is None else _type_of(each) for each in inputs]
-    body = schema.get_context_dependent_function_with_opset_version(
-        schema.context_dependent_function_opset_versions[0],
-        node.SerializeToString(),
-        [each.SerializeToString() for each in types],
-    )
-    return onnx.FunctionProto.FromString(body)
+    function = onnx.FunctionProto()
+    if schema.has_context_dependent_function:
+        types = [(onnx.TypeProto() if each is None else _type_of(each)).SerializeToString() for each in inputs]
+        version = schema.context_dependent_function_opset_versions[0]
+        body = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+    else:
+        body = schema.get_function_with_opset_version(schema.function_opset_versions[0])
+    function.ParseFromString(body)
+    return function
 
 
 def _type_of(tensor: Tensor) -> onnx.TypeProto:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from leapp_build.codegen.c.tensor import Buffer, Index, Tensor, with_item
+from leapp_build.codegen.c.tensor import Buffer, Index, Tensor, View, with_item
 from leapp_build.codegen.c.unit import Helper, Unit, check_fits
 from leapp_build.codegen.text import C_TYPES, literal, word
 from leapp_build.ir.tensors import Array
@@ -188,7 +188,7 @@ class Writer:
     def combine(self, formula: Callable[..., str], dtype: str, *operands: Tensor) -> Tensor:
         """An elementwise formula over operands that broadcast."""
         shape = np.broadcast_shapes(*(each.shape for each in operands))
-        texts, views = [], []
+        texts, views = list[str](), list[View]()
         for each in operands:
             if each.size < math.prod(shape) or len(each.formula) > _LONGEST_FORMULA:
                 each = self.store(each)

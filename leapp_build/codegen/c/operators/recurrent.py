@@ -86,7 +86,7 @@ def _activations(p: Writer, names: Sequence[str], alphas: list[float], betas: li
         assert handler is not None
         takes = inspect.signature(handler).parameters
         given = {key: left.pop(0) for key, left in (("alpha", alphas), ("beta", betas)) if key in takes and left}
-        yield lambda x, handler=handler, given=given: handler(p, x, **given)  # type: ignore[misc,return-value]
+        yield lambda x, handler=handler, given=given: handler(p, x, **given)  # type: ignore[misc]
 
 
 def _clipped(p: Writer, activation: _Activation, limit: float) -> _Activation:
@@ -110,7 +110,8 @@ def _layer(step: Callable[..., None], defaults: Sequence[str], states: int) -> C
         layout: int = 0,
         linear_before_reset: int = 0,
     ) -> list[Tensor]:
-        bias, lengths, *initial, peepholes = [*optional, *[None] * (5 - len(optional))]
+        given: list[Tensor | None] = [*optional, *[None] * (5 - len(optional))]
+        bias, lengths, *initial, peepholes = given
         x = p.store(x.moved(1, 0) if layout else x)
         (length, batch, _), (directions, width, units) = x.shape, r.shape
         require(not input_forget, "the generator does not cover `input_forget`")

@@ -73,9 +73,9 @@ def _centres(mode: str, size: int, count: int, factor: float, single: bool) -> A
     at = np.arange(count, dtype="float32" if single else "float64")
     scale = at.dtype.type(factor)
     if mode == "align_corners":
-        return at * (size - 1) / (size * factor - 1) if count > 1 else at * 0
+        return np.asarray(at * (size - 1) / (size * factor - 1) if count > 1 else at * 0)
     if mode == "asymmetric":
-        return at / scale
+        return np.asarray(at / scale)
     centres: Array = (at + 0.5) / scale - 0.5
     shifts = {
         "half_pixel": 0,
