@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
-from leapp_build.codegen.c.operators.elementwise import apply, convert
+from leapp_build.codegen.c.operators.elementwise import apply, convert, modulo
 from leapp_build.codegen.c.operators.registry import fixed, operator, require
-from leapp_build.codegen.c.tensor import Tensor, with_item
+from leapp_build.codegen.c.tensor import Index, Tensor, with_item
 from leapp_build.codegen.c.writer import Writer
 from leapp_build.ir.tensors import Array
 
@@ -80,34 +82,41 @@ def gather_nd(p: Writer, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> 
     return result
 
 
-def _update(p: Writer, target: Tensor, update: Tensor, reduction: str) -> None:
-    if target.dtype == "bool":
+def _scatter(
+    p: Writer, x: Tensor, updates: Tensor, rank: int, place: Callable[[list[Index]], list[Index]], reduction: str
+) -> Tensor:
+    """`place` tells where in `x` the update goes that has these first `rank` indices."""
+    if reduction == "mean":
+        one = p.number(1, x.dtype)
+        total = _scatter(p, x, updates, rank, place, "add")
+        count = _scatter(p, one.broadcast(x.shape), one.broadcast(updates.shape), rank, place, "add")
+        return apply(p, "div", total if x.is_float else apply(p, "sub", total, modulo(p, total, count)), count)
+    if x.dtype == "bool":
         reduction = {"add": "or", "mul": "and"}.get(reduction, reduction)
-    p.assign(target, update if reduction == "none" else apply(p, reduction, target, update))
+    result = p.copy(x)
+    if updates.size:
+        with p.loops(updates.shape[:rank]) as at:
+            target = result[place(at)]
+            p.assign(target, updates[at] if reduction == "none" else apply(p, reduction, target, updates[at]))
+    return result
 
 
-@operator("ScatterElements")
+@operator("ScatterElements", "Scatter")
 def scatter_elements(
     p: Writer, x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
     axis = x.axis(axis)
     _check_reach(x, indices, axis)
     require(updates.shape == indices.shape, "its updates and indices differ in shape")
-    places, result = _checked(p, indices, x.shape[axis]), p.copy(x)
-    if updates.size:
-        with p.loops(updates.shape) as at:
-            _update(p, result[[*at[:axis], p.read(places[at]), *at[axis + 1 :]]], updates[at], reduction)
-    return result
+    places = _checked(p, indices, x.shape[axis])
+    return _scatter(p, x, updates, x.rank, lambda at: [*at[:axis], p.read(places[at]), *at[axis + 1 :]], reduction)
 
 
 @operator("ScatterND")
 def scatter_nd(p: Writer, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    places, result = _coordinates(p, x, indices, 0), p.copy(x)
+    places = _coordinates(p, x, indices, 0)
     require(updates.shape == (*indices.shape[:-1], *x.shape[len(places) :]), "its updates do not fit its indices")
-    if updates.size:
-        with p.loops(indices.shape[:-1]) as at:
-            _update(p, result[[p.read(each[at]) for each in places]], updates[at], reduction)
-    return result
+    return _scatter(p, x, updates, indices.rank - 1, lambda at: [p.read(each[at]) for each in places], reduction)
 
 
 @operator("OneHot")

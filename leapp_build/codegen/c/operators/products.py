@@ -124,7 +124,8 @@ def gemm(
     transB: int = 0,
 ) -> Tensor:
     require(a.is_float or alpha == beta == 1, "it scales integers")
-    a, b = (each.transposed([1, 0] if flipped else [0, 1]) for each, flipped in ((a, transA), (b, transB)))
+    require(b.rank == 2, "its second input is no matrix")
+    a, b = (each.moved(-1, -2) if flipped and each.rank > 1 else each for each, flipped in ((a, transA), (b, transB)))
     if c is not None and c.rank == 1 and alpha == beta == 1:
         return product(p, a, b, c)
     result = apply(p, "mul", product(p, a, b), alpha)

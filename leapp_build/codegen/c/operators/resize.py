@@ -9,7 +9,7 @@ import numpy as np
 from leapp_build.codegen.c.operators.elementwise import apply
 from leapp_build.codegen.c.operators.indexing import take
 from leapp_build.codegen.c.operators.reductions import reduce
-from leapp_build.codegen.c.operators.registry import fixed_list, operator, require
+from leapp_build.codegen.c.operators.registry import fixed, fixed_list, operator, require
 from leapp_build.codegen.c.tensor import Tensor, with_item
 from leapp_build.codegen.c.writer import Writer
 from leapp_build.ir.tensors import Array
@@ -36,7 +36,6 @@ def resize(
 ) -> Tensor:
     require(opset >= 11, "its definition before opset 11 leaves open where the samples lie")
     require(mode == "nearest" or x.is_float, "it interpolates integers")
-    require(coordinate_transformation_mode != "tf_crop_and_resize", "the generator does not cover cropping")
     along = [*map(x.axis, axes or range(x.rank))]
     old = np.array([x.shape[axis] for axis in along])
     if sizes is None or not sizes.size:
@@ -48,24 +47,31 @@ def resize(
         choose = min if keep_aspect_ratio_policy == "not_larger" else max
         factors = np.full(len(old), choose(fixed_list(sizes, "sizes") / old))
         new = (factors * old + 0.5).astype(int)
-    for axis, factor, count in zip(along, factors.tolist(), new.tolist(), strict=True):
+    cropping = coordinate_transformation_mode == "tf_crop_and_resize"
+    crops = fixed(roi, "roi").reshape(2, -1).T if roi and cropping else [(0, 1)] * len(along)
+    inside = np.array(True)
+    for axis, factor, count, (first, last) in zip(along, factors.tolist(), new.tolist(), crops, strict=True):
         size = x.shape[axis]
-        if factor == 1:
+        if (factor, first, last) == (1, 0, 1):
             continue
-        centres = _centres(coordinate_transformation_mode, size, count, factor, mode == "nearest")
+        if cropping:
+            centres = np.linspace(first, last, count, dtype=float) if count > 1 else np.array([(first + last) / 2])
+            centres *= size - 1
+            inside = inside & ((centres >= 0) & (centres <= size - 1)).reshape(-1, *[1] * (x.rank - axis - 1))
+        else:
+            centres = _centres(coordinate_transformation_mode, size, count, factor, mode == "nearest")
         if mode == "nearest":
             x = take(p, x, axis, _nearest(centres, nearest_mode).clip(0, size - 1))
             continue
-        places, weights = _taps(
-            centres, min(factor, 1) if antialias else 1, None if mode == "linear" else cubic_coeff_a
-        )
+        narrowing = min(factor, 1) if antialias else 1
+        places, weights = _taps(centres, narrowing, None if mode == "linear" else cubic_coeff_a)
         if exclude_outside:
             weights *= (places >= 0) & (places < size)
         weights /= weights.sum(0)
         table = p.number(weights.reshape(*weights.shape, *[1] * (x.rank - axis - 1)), x.dtype)
         terms = apply(p, "mul", take(p, x, axis, places.clip(0, size - 1)), table)
         x = reduce(p, "add", terms, [axis]).reshaped(with_item(x.shape, axis, count))
-    return x
+    return x if inside.all() else apply(p, "where", p.number(inside, "bool"), x, extrapolation_value)
 
 
 def _centres(mode: str, size: int, count: int, factor: float, single: bool) -> Array:
@@ -73,7 +79,7 @@ def _centres(mode: str, size: int, count: int, factor: float, single: bool) -> A
     at = np.arange(count, dtype="float32" if single else "float64")
     scale = at.dtype.type(factor)
     if mode == "align_corners":
-        return np.asarray(at * (size - 1) / (size * factor - 1) if count > 1 else at * 0)
+        return np.asarray(at * (size - 1) / max(count - 1, 1))
     if mode == "asymmetric":
         return np.asarray(at / scale)
     centres: Array = (at + 0.5) / scale - 0.5
