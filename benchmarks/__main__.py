@@ -4,14 +4,14 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import beside_leapp, growth, rates
+from benchmarks import beside_leapp, generated, growth, rates
 
 CASES = {
     case.__name__: case
     for case in (
         *(beside_leapp.loop, beside_leapp.watch, beside_leapp.cold, beside_leapp.head),
         *(beside_leapp.matrix, beside_leapp.tick),
-        rates.rates,
+        *(generated.c, generated.engine, rates.rates),
         *(growth.nodes, growth.operations, growth.ticks, growth.large, growth.meta),
     )
 }

@@ -71,7 +71,7 @@ def medians(repeats: int, *sides: Callable[[], Cost]) -> list[Cost]:
 
 
 def shown(cost: Cost) -> str:
-    time = f"{cost.seconds * 1e6:.0f} µs" if cost.seconds < 0.005 else f"{cost.seconds:.2f} s"
+    time = f"{cost.seconds * 1e6:.{int(cost.seconds < 2e-5)}f} µs" if cost.seconds < 0.005 else f"{cost.seconds:.2f} s"
     return f"{time}, {cost.memory / 2**20:.0f} MiB" if cost.memory else time
 
 

@@ -1,4 +1,4 @@
-"""Runs control ticks. Usage: tick.py SPEC leapp|torch|numpy|bare [TICKS]
+"""Runs control ticks. Usage: tick.py SPEC leapp|torch|numpy|bare[,ENGINE] [TICKS]
 
 Without TICKS, it reads a count from each line of its input, and answers with the mean seconds of that many.
 """
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-path, mode = Path(sys.argv[1]), sys.argv[2]
+path, (mode, *engine) = Path(sys.argv[1]), sys.argv[2].split(",")
 models = yaml.safe_load(path.read_text())["models"]
 ones = {
     name: {port["name"]: np.ones(port["shape"], port["dtype"]) for port in models[name]["inputs"]} for name in models
@@ -28,7 +28,8 @@ if mode == "bare":
         for session, feed in sessions:
             session.run(None, feed)
 else:
-    manager = __import__("leapp" if mode == "leapp" else "leapp_build").InferenceManager(str(path))
+    keywords = {"engine": engine[0]} if engine else {}
+    manager = __import__("leapp" if mode == "leapp" else "leapp_build").InferenceManager(str(path), **keywords)
     convert = np.asarray if mode == "numpy" else __import__("torch").from_numpy
     feed = {key: convert(ones[key.split("/")[0]][key.split("/")[1]]) for key in manager.inputs}
 
@@ -37,7 +38,7 @@ else:
 
 
 for count in map(int, sys.argv[3:] or sys.stdin):
-    began = time.perf_counter()
+    began = time.process_time()
     for _ in range(count):
         tick()
-    print("seconds", (time.perf_counter() - began) / count, flush=True)
+    print("seconds", (time.process_time() - began) / count, flush=True)
