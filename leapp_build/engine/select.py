@@ -46,7 +46,8 @@ class SelectStep(BundleStep):
         ranked = [(each, plan) for each, plan in zip(candidates, plans, strict=True) if not each.problem]
         sign = 1 if self._selector.goal == "max" else -1
         best, self._winner = max(ranked, key=lambda pair: sign * (pair[0].value or 0), default=(None, plans[0]))
-        self._ranking = Ranking(str(self._selector), self._selector.goal, tuple(candidates), best and best.name)
+        winner = best.name if best else None
+        self._ranking = Ranking(str(self._selector), self._selector.goal, tuple(candidates), winner)
         # A combination may have neither passed nor failed: in a dry run, or if the build stopped.
         waiting = [step for plan in plans if not _failure(plan) for step in plan.gates if not step.succeeded]
         self.is_decided = not waiting

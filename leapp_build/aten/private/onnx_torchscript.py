@@ -71,7 +71,7 @@ class ScriptGraph:
         first, lifted = len(self.values), dict(arguments)
         for key, ref in arguments.items():
             if isinstance(ref, Ref):
-                dtype = dtype_name(self.values[ref.index].type().dtype())
+                dtype = dtype_name(self.values[ref.index].type().dtype())  # type: ignore[arg-type]
                 self.call(torch.ops.aten.unsqueeze.default, {"self": ref, "dim": 0}, [Value(dtype, (1,))], name)
                 lifted[key] = Ref(len(self.values) - 1)
         self.call(operator, lifted, [Value(output.dtype, (1,))], name)

@@ -66,8 +66,8 @@ def close_conditionals(outer: ir.Graph, opened: Opened, bodies: Sequence[ir.Grap
         node = ir.node("If", [values[predicate.index]], branches, num_outputs=len(stand_ins))
         node.meta[SOURCE] = index
         outer.append(node)
-        for ref, output, value in zip(stand_ins, node.outputs, op.outputs, strict=True):
-            values[ref.index].replace_all_uses_with(describe(output, value))
+        for ref, output, result in zip(stand_ins, node.outputs, op.outputs, strict=True):
+            values[ref.index].replace_all_uses_with(describe(output, result))
             outer.inputs.remove(values[ref.index])
             values[ref.index] = output
     outer.sort()

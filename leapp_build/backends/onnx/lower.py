@@ -65,7 +65,7 @@ def lower(job: ExportJob, exporter: Exporter, folder: Path) -> None:
             [node for node in model.graph.all_nodes() if node.meta.get(SOURCE) is not None],
             job.graph.all_ops(),
         )
-        conditionals = {node.name for node in nodes if node.op_type == "If" and ops[node.meta[SOURCE]].body}
+        conditionals = {str(node.name) for node in nodes if node.op_type == "If" and ops[node.meta[SOURCE]].body}
         outline(proto, {str(node.name): scopes[node.meta[SOURCE]] for node in nodes}, conditionals)
     _note_sources(proto.graph, {node.name: node.meta.get(SOURCE) for node in model.graph.all_nodes()})
     proto.ir_version = lowest_ir_version(options.opset_version, bool(proto.functions))

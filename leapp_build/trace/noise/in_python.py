@@ -35,7 +35,10 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "randrange": _randrange,
     "randint": lambda noise, a, b: _randrange(noise, a, b + 1),
 }
-_NATIVE = {UNIFORM: random.Random.random, NORMAL: functools.partial(random.Random.gauss, mu=0.0, sigma=1.0)}
+_NATIVE: dict[str, Callable[[random.Random], float]] = {
+    UNIFORM: random.Random.random,
+    NORMAL: functools.partial(random.Random.gauss, mu=0.0, sigma=1.0),
+}
 
 
 def _hooked(name: str, native: Callable[..., Any], bound: bool) -> Callable[..., Any]:

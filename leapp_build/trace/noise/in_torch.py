@@ -130,7 +130,7 @@ def _exponential(uniform: Tensor) -> Tensor:
 
 
 def _bernoulli(call: _Call) -> Tensor:
-    chance = call["p"] if "p" in call.given else call["self"]
+    chance: Tensor = call["p"] if "p" in call.given else call["self"]
     wide = isinstance(call.given.get("p", chance), Tensor) and chance.dtype == torch.float64
     return call.noise(UNIFORM, dtype=torch.float64 if wide else torch.float32) < chance
 
@@ -144,7 +144,8 @@ def _integers(call: _Call) -> Tensor:
 
 
 def _multinomial(call: _Call) -> Tensor:
-    weights, count = call["self"], call.given["num_samples"]
+    weights: Tensor = call["self"]
+    count = call.given["num_samples"]
     dtype = torch.float64 if weights.dtype == torch.float64 else torch.float32
     weights = weights.to(dtype)
     if call.given["replacement"] and call.plain(count) > 1:

@@ -68,7 +68,7 @@ class _Noise:
     def multivariate_normal(self, mean: Any, cov: Any, size: Any = None, *_: Any, **__: Any) -> Any:
         with own_work():
             bridge.escape(cov, f"the covariance of `{self._function}`")
-            _, variances, axes = np.linalg.svd(np.asarray(bridge.plain(cov), float))
+            variances, axes = np.linalg.svd(np.asarray(bridge.plain(cov), float))[1:]
             root = np.sqrt(variances)[:, None] * axes
         return np.add(mean, self._standard(NORMAL, self._shape) @ root)
 
