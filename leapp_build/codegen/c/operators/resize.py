@@ -48,14 +48,14 @@ def resize(
         factors = np.full(len(old), choose(fixed_list(sizes, "sizes") / old))
         new = (factors * old + 0.5).astype(int)
     cropping = coordinate_transformation_mode == "tf_crop_and_resize"
-    crops = fixed(roi, "roi").reshape(2, -1).T if roi and cropping else [(0, 1)] * len(along)
+    crops = fixed(roi, "roi").reshape(2, -1).T.tolist() if roi and cropping else [(0, 1)] * len(along)
     inside = np.array(True)
     for axis, factor, count, (first, last) in zip(along, factors.tolist(), new.tolist(), crops, strict=True):
         size = x.shape[axis]
         if (factor, first, last) == (1, 0, 1):
             continue
         if cropping:
-            centres = np.linspace(first, last, count, dtype=float) if count > 1 else np.array([(first + last) / 2])
+            centres = np.linspace(first, last, count) if count > 1 else np.array([(first + last) / 2])
             centres *= size - 1
             inside = inside & ((centres >= 0) & (centres <= size - 1)).reshape(-1, *[1] * (x.rank - axis - 1))
         else:
