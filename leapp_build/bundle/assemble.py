@@ -57,7 +57,8 @@ def assemble(
     path = folder / f"{pipeline.name}.yaml"
     parameters = {node.name: _parameters(parts.get(node.name), folder) for node in pipeline.nodes}
     initial_file = folder / f"{pipeline.name}_initial_values.safetensors"
-    system = {}
+    checkpoints = [{key: value for key, value in vars(each).items() if value} for each in pipeline.checkpoints]
+    system: dict[str, Any] = {"checkpoints": checkpoints} if checkpoints else {}
     if initial:
         save_tensors(initial, initial_file)
         system["initial values sha256sum"] = file_digests(initial_file, "sha256")[0]

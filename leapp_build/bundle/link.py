@@ -36,6 +36,7 @@ def assemble_linked(
         save_tensors(recorded.initial(), trace.initial)
         save_samples([Run("trace", [Tick(each, {}) for each in recorded.outer_inputs()])], trace.samples)
         part = Part(linked.nodes[0], trace, model, folder)
+        linked = replace(linked, checkpoints=pipeline.checkpoints)
         return assemble(linked, {linked.name: part}, folder, target=target, draw=draw)
 
 

@@ -12,13 +12,14 @@ import argparse
 import dataclasses
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from leapp_build.cli.terminal import clean
 
 if TYPE_CHECKING:
+    from leapp_build.ir.pipeline import CheckpointFile
     from leapp_build.tools.diff import Comparison
 
 _SHOWN_TENSORS = 12
@@ -60,6 +61,7 @@ def _lines(found: Comparison, verbose: bool) -> Iterator[str]:
         for each in found.outputs
         if each.max_difference
     ]
+    yield from _checkpoints(found.checkpoints["old"], found.checkpoints["new"])
     sections = {"Interface": found.interface, "Graph": found.graph, "Weights": weights}
     if found.ticks:
         sections[f"Outputs over {found.ticks} ticks"] = outputs
@@ -67,3 +69,11 @@ def _lines(found: Comparison, verbose: bool) -> Iterator[str]:
         yield f"{title}:" if changes else f"{title}: {'no change found' if found.notes else 'same'}"
         yield from (f"  {change}" for change in changes)
     yield from (f"Note: {note}" for note in found.notes)
+
+
+def _checkpoints(old: Sequence[CheckpointFile], new: Sequence[CheckpointFile]) -> Iterator[str]:
+    if old or new:
+        yield "Checkpoints:"
+    for each in dict.fromkeys([*old, *new]):
+        side = "new: " if each not in old else "old: " if each not in new else "both:"
+        yield f"  {side} {each.path}" + (f" for {each.node}" if each.node else "") + f", SHA-256 {each.sha256}"

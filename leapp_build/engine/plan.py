@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from leapp_build.engine.context import Context
+from leapp_build.engine.provenance import checkpoints_of
 from leapp_build.engine.steps.bundle import BundleStep
 from leapp_build.engine.steps.check import CheckStep
 from leapp_build.engine.steps.codegen import CodegenStep
@@ -149,7 +150,8 @@ class PipelinePlan:
                 nodes = {name: node for name, node in config.nodes.items() if name in traced}
                 edges = tuple(edge for edge in config.edges if {edge.source.node, edge.target.node} <= traced)
                 config = replace(config, nodes=nodes, edges=edges)
-            self._whole = compose(config, [step.pipeline for step in self.traces])
+            whole = compose(config, [step.pipeline for step in self.traces])
+            self._whole = replace(whole, checkpoints=checkpoints_of(self.traces))
         return self._whole
 
     def outcome(self, *, details: bool) -> PipelineOutcome:

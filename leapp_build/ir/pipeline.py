@@ -53,6 +53,15 @@ class Node:
 
 
 @dataclass(frozen=True)
+class CheckpointFile:
+    path: str
+    """From the project's folder."""
+    sha256: str
+    node: str | None = None
+    """None for annotated code, whose nodes are traced together."""
+
+
+@dataclass(frozen=True)
 class Pipeline:
     name: str
     nodes: tuple[Node, ...]
@@ -65,6 +74,7 @@ class Pipeline:
     notes: tuple[Diagnostic, ...] = ()
     starts_late: bool = False
     """Whether the entry makes annotations before its own `start`, which do not count."""
+    checkpoints: tuple[CheckpointFile, ...] = ()
 
     def node(self, name: str) -> Node:
         return next(node for node in self.nodes if node.name == name)

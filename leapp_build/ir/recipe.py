@@ -92,6 +92,8 @@ class DeclaredRecipe:
     where: Location | None = field(default=None, compare=False)
     every: int = 1
     """The node runs on one tick of so many."""
+    reorder: Mapping[int, list[int]] | None = None
+    """For a node that only permutes its input: the order of each axis, counted from the last."""
 
 
 @dataclass(frozen=True)

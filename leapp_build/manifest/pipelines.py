@@ -16,6 +16,7 @@ from leapp_build.manifest.model import PipelineConfig, Settings
 from leapp_build.manifest.names import check_distinct, check_name, with_clean_paths
 from leapp_build.manifest.nodes import read_code, read_node, shared_options
 from leapp_build.manifest.problems import Problems, quoted
+from leapp_build.manifest.reorder import with_reordering
 from leapp_build.manifest.settings import DECLARED_BACKEND
 
 _LANGUAGES = ("c", "cpp")
@@ -51,6 +52,7 @@ def read_pipeline(
         recipe = EntryRecipe(read_code(item.get("entry"), context) or "", args, options, shared, seed, entry.where)
     else:
         configs, edges = connect(nodes, problems)
+        configs, edges = with_reordering(configs, edges, nodes, backends, problems)
         if item.intact and not nodes:
             hint = "add `entry: module:function` for annotated code, or declare `nodes`"
             problems.add(f"the pipeline {quoted(item.name)} has nothing to build", item.key_where, hint)

@@ -57,6 +57,8 @@ def read_input(item: Item, context: Context) -> Input:
         refuse("feedback", "and `from` exclude each other", "keep `from` for this tick's value, or `feedback`")
         for key in ("range", "samples"):
             refuse(key, "has no effect on an input with `from`", "remove it: the values come from the other node")
+    if "from" not in item and "feedback" not in item and item.intact:
+        refuse("reorder", "has no effect without `from` or `feedback`", "remove it: the caller gives this input")
     if "feedback" not in item and item.intact:
         refuse("initial", "has no effect without `feedback`", "add `feedback: NODE/PORT`, or declare it under `state`")
     if item.intact and not any(key in item for key in ("shape", "samples", "from", "feedback")):

@@ -36,7 +36,11 @@ def compose(config: PipelineConfig, traces: Sequence[Pipeline]) -> Pipeline:
         _check_settings(config, nodes, problems)
     else:
         declared = _declared_edges(config, nodes, problems)
-        consumed = {edge.source for edge in edges} | {edge.source for edge in declared if not edge.feedback}
+        # An output that only feedback reads is returned, in its own order.
+        added = {name for name, node in config.nodes.items() if node.recipe and node.recipe.reorder}
+        delayed = {edge.source.node for edge in declared if edge.feedback} & added
+        consumed = {edge.source for edge in edges} | {edge.source for edge in declared if edge.source.node in added}
+        consumed |= {edge.source for edge in declared if not edge.feedback and edge.target.node not in delayed}
         ends = (Endpoint(node.name, port.name) for node in nodes for port in node.outputs)
         outputs = tuple(end for end in ends if end not in consumed)
         edges = (*declared, *edges)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from leapp_build.errors import BundleError, Diagnostic, Location, did_you_mean
-from leapp_build.ir.pipeline import Edge, Endpoint, Node, Pipeline
+from leapp_build.ir.pipeline import CheckpointFile, Edge, Endpoint, Node, Pipeline
 from leapp_build.ir.port import DTYPES, Dim, Port
 from leapp_build.ir.semantics import PORT_KEYS, Side, check_semantics
 from leapp_build.runtime.checksums import Artifact
@@ -121,9 +121,10 @@ class _Reader:
         outputs = self.listed(section, "outputs", sources)
         configs = self.optional(section.get("configs"), dict, "`pipeline.configs`")
         ordered = tuple(nodes[name] for name in self.order(list(nodes), edges))
+        checkpoints, notes = tuple(_checkpoints(system.get("checkpoints"))), tuple(self.warnings)
         return Spec(
             self.path,
-            Pipeline(self.path.stem, ordered, edges, outputs, configs, tuple(self.warnings)),
+            Pipeline(self.path.stem, ordered, edges, outputs, configs, notes, checkpoints=checkpoints),
             inputs,
             {node.name: models[node.name] for node in ordered},
             self.artifact(section.get("initial_values"), system.get("initial values sha256sum")),
@@ -265,6 +266,14 @@ class _Reader:
 
     def warn(self, problem: str) -> None:
         self.warnings.append(Diagnostic(problem, Location(str(self.path)), level="warning"))
+
+
+def _checkpoints(entries: Any) -> Iterator[CheckpointFile]:
+    """Another tool may use the key for something else, which is no reason to refuse its bundle."""
+    for entry in entries if isinstance(entries, list) else ():
+        if isinstance(entry, dict) and {"path", "sha256"} <= entry.keys():
+            node = entry.get("node")
+            yield CheckpointFile(str(entry["path"]), str(entry["sha256"]), None if node is None else str(node))
 
 
 def ports_fit(source: Port, target: Port) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from leapp_build.bundle.reference import inputs_for_ticks
 from leapp_build.errors import BundleError
-from leapp_build.ir.pipeline import Edge, Endpoint
+from leapp_build.ir.pipeline import CheckpointFile, Edge, Endpoint
 from leapp_build.ir.tensors import Array
 from leapp_build.ir.verdict import Tolerance
 from leapp_build.runtime.models import RUNTIMES
@@ -54,6 +54,8 @@ class Comparison:
     ticks: int = 0
     notes: list[str] = field(default_factory=list)
     """What could not be compared, and why."""
+    checkpoints: dict[str, tuple[CheckpointFile, ...]] = field(default_factory=dict)
+    """What the `old` and the `new` bundle came from. Another file with the same weights is no difference."""
 
     @property
     def differs(self) -> bool:
@@ -64,6 +66,7 @@ def compare_bundles(old_path: Path, new_path: Path) -> Comparison:
     old, new = read_spec(old_path), read_spec(new_path)
     interface = interface_changes(interface_of(old.pipeline), interface_of(new.pipeline))
     found = Comparison(interface, list(_wiring_changes(old, new)))
+    found.checkpoints = {"old": old.pipeline.checkpoints, "new": new.pipeline.checkpoints}
     files = [*old.run_files, *new.run_files]
     if missing := [file.path for file in files if not os.path.exists(file.path)]:
         found.notes.append(f"only the specs were compared, as {missing[0]} is missing")

@@ -22,6 +22,7 @@ from leapp_build.ir.pipeline import Pipeline
 from leapp_build.ir.serial import from_data
 from leapp_build.ir.target import Target
 from leapp_build.manifest.model import PipelineConfig
+from leapp_build.manifest.reorder import edge_warnings
 from leapp_build.reports.outcome import TaskId
 
 
@@ -73,6 +74,7 @@ class BundleStep(PublishingStep):
             "the set of nodes or edges": digest_of([pipeline.name, self.backends, pipeline.edges, pipeline.outputs]),
             "`frequency` or `configs`": digest_of(pipeline.configs),
             **{f"the ports or semantics of {node.name}": digest_of(node) for node in pipeline.nodes},
+            "a checkpoint's path or content": digest_of(pipeline.checkpoints),
             "`target`": digest_of(self._target()),
             "`link`": digest_of(self._link and tolerances),
             "`output`": digest_of(external),
@@ -95,4 +97,4 @@ class BundleStep(PublishingStep):
         return self.execute(Job("leapp_build.engine.jobs:bundle", arguments, preloads, mounts))
 
     def review(self, result: TaskResult) -> Sequence[Diagnostic]:
-        return from_data(tuple[Diagnostic, ...], result.data["notes"])
+        return [*edge_warnings(self._config, self._whole()), *from_data(tuple[Diagnostic, ...], result.data["notes"])]

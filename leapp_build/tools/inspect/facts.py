@@ -120,6 +120,7 @@ def describe_pipeline(pipeline: Pipeline, nodes: Sequence[Data]) -> Data:
         ],
         "inputs": [str(each) for each in targets if each not in fed],
         "outputs": [str(each) for each in pipeline.outputs],
+        "checkpoints": [vars(each) for each in pipeline.checkpoints],
         "configs": plain(pipeline.configs),
         "notes": [_note(note) for note in pipeline.notes],
     }

@@ -24,7 +24,9 @@ def pipeline(data: Data) -> str:
     lines += _table("Feedback", ([edge["from"], "->", edge["to"]] for edge in data["edges"] if edge["feedback"]))
     lines += _table("Pipeline inputs", ([name] for name in data["inputs"]))
     lines += _table("Pipeline outputs", ([name] for name in data["outputs"]))
-    lines += _table("System", ([key, str(value)] for key, value in data.get("system", {}).items()))
+    lines += _table("Checkpoints", ([each["node"] or "", each["path"], each["sha256"]] for each in data["checkpoints"]))
+    system = {key: value for key, value in data.get("system", {}).items() if key != "checkpoints"}
+    lines += _table("System", ([key, str(value)] for key, value in system.items()))
     return "\n".join(lines + _notes(data))
 
 

@@ -19,6 +19,7 @@ from leapp_build.runtime.closed_loop import ClosedLoop, Ports
 from leapp_build.trace.annotated.session import Session
 from leapp_build.trace.declared.ports import Upstream, check_outputs, fed_back_of, feeds_of, initial_of
 from leapp_build.trace.declared.rate import at_rate
+from leapp_build.trace.declared.reorder import trace_reorder
 from leapp_build.trace.declared.rollout import Rollout
 from leapp_build.trace.declared.runner import Code, Runner
 from leapp_build.trace.declared.signature import numpy_use
@@ -34,6 +35,8 @@ from leapp_build.validate.effort import LEAST, cost_of
 
 
 def trace_declared(recipe: DeclaredRecipe, upstream: Upstream) -> Trace:
+    if recipe.reorder:
+        return trace_reorder(recipe, upstream)
     if recipe.entry is None and recipe.module is None:
         return trace_prebuilt(recipe, upstream)
     with applied(table.declared_node()):
