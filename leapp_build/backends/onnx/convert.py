@@ -14,7 +14,9 @@ from leapp_build.backends.onnx.conditionals import close_conditionals, open_cond
 from leapp_build.backends.onnx.options import Options
 from leapp_build.backends.onnx.passes.editing import SOURCE, Builder, describe, mark_sources, source_in, source_name
 from leapp_build.backends.onnx.passes.fusions import avoid_bad_fusions
-from leapp_build.backends.onnx.passes.kernels import fit_kernels
+from leapp_build.backends.onnx.passes.integers import make_integers_exact
+from leapp_build.backends.onnx.passes.kernels import fit_kernels, infer_types
+from leapp_build.backends.onnx.passes.nonfinite import keep_nonfinite
 from leapp_build.backends.onnx.passes.opsets import convert_opset
 from leapp_build.backends.onnx.passes.reshapes import merge_reshapes
 from leapp_build.backends.onnx.sessions import lowest_ir_version, open_session
@@ -27,7 +29,7 @@ _LARGEST_FOLDED = 1 << 14
 
 
 Narrowed = list[tuple[int | None, str]]
-"""The operations that run in float32 although torch ran them in float64, each with the ONNX operator."""
+"""The operations that run in a type of fewer digits than torch's, each with the reason."""
 Converted = tuple[ir.Model, Narrowed]
 
 
@@ -112,6 +114,9 @@ def _convert(simple: Graph, sources: list[int], exporter: Exporter, options: Opt
     _fold(model, options)
     convert_opset(model, options.opset_version)
     mark_sources(graph)
+    infer_types(model)
+    keep_nonfinite(model)
+    make_integers_exact(model)
     if options.optimize:
         merge_reshapes(graph)
     avoid_bad_fusions(graph)
@@ -132,7 +137,7 @@ def _renumber_sources(model: ir.Model, narrowed: Narrowed, sources: Sequence[int
 
     for node in model.graph.all_nodes():
         node.meta[SOURCE] = source(node.meta.get(SOURCE))
-    return [(source(index), op_type) for index, op_type in narrowed]
+    return [(source(index), loss) for index, loss in narrowed]
 
 
 def _fold(model: ir.Model, options: Options) -> None:

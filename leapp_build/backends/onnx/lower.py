@@ -47,12 +47,8 @@ def lower(job: ExportJob, exporter: Exporter, folder: Path) -> None:
     except Untranslatable as failure:
         raise _explained(failure, job, options) from failure
     remarks = [
-        Remark(
-            f"ONNX Runtime has no float64 `{op_type}`, so this runs in float32",
-            source,
-            hint="use the `jit` or `pt2` backend if it needs more than seven digits",
-        )
-        for op_type, source in {op_type: source for source, op_type in reversed(narrowed)}.items()
+        Remark(loss, source, hint="use the `jit` or `pt2` backend if it needs more")
+        for loss, source in {loss: source for source, loss in reversed(narrowed)}.items()
     ]
     if options.report:
         remarks.append(_report(model.graph, job.graph))

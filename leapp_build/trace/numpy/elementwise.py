@@ -38,7 +38,7 @@ def _vecdot(x: Tensor, y: Tensor) -> Tensor:
 
 _SAME_NAME = (
     *("ceil", "cos", "cosh", "exp", "expm1", "floor", "fmod", "log", "log10", "log1p", "log2", "reciprocal"),
-    *("remainder", "sign", "sin", "sinh", "sqrt", "tan", "tanh", "trunc"),
+    *("remainder", "sin", "sinh", "sqrt", "tan", "tanh", "trunc"),
     *("copysign", "floor_divide", "hypot", "logaddexp", "signbit"),
     *("logical_and", "logical_not", "logical_or", "logical_xor"),
 )
@@ -52,6 +52,7 @@ KERNELS |= {
     "bitwise_or": _for_bools(torch.logical_or, torch.bitwise_or),
     "bitwise_xor": _for_bools(torch.logical_xor, torch.bitwise_xor),
     "cbrt": lambda x: torch.sign(x) * x.abs().pow(torch.tensor(1 / 3, dtype=x.dtype)),
+    "sign": lambda x: torch.where(x != x, x, torch.sign(x)),
     "conjugate": torch.clone,
     "deg2rad": lambda x: _scaled(x, math.pi / 180),
     "degrees": lambda x: _scaled(x, 180 / math.pi),

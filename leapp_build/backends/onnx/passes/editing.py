@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from leapp_build.ir.graph import VARYING, Value
@@ -15,6 +17,11 @@ from leapp_build.ir.tensors import Array, numpy_dtype
 SOURCE = "leapp_source"
 """The key, in a node's `meta`, of the index of its operation."""
 _REAL_PARTS = {"complex64": "float32", "complex128": "float64"}
+
+
+@functools.cache
+def schema_at(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
+    return onnx.defs.get_schema(op_type, opset) if onnx.defs.has(op_type, opset) else None
 
 
 def data_type(dtype: str) -> ir.DataType:

@@ -11,7 +11,6 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime
@@ -19,8 +18,8 @@ from onnx import helper
 from onnx_ir import DataType
 
 from leapp_build.backends.onnx.options import Options, release
-from leapp_build.backends.onnx.passes.editing import SOURCE, Builder
-from leapp_build.backends.onnx.passes.opsets import schema_at
+from leapp_build.backends.onnx.passes.editing import SOURCE, Builder, schema_at
+from leapp_build.backends.onnx.passes.formulas import Formula
 from leapp_build.backends.onnx.sessions import lowest_ir_version, open_session
 
 _SMALL = (DataType.INT32, DataType.INT64, DataType.FLOAT)
@@ -30,6 +29,7 @@ _STAND_INS = {
     **dict.fromkeys((DataType.FLOAT16, DataType.BFLOAT16, DataType.DOUBLE), (DataType.FLOAT,)),
     DataType.INT64: (DataType.DOUBLE,),
 }
+_LOSSES = {(DataType.DOUBLE, DataType.FLOAT), (DataType.INT64, DataType.DOUBLE)}
 _BASICS = "Add Sub Mul Div Equal Greater GreaterOrEqual Less LessOrEqual"
 _RECENT_KERNELS = {
     "BFLOAT16": "LayerNormalization",
@@ -53,7 +53,7 @@ Types = dict[str, DataType]
 
 
 def fit_kernels(model: ir.Model, options: Options) -> list[tuple[int | None, str]]:
-    """Returns the source and operator of each node that lost precision."""
+    """Returns the source of each node that lost precision, and the reason."""
     cautious = options.runtime is not None and options.runtime < release(onnxruntime.__version__)
     narrowed = []
     for node in model.graph.all_nodes():
@@ -67,11 +67,24 @@ def fit_kernels(model: ir.Model, options: Options) -> list[tuple[int | None, str
         chosen, build = next(runs, given), Builder(node.meta.get(SOURCE))
         narrows = any(dtype == DataType.DOUBLE != chosen[variable] for variable, dtype in given.items())
         if narrows and node.op_type in _FORMULAS:
-            build.replace(node, [_FORMULAS[node.op_type](_Doubles(build), node.inputs[0])])
+            f = Formula(node)
+            f.build.replace(node, [_FORMULAS[node.op_type](f, node.inputs[0])])
         elif chosen != given:
-            narrowed += [(build.source, node.op_type)] if narrows else []
+            lost = [each for name, each in given.items() if (each, chosen[name]) in _LOSSES]
+            narrowed += [(build.source, _loss(node.op_type, each)) for each in lost]
             _run_as(node, schema, given, chosen, build)
     return narrowed
+
+
+def _loss(op_type: str, dtype: DataType) -> str:
+    stand_in = "float32, which holds 7 digits" if dtype == DataType.DOUBLE else "float64, which holds 15 digits"
+    return f"ONNX Runtime has no {dtype.numpy().name} `{op_type}`, so this runs in {stand_in}"
+
+
+def infer_types(model: ir.Model) -> None:
+    for node in model.graph.all_nodes():
+        if schema := schema_at(node.op_type, model.opset_imports[""]):
+            _infer_types(node, schema)
 
 
 def _infer_types(node: ir.Node, schema: onnx.defs.OpSchema) -> None:
@@ -156,20 +169,7 @@ def _run_as(node: ir.Node, schema: onnx.defs.OpSchema, given: Types, chosen: Typ
     build.replace(node, [build.cast(value, given[name]) if name in changed else value for name, value in paired])
 
 
-class _Doubles:
-    """A builder that takes Python numbers as float64 operands."""
-
-    def __init__(self, build: Builder) -> None:
-        self.build = build
-
-    def __call__(self, op_type: str, *operands: ir.Value | float | None) -> ir.Value:
-        numbers = (int, float)
-        return self.build(
-            op_type, *(self.build.constant(np.array(x, np.float64)) if isinstance(x, numbers) else x for x in operands)
-        )
-
-
-def _atan(f: _Doubles, x: ir.Value) -> ir.Value:
+def _atan(f: Formula, x: ir.Value) -> ir.Value:
     """Corrects the float32 angle by its error, which is so small that it equals its own tangent."""
     x = f("Clip", x, -1e30, 1e30)
     guess = f.build.cast(f("Atan", f.build.cast(x, DataType.FLOAT)), DataType.DOUBLE)
@@ -177,7 +177,7 @@ def _atan(f: _Doubles, x: ir.Value) -> ir.Value:
     return f("Add", guess, f("Div", f("Sub", f("Mul", x, cos), sin), f("Add", cos, f("Mul", x, sin))))
 
 
-def _asinh(f: _Doubles, x: ir.Value) -> ir.Value:
+def _asinh(f: Formula, x: ir.Value) -> ir.Value:
     return f("Mul", f("Sign", x), f("Log", f("Add", f("Abs", x), f("Sqrt", f("Add", f("Mul", x, x), 1)))))
 
 

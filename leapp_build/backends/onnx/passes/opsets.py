@@ -5,7 +5,6 @@ The libraries' converters go up well. Going down they give up on common operator
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -13,17 +12,12 @@ import onnx
 import onnx_ir as ir
 from onnxscript import version_converter
 
-from leapp_build.backends.onnx.passes.editing import SOURCE, Builder, constant_of, source_in
+from leapp_build.backends.onnx.passes.editing import SOURCE, Builder, constant_of, schema_at, source_in
 from leapp_build.backends.onnx.translate.exporter import Untranslatable
 
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
 _NEWER_MODES = {("reduction", "max"): 18, ("reduction", "min"): 18, ("mode", "wrap"): 19}
 _END = np.iinfo(np.int64).max
-
-
-@functools.cache
-def schema_at(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
-    return onnx.defs.get_schema(op_type, opset) if onnx.defs.has(op_type, opset) else None
 
 
 def convert_opset(model: ir.Model, opset: int) -> None:

@@ -24,7 +24,7 @@ def counted_from_front(op: Op, values: Sequence[Value]) -> Op:
     ranks = [len(values[ref.index].shape or ()) for ref in op.refs()]
     if not (op.args and isinstance(op.args[0], Ref) and 0 < ranks[0] == max(ranks)) or op.target in _WHOLE_AT_MINUS_ONE:
         return op
-    rank = ranks[0] + (op.target == "aten.unsqueeze.default")
+    rank = ranks[0] + op.target.startswith("aten.unsqueeze")
 
     def counted(name: str, axis: Any) -> Any:
         if isinstance(axis, tuple):

@@ -64,6 +64,9 @@ def _translate(
         return [build.constant(to_array(op.args[0]))]
     if op.target == CAST:
         return [values[op.args[0].index]]
+    if op.target == "aten.div.Tensor_mode" and "int" in op.outputs[0].dtype:
+        # Only truncation gets here. It is what `Div` does, and the library would go through float32.
+        return [build("Div", *convert(op.args))]
     is_complex = any(described[ref.index].dtype.startswith("complex") for ref in op.refs())
     function = private.library_function(resolve_target(op.target), opset, is_complex)
     if function is None:

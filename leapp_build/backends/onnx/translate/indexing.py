@@ -121,8 +121,9 @@ def _scatter_reduce(
 ) -> Tensor:
     source = _cropped(source, index)
     if not include_self:
-        neutral = {"amax": source.min(), "amin": source.max(), "prod": x.new_ones(())}.get(reduce, x.new_zeros(()))
-        x = x.scatter(dim, index, neutral.expand(index.shape))
+        # Any of the values that meet at a place leaves their maximum or minimum as it is.
+        neutral = source if reduce in ("amax", "amin") else torch.full_like(source, int(reduce == "prod"))
+        x = x.scatter(dim, index, neutral)
     if reduce == "sum":
         return x.scatter_add(dim, index, source)
     if reduce != "mean":
@@ -133,6 +134,20 @@ def _scatter_reduce(
 
 def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
     return _write(x, _positions(x).index_select(dim, index), source * alpha, accumulate=True)
+
+
+def _index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, **options: bool) -> Tensor:
+    index = index.long().reshape(-1, *[1] * (x.dim() - 1 - dim)).expand(source.shape)
+    return _scatter_reduce(x, dim, index, source, reduce, **options)
+
+
+def _diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """The exporters multiply by a mask, which spreads a NaN from beside the diagonal."""
+    x = x.movedim((dim1, dim2), (-2, -1))
+    rows, columns = x.shape[-2:]
+    row, column = max(-offset, 0), max(offset, 0)
+    length = torch.sym_max(torch.sym_min(rows - row, columns - column), 0)
+    return x.flatten(-2).index_select(-1, torch.arange(length) * (columns + 1) + (row * columns + column))
 
 
 def _index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
@@ -155,8 +170,9 @@ def _pad(x: Tensor, pad: Sequence[int], mode: str = "constant", value: float | N
     if mode != "circular":
         return aten.pad(x, pad, mode)  # type: ignore[no-any-return]
     for back, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True)):
-        size = x.shape[-1 - back]
-        x = x.index_select(-1 - back, torch.arange(-before, size + after) % size)
+        # A negative amount crops, and what is left wraps around.
+        start, size = max(-before, 0), x.shape[-1 - back] + min(before, 0) + min(after, 0)
+        x = x.index_select(-1 - back, torch.arange(-max(before, 0), size + max(after, 0)) % size + start)
     return x
 
 
@@ -165,11 +181,15 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "aten._unsafe_index_put": _index_put,
     "aten.as_strided": _as_strided,
     "aten.as_strided_scatter": _through(_as_strided),
+    "aten.diag": lambda x, diagonal=0: _diagonal(x, diagonal) if x.dim() == 2 else x.diag_embed(diagonal),
+    **dict.fromkeys(("aten.diagonal", "aten.diagonal_copy"), _diagonal),
+    "aten.linalg_diagonal": lambda x, *, offset=0, dim1=-2, dim2=-1: _diagonal(x, offset, dim1, dim2),
     "aten.diagonal_scatter": _through(torch.diagonal),
     "aten.index": _index,
     "aten.index_add": _index_add,
     "aten.index_fill": _index_fill,
     "aten.index_put": _index_put,
+    "aten.index_reduce": _index_reduce,
     "aten.masked_select": lambda x, mask: _index((both := torch.broadcast_tensors(x, mask))[0], both[1:]),
     "aten.pad": _pad,
     "aten.put": lambda x, index, values, accumulate=False: _write(x, index.reshape(-1), values.reshape(-1), accumulate),
@@ -180,4 +200,5 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "aten.select_scatter": _select_scatter,
     "aten.slice_scatter": _slice_scatter,
     "aten.take": lambda x, index: _index(x.reshape(-1), [index]),
+    "aten.trace": lambda x: _diagonal(x).sum(),
 }

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-_LARGEST, _LARGEST_ROTATED = 64, 16
+_LARGEST = 64
 _SQUARINGS = 24
 
 
-def _order(matrix: Tensor, largest: int = _LARGEST) -> int:
+def order(matrix: Tensor, largest: int = _LARGEST) -> int:
     size = matrix.shape[-1]
     if not isinstance(size, int) or size > largest:
         raise NotImplementedError(f"ONNX lacks it, and we write it out only for a fixed size up to {largest}")
@@ -21,7 +21,7 @@ def _order(matrix: Tensor, largest: int = _LARGEST) -> int:
 
 def _eliminate(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """Gauss-Jordan elimination with partial pivoting, in float64. Returns `a`'s inverse times `b`, and its pivots."""
-    size = _order(a)
+    size = order(a)
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     rows = torch.cat([each.double().expand(*batch, *each.shape[-2:]) for each in (a, b)], -1)
     numbers = torch.arange(size).unsqueeze(-1)
@@ -46,7 +46,7 @@ def _solve(a: Tensor, b: Tensor, *, left: bool = True, **_: Any) -> Tensor:
 
 
 def _inverse(a: Tensor, **_: Any) -> Tensor:
-    return _eliminate(a, torch.eye(_order(a)))[0]
+    return _eliminate(a, torch.eye(order(a)))[0]
 
 
 def _pivots(a: Tensor) -> Tensor:
@@ -55,9 +55,9 @@ def _pivots(a: Tensor) -> Tensor:
     return torch.where((pivots == 0).any(-1, keepdim=True), 0, pivots)
 
 
-def _cholesky(a: Tensor, *, upper: bool = False, **_: Any) -> Tensor:
-    rest, numbers, columns = (a.mT if upper else a).double(), torch.arange(_order(a)).unsqueeze(-1), []
-    for step in range(_order(a)):
+def _cholesky(a: Tensor, upper: bool = False, **_: Any) -> Tensor:
+    rest, numbers, columns = (a.mT if upper else a).double(), torch.arange(order(a)).unsqueeze(-1), []
+    for step in range(order(a)):
         column = rest[..., step : step + 1]
         columns.append(torch.where(numbers >= step, column / column[..., step : step + 1, :].sqrt(), 0))
         rest = rest - columns[-1] * columns[-1].mT
@@ -65,72 +65,43 @@ def _cholesky(a: Tensor, *, upper: bool = False, **_: Any) -> Tensor:
     return factor.mT if upper else factor
 
 
+def _substitute(a: Tensor, b: Tensor, upper: bool, unit: bool = False) -> Tensor:
+    """Solves with one triangle of `a`, in float64. The rest of `a` is never read."""
+    if upper:
+        return _substitute(a.flip(-2, -1), b.flip(-2), False, unit).flip(-2)
+    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, rest, rows = a.double(), b.double().expand(*batch, *b.shape[-2:]), []
+    for step in range(order(a)):
+        column = a[..., step:, step : step + 1]
+        rows.append(rest[..., :1, :] if unit else rest[..., :1, :] / column[..., :1, :])
+        rest = rest[..., 1:, :] - column[..., 1:, :] * rows[-1]
+    return torch.cat(rows, -2)
+
+
 def _solve_triangular(a: Tensor, b: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Tensor:
-    a = a.triu(int(unitriangular)) if upper else a.tril(-int(unitriangular))
-    a = a + torch.eye(_order(a)) if unitriangular else a
-    return _eliminate(a, b)[0] if left else _eliminate(a.mT, b.mT)[0].mT
+    return _substitute(a, b, upper, unitriangular) if left else _substitute(a.mT, b.mT, not upper, unitriangular).mT
+
+
+def _triangular_solve(
+    b: Tensor, a: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> tuple[Tensor, Tensor]:
+    solution = _substitute(a.mT if transpose else a, b, upper != transpose, unitriangular)
+    return solution, a.expand(*solution.shape[:-2], *a.shape[-2:])
 
 
 def _cholesky_solve(b: Tensor, factor: Tensor, upper: bool = False) -> Tensor:
-    lower = (factor.mT if upper else factor).double().tril()
-    return _eliminate(lower @ lower.mT, b)[0]
+    lower = factor.mT if upper else factor
+    return _substitute(lower.mT, _substitute(lower, b, False), True)
 
 
-def _orthogonalized(a: Tensor) -> tuple[Tensor, Tensor]:
-    """One-sided Jacobi rotations, in float64, on a matrix with no more rows than columns.
-
-    Returns orthogonal rows, whose lengths are the singular values, and the rotation that makes them of `a`'s.
-    """
-    count, width = _order(a.mT, _LARGEST_ROTATED), a.shape[-1]
-    half = (count + 1) // 2
-    rows = torch.cat([a.double(), torch.eye(count, dtype=torch.float64).expand(*a.shape[:-1], count)], -1)
-    rows = torch.nn.functional.pad(rows, (0, 0, 0, count % 2))
-    # As in a round-robin tournament: every two rows meet once in a sweep, after which all are back in place.
-    ring = [*range(1, half), *reversed(range(half, 2 * half))]
-    moved = dict(zip(ring, ring[1:] + ring[:1], strict=True))
-    seats = torch.tensor([moved.get(seat, 0) for seat in range(2 * half)])
-    data = (torch.arange(rows.shape[-1]) < width).double()
-    zero, one = (torch.tensor(each, dtype=torch.float64) for each in (0.0, 1.0))
-    for _ in range((2 * half - 1) * (2 if half == 1 else 6 + half.bit_length())):
-        top, bottom = rows.split(half, -2)
-        overlap = (top * bottom * data).sum(-1, keepdim=True)
-        gap = ((bottom - top) * (bottom + top) * data).sum(-1, keepdim=True) / 2
-        reach = (gap * gap + overlap * overlap).sqrt()
-        tangent = torch.where(reach == 0, zero, overlap / torch.where(gap < 0, gap - reach, gap + reach))
-        rows = torch.stack([top - tangent * bottom, bottom + tangent * top], -3)
-        rows = rows / (one + tangent * tangent).sqrt().unsqueeze(-3)
-        rows = rows.flatten(-3, -2).index_select(-2, seats)
-    return rows[..., :count, :width], rows[..., :count, width:]
+def _cholesky_inverse(factor: Tensor, upper: bool = False) -> Tensor:
+    root = _substitute(factor if upper else factor.mT, torch.eye(order(factor)), True).triu()
+    return root @ root.mT
 
 
-def _singular_values(a: Tensor, **_: Any) -> Tensor:
-    rows = _orthogonalized(a if a.shape[-2] <= a.shape[-1] else a.mT)[0]
-    return rows.square().sum(-1).sqrt().sort(descending=True).values
-
-
-def _pseudo_inverse(
-    a: Tensor, rcond: Any = None, *, atol: Any = None, rtol: Any = None, hermitian: bool = False
-) -> Tensor:
-    if hermitian:
-        a = a.tril() + a.tril(-1).mT
-    if a.shape[-2] > a.shape[-1]:
-        return _pseudo_inverse(a.mT, rcond, atol=atol, rtol=rtol).mT
-    rtol = rcond if rtol is None else rtol
-    if rtol is None:
-        rtol = torch.finfo(a.dtype).eps * a.shape[-1] * (atol is None or atol <= 0)
-    rows, rotation = _orthogonalized(a)
-    squares = rows.square().sum(-1)
-    values = squares.sqrt()
-    cut = (values.amax(-1) * rtol).clamp(min=atol if atol is not None else 0).unsqueeze(-1)
-    return torch.where((values > cut).unsqueeze(-1), rows / squares.unsqueeze(-1), 0).mT @ rotation
-
-
-def _eigenvalues(a: Tensor, UPLO: str = "L") -> Tensor:
-    """Once a symmetric matrix is shifted so that no eigenvalue is negative, they equal its singular values."""
-    lower = (a if UPLO == "L" else a.mT).double().tril()
-    full = lower + lower.tril(-1).mT
-    shift = full.square().sum((-2, -1), keepdim=True).sqrt()
-    return _singular_values(full + shift * torch.eye(_order(a))).flip(-1) - shift.squeeze(-1)
+def _tensor_solve(a: Tensor, b: Tensor, dims: Sequence[int] | None = None) -> Tensor:
+    a = a.movedim(list(dims), list(range(-len(dims), 0))) if dims else a
+    return _solve(a.reshape(b.numel(), b.numel()), b.reshape(-1)).reshape(a.shape[b.dim() :])
 
 
 def _exponential(a: Tensor) -> Tensor:
@@ -140,33 +111,38 @@ def _exponential(a: Tensor) -> Tensor:
     rest = small + square / 2 + square @ small / 6
     for _ in range(_SQUARINGS):
         rest = rest + rest + rest @ rest
-    return torch.add(rest, torch.eye(_order(a), dtype=torch.float64))
+    return torch.add(rest, torch.eye(order(a), dtype=torch.float64))
 
 
-def _with_status(function: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, Tensor]]:
-    """The `_ex` form, whose second result is zero on success. A failure shows as NaN or infinity."""
+def _status(failed: Tensor) -> Tensor:
+    """The second result of an `_ex` form: the number of the first step that failed, or zero."""
+    return torch.where(failed.any(-1), failed.int().argmax(-1) + 1, 0)
 
-    def call(a: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
-        result = function(a, *args, **kwargs)
-        return result, (~result.isfinite()).reshape(*a.shape[:-2], -1).any(-1)
 
-    return call
+def _cholesky_with_status(a: Tensor, **options: Any) -> tuple[Tensor, Tensor]:
+    factor = _cholesky(a, **options)
+    return factor, _status(~(factor.diagonal(0, -2, -1) > 0))
+
+
+def _solve_with_status(a: Tensor, b: Tensor | None = None, *, left: bool = True, **_: Any) -> tuple[Tensor, Tensor]:
+    return _inverse(a) if b is None else _solve(a, b, left=left), _status(_eliminate(a, a[..., :1])[1] == 0)
 
 
 REWRITES: dict[str, Callable[..., Any]] = {
+    "aten.cholesky": _cholesky,
+    "aten.cholesky_inverse": _cholesky_inverse,
     "aten.cholesky_solve": _cholesky_solve,
     "aten.inverse": _inverse,
     "aten.linalg_cholesky": _cholesky,
-    "aten.linalg_cholesky_ex": _with_status(_cholesky),
-    "aten.linalg_eigvalsh": _eigenvalues,
+    "aten.linalg_cholesky_ex": _cholesky_with_status,
     "aten.linalg_inv": _inverse,
-    "aten.linalg_inv_ex": _with_status(_inverse),
-    **dict.fromkeys(("aten.linalg_pinv", "aten.pinverse"), _pseudo_inverse),
+    "aten.linalg_inv_ex": _solve_with_status,
     **dict.fromkeys(("aten.linalg_matrix_exp", "aten.matrix_exp"), _exponential),
     "aten.linalg_solve": _solve,
-    "aten.linalg_solve_ex": _with_status(_solve),
+    "aten.linalg_solve_ex": _solve_with_status,
     "aten.linalg_solve_triangular": _solve_triangular,
-    "aten.linalg_svdvals": _singular_values,
+    "aten.linalg_tensorsolve": _tensor_solve,
+    "aten.triangular_solve": _triangular_solve,
     **dict.fromkeys(("aten.det", "aten.linalg_det"), lambda a: _pivots(a).prod(-1)),
     **dict.fromkeys(
         ("aten.slogdet", "aten.linalg_slogdet"),

@@ -5,6 +5,7 @@ Each function is traced in place of its operator, after type promotion. Calling 
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from leapp_build.backends.onnx.translate import indexing, linalg, windows
+from leapp_build.backends.onnx.translate import indexing, linalg, ordering, resize, spectra, windows
+from leapp_build.backends.onnx.translate.rules import Rewrites, When, on_integers
 
 
 def _atan2(y: Tensor, x: Tensor) -> Tensor:
@@ -47,9 +49,41 @@ def _fmod(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _floor_divide(a: Tensor, b: Tensor) -> Tensor:
-    if a.is_floating_point():
-        return torch.where(b == 0, a / b, ((a - a % b) / b).round())
-    return a.div(b, rounding_mode="trunc") - ((a % b != 0) & ((a < 0) != (b < 0))).to(a.dtype)
+    if not a.is_floating_point():
+        quotient = a.div(b, rounding_mode="trunc")
+        return quotient - (a - quotient * b != a % b).to(a.dtype)
+    rest = torch.fmod(a, b)
+    quotient = (a - rest) / b - ((rest != 0) & ((rest < 0) != (b < 0))).to(a.dtype)
+    return torch.where(b == 0, a / b, quotient.round())
+
+
+def _shift_left(x: Tensor, bits: Tensor) -> Tensor:
+    return x * 2**bits
+
+
+def _shift_right(x: Tensor, bits: Tensor) -> Tensor:
+    """In two halves, as 2**63 does not fit. torch takes a negative count for a large one."""
+    bits = torch.where((bits < 0) | (bits > 63), 63, bits.long())
+    half = bits.div(2, rounding_mode="trunc")
+    return x.long() // 2**half // 2 ** (bits - half)
+
+
+def _gcd(a: Tensor, b: Tensor) -> Tensor:
+    """Euclid's algorithm, which halves the smaller number on each step if it takes the nearest multiple."""
+    a, b = torch.broadcast_tensors(a.abs(), b.abs())
+    for _ in range(torch.iinfo(a.dtype).bits):
+        divisor = b.clamp(min=1)
+        rest = a % divisor
+        a, b = torch.where(b == 0, a, b), torch.minimum(rest, divisor - rest)
+    return a
+
+
+def _product(x: Tensor, dim: int | None = None, keepdim: bool = False, **_: Any) -> Tensor:
+    """ONNX Runtime multiplies integers in float64."""
+    if dim is None:
+        return _product(x.reshape(-1), 0)
+    last = x.cumprod(dim).narrow(dim, x.shape[dim] - 1, 1)
+    return last if keepdim else last.squeeze(dim)
 
 
 def _div(a: Tensor, b: Tensor, *, rounding_mode: str | None = None) -> Tensor:
@@ -99,28 +133,9 @@ def _running(best: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, int]
     def running(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
         values = _scan(best)(x, dim)
         places = torch.ones_like(x, dtype=torch.int64).cumsum(dim) - 1
-        return values, _scan(torch.maximum)(torch.where(x == values, places, 0), dim)
+        return values, _scan(torch.maximum)(torch.where((x == values) | (x != x), places, 0), dim)
 
     return running
-
-
-def _median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    if dim is None:
-        return _median(x.reshape(-1), 0)[0]
-    return _kthvalue(x, (x.shape[dim] + 1) // 2, dim, keepdim)
-
-
-def _kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> list[Tensor]:
-    return [each.narrow(dim, k - 1, 1) if keepdim else each.select(dim, k - 1) for each in x.sort(dim)]
-
-
-def _searchsorted(
-    edges: Tensor, x: Any, *, right: bool = False, side: str | None = None, sorter: Tensor | None = None, **_: Any
-) -> Tensor:
-    """Counting needs no order, so `sorter` changes nothing. NaN sorts last."""
-    x = x.unsqueeze(-1) if isinstance(x, Tensor) else x
-    edges = edges.unsqueeze(-2) if edges.dim() > 1 else edges
-    return torch.sum(~(edges > x if right or side == "right" else edges >= x), -1)
 
 
 def _cosine_similarity(a: Tensor, b: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
@@ -130,8 +145,44 @@ def _cosine_similarity(a: Tensor, b: Tensor, dim: int = 1, eps: float = 1e-8) ->
     return (a * b).sum(dim)
 
 
+def _length(x: Tensor, p: float) -> Tensor:
+    return x.abs().ceil().clamp(max=1).sum(-1) if p == 0 else torch.norm(x, p, -1)
+
+
 def _distances(a: Tensor, b: Tensor, p: float = 2, compute_mode: int | None = None) -> Tensor:
-    return torch.norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)  # type: ignore[no-any-return]
+    gaps = a.unsqueeze(-2) - b.unsqueeze(-3)
+    return _length(torch.where(gaps != gaps, 0, gaps) if p == math.inf else gaps, p)  # There torch skips a NaN.
+
+
+def _pair_distances(x: Tensor, p: float = 2) -> Tensor:
+    first, second = zip(*itertools.combinations(range(x.shape[0]), 2), strict=True)
+    return _length(x.index_select(0, torch.tensor(first)) - x.index_select(0, torch.tensor(second)), p)
+
+
+def _covariance(x: Tensor, *, correction: int = 1, fweights: Any = None, aweights: Any = None) -> Tensor:
+    x = torch.atleast_2d(x if x.is_floating_point() else x.float())
+    weights = math.prod((each for each in (fweights, aweights) if each is not None), start=x.new_ones(x.shape[1]))
+    total = weights.sum()
+    centred = x - (x * weights).sum(1, keepdim=True) / total
+    freedom = total - correction * (1 if aweights is None else (weights * aweights).sum() / total)
+    return (torch.mm(centred, (centred * weights).T) / freedom.clamp(min=0)).squeeze()
+
+
+def _correlation(x: Tensor) -> Tensor:
+    covariance = _covariance(x)
+    if not covariance.dim():
+        return covariance / covariance
+    deviations = covariance.diagonal().sqrt()
+    return (covariance / deviations.unsqueeze(-1) / deviations).clamp(-1, 1)
+
+
+def _logit(x: Tensor, eps: float | None = None) -> Tensor:
+    x = x if eps is None or eps < 0 else torch.where(x < eps, eps, torch.where(x > 1 - eps, 1 - eps, x))
+    return (x / (1 - x)).log()
+
+
+def _hypot(a: Tensor, b: Tensor) -> Tensor:
+    return torch.where(a.isinf() | b.isinf(), math.inf, (a.double().square() + b.double().square()).sqrt())
 
 
 def _tensordot(a: Tensor, b: Tensor, own: Sequence[int], other: Sequence[int]) -> Tensor:
@@ -157,50 +208,61 @@ def _lstm_cell(x: Tensor, state: Any, w_x: Tensor, w_h: Tensor, b_x: Any = None,
     return [leave.sigmoid() * cell.tanh(), cell]
 
 
-REWRITES: dict[str, Callable[..., Any]] = {
+REWRITES: Rewrites = {
     "aten.addcmul": lambda x, a, b, *, value=1: x + value * a * b,
-    "aten.amax": lambda x, dim=(), keepdim=False: x.amax(dim or list(range(x.dim())), keepdim) if x.dim() else x,
-    "aten.amin": lambda x, dim=(), keepdim=False: x.amin(dim or list(range(x.dim())), keepdim) if x.dim() else x,
+    "aten.angle": When(
+        lambda x: "complex" not in x.dtype, lambda x: torch.where(x != x, x, (x < 0).to(x.dtype) * math.pi)
+    ),
     "aten.atan2": _atan2,
-    "aten.bucketize": lambda x, edges, **options: _searchsorted(edges, x, **options),
     **dict.fromkeys(("aten.cdist", "aten._cdist_forward"), _distances),
     "aten.copy": lambda x, source, *_: source.expand(x.shape),
     "aten.copysign": lambda x, sign: torch.where(_signbit(sign), -x.abs(), x.abs()),
+    "aten.corrcoef": _correlation,
+    "aten.cov": _covariance,
     "aten.cosine_similarity": _cosine_similarity,
     "aten.cummax": _running(torch.maximum),
     "aten.cummin": _running(torch.minimum),
     "aten.cumprod": _scan(torch.mul),
+    # ONNX Runtime's kernel sums integers in float64.
+    "aten.einsum": When(lambda _, operands, **__: on_integers(operands[0]), torch.ops.aten.einsum),
     "aten.expm1": _expm1,
     "aten.floor_divide": _floor_divide,
     "aten.fmod": _fmod,
-    "aten.hypot": lambda a, b: (a.double().square() + b.double().square()).sqrt(),
+    "aten.gcd": _gcd,
+    "aten.heaviside": lambda x, at_zero: torch.where(x == 0, at_zero, (x > 0).to(x.dtype)),
+    "aten.hypot": _hypot,
     "aten.isfinite": lambda x: x.abs() < math.inf if x.is_floating_point() else x == x,
     "aten.isinf": lambda x: x.abs() == math.inf if x.is_floating_point() else x != x,
     "aten.isneginf": lambda x: x == -math.inf,
     "aten.isposinf": lambda x: x == math.inf,
-    "aten.kthvalue": _kthvalue,
+    "aten.linalg_vector_norm": When(
+        lambda x, ord=2, dim=None, keepdim=False, **_: keepdim and dim is None and x.shape,
+        lambda x, ord=2, dim=None, keepdim=False, **_: torch.linalg.vector_norm(x, ord).reshape([1] * x.dim()),
+    ),
     "aten.log10": lambda x: x.log() / math.log(10),
     "aten.log1p": _log1p,
     "aten.log2": lambda x: x.log() / math.log(2),
     "aten.deg2rad": lambda x: x * (math.pi / 180),
     "aten.rad2deg": lambda x: x * (180 / math.pi),
-    **dict.fromkeys(("aten.__lshift__", "aten.bitwise_left_shift"), lambda x, bits: x * 2**bits),
-    **dict.fromkeys(("aten.__rshift__", "aten.bitwise_right_shift"), lambda x, bits: x.long() // 2 ** bits.long()),
+    **dict.fromkeys(("aten.__lshift__", "aten.bitwise_left_shift"), _shift_left),
+    **dict.fromkeys(("aten.__rshift__", "aten.bitwise_right_shift"), _shift_right),
     "aten.log_sigmoid": lambda x: -torch.nn.functional.softplus(-x),
     "aten.logaddexp": _logaddexp,
     "aten.logcumsumexp": _logcumsumexp,
-    "aten.median": _median,
+    "aten.logit": _logit,
+    **dict.fromkeys(("aten.pdist", "aten._pdist_forward"), _pair_distances),
+    "aten.prod": When(lambda x, *_, **__: on_integers(x) and x.is_static and 0 not in x.shape, _product),
     "aten.remainder": _remainder,
-    "aten.searchsorted": _searchsorted,
     "aten.signbit": _signbit,
     "aten.softplus": _softplus,
-    "aten.sort.stable": lambda x, *, stable, dim=-1, descending=False: x.sort(dim, descending),
     "aten.div.Tensor_mode": _div,
     **indexing.REWRITES,
     **linalg.REWRITES,
+    **ordering.REWRITES,
+    **resize.REWRITES,
+    **spectra.REWRITES,
     **windows.REWRITES,
 }
-"""By overload, or by operator for all its overloads."""
 
 FALLBACKS: dict[str, Callable[..., Any]] = {
     "aten.acosh": lambda x: (x + (x - 1).sqrt() * (x + 1).sqrt()).log(),
@@ -208,7 +270,7 @@ FALLBACKS: dict[str, Callable[..., Any]] = {
     "aten.atanh": lambda x: (x.log1p() - (-x).log1p()) / 2,
     "aten.cosh": lambda x: (x.exp() + (-x).exp()) / 2,
     "aten.sinh": lambda x: (x.expm1() - (-x).expm1()) / 2,
-    "aten.angle": lambda x: torch.atan2(x.imag, x.real) if x.is_complex() else (x < 0).to(x.dtype) * math.pi,
+    "aten.angle": lambda x: torch.atan2(x.imag, x.real),
     "aten.erfc": lambda x: 1 - x.erf(),
     "aten.exp2": lambda x: 2**x,
     "aten.fmax": lambda a, b: torch.where((a > b) | (b != b), a, b),

@@ -18,10 +18,11 @@ from leapp_build.aten.interpreter import interpret, resolve_arguments, resolve_t
 from leapp_build.aten.private import onnx as private
 from leapp_build.aten.private.dispatch import schema
 from leapp_build.aten.tensors import dtype_name
-from leapp_build.backends.onnx.translate import axes, promotion
+from leapp_build.backends.onnx.translate import attention, axes, promotion
 from leapp_build.backends.onnx.translate.eager_trace import trace_eagerly
 from leapp_build.backends.onnx.translate.exporter import CAST, CONSTANT, Untranslatable
 from leapp_build.backends.onnx.translate.rewrites import FALLBACKS, REWRITES
+from leapp_build.backends.onnx.translate.rules import When
 from leapp_build.ir.builder import GraphBuilder, isolated
 from leapp_build.ir.graph import Graph, Op, Ref, TorchName, Value
 
@@ -51,11 +52,7 @@ _ON_NUMBERS = {
     "aten.size.int": "aten.sym_size.int",
 }
 _ROUNDINGS = {"math.floor": "aten.floor.default", "math.ceil": "aten.ceil.default"}
-_NEEDS_LAPACK = tuple(
-    f"aten.{prefix}{name}"
-    for prefix in ("", "linalg_", "_linalg_")
-    for name in ("svd", "eig", "qr", "pinv", "lstsq", "lu", "matrix_rank", "cond")
-)
+_NEEDS_LAPACK = tuple(f"aten.{prefix}{name}" for prefix in ("", "linalg_", "_linalg_") for name in ("eig", "lu", "ldl"))
 """torch decomposes these only into each other, so a decomposition never reaches an operator of ONNX's."""
 _LARGEST_CONSTANT = 1 << 14
 
@@ -74,7 +71,7 @@ def can_simplify(target: str) -> bool:
     """Whether `simplify` has a way to replace the operator."""
     if _family(target) in _CASTS or target in _ON_NUMBERS or target in _ROUNDINGS or target.startswith(_CHECKS):
         return True
-    if _rewrite(target) or _family(target) in FALLBACKS:
+    if callable(_rewrite(target)) or _family(target) in FALLBACKS:
         return True
     return _decomposition(target) is not None and not target.startswith(_NEEDS_LAPACK)
 
@@ -83,7 +80,7 @@ def _family(target: str) -> str:
     return ".".join(target.split(".")[:2])
 
 
-def _rewrite(target: str) -> Callable[..., Any] | None:
+def _rewrite(target: str) -> Callable[..., Any] | When | None:
     return REWRITES.get(target) or REWRITES.get(_family(target))
 
 
@@ -149,7 +146,9 @@ class _Simplifier:
             return self.batched(op, within)
         if axes.names_an_axis_of_a_scalar(op, self.values):
             return self.replace(op, functools.partial(axes.on_one_element, op.target), (*within, "one element"))
-        if (rewrite := _rewrite(op.target)) and family not in within:
+        if op.target == attention.ATTENTION and family not in within and promotion.named_arguments(op).get("attn_mask"):
+            return attention.masked_attention(op, self.values, lambda each: self.expand(each, (*within, family)))
+        if family not in within and (rewrite := self.rewrite_of(op)):
             return self.replace(op, rewrite, (*within, family))
         if self.translates(op.target):
             return self.emit(op)
@@ -158,6 +157,13 @@ class _Simplifier:
             lacking = f"`{op.target}`, which it needs" if within else "it"
             raise Untranslatable(self.source, f"the exporter has no translation for {lacking}")
         return self.replace(op, decomposition, (*within, op.target))
+
+    def rewrite_of(self, op: Op) -> Callable[..., Any] | None:
+        rewrite = _rewrite(op.target)
+        if not isinstance(rewrite, When):
+            return rewrite
+        args, kwargs = resolve_arguments(op, self.values)
+        return rewrite.rewrite if rewrite.applies(*args, **kwargs) else None
 
     def rounded_once(self, op: Op, within: tuple[str, ...]) -> list[Ref]:
         """torch computes a half-precision operation in float32 and rounds its result. Runtimes round elsewhere."""
@@ -239,7 +245,8 @@ def _trace(function: Callable[..., Any], alone: Graph) -> Graph:
     def call(*values: Any) -> list[Any]:
         return run_op(op, values, function)
 
-    is_ours = function in (_rewrite(op.target), FALLBACKS.get(_family(op.target)))
+    rewrite = _rewrite(op.target)
+    is_ours = function in (rewrite.rewrite if isinstance(rewrite, When) else rewrite, FALLBACKS.get(_family(op.target)))
     eager = trace_eagerly(call, inputs) if is_ours else None
     module, size_of = private.trace_fake(call, inputs) if eager is None else (eager, int)
     builder = GraphBuilder(*alone.inputs)

@@ -1,13 +1,16 @@
-"""Splits and adaptive pooling, whose windows the exporters can place only on an axis of a convenient fixed size."""
+"""Splits and pooling, whose windows the exporters can place only on an axis of a convenient fixed size."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from leapp_build.backends.onnx.translate.rules import Rewrites, When
 
 aten = torch.ops.aten
 
@@ -48,6 +51,20 @@ def _average_pool(rank: int, x: Tensor, output_size: Sequence[int]) -> Tensor:
     return x
 
 
+def _divided_pool(
+    rank: int, x: Tensor, kernel: Any, stride: Any, padding: Any, ceil_mode: bool, _: bool, divisor: int
+) -> Tensor:
+    """Average pooling with `divisor_override`. Once padded, every window is whole."""
+    kernel, stride, padding = (list(each) * (rank // len(each)) for each in (kernel, stride or kernel, padding))
+    pads: list[int] = []
+    for size, width, step, before in zip(x.shape[-rank:], kernel, stride, padding, strict=True):
+        last = (size + 2 * before - width + (step - 1) * ceil_mode) // step * step
+        last -= step * (last >= size + before)
+        pads = [before, last + width - size - before, *pads]
+    mean: Tensor = getattr(aten, f"avg_pool{rank}d")(aten.constant_pad_nd(x, pads), kernel, stride)
+    return mean * (math.prod(kernel) / divisor)
+
+
 def _max_pool(rank: int, x: Tensor, output_size: Sequence[int]) -> tuple[Tensor, Tensor]:
     counts, stride = list(output_size) * (rank // len(output_size)), 1
     places = torch.zeros_like(x, dtype=torch.int64)
@@ -59,7 +76,11 @@ def _max_pool(rank: int, x: Tensor, output_size: Sequence[int]) -> tuple[Tensor,
     return x, places
 
 
-REWRITES: dict[str, Callable[..., Any]] = {
+REWRITES: Rewrites = {
+    **{
+        f"aten.avg_pool{n}d": When(lambda *args: len(args) > 6 and args[6], functools.partial(_divided_pool, n))
+        for n in (2, 3)
+    },
     "aten.chunk": _chunk,
     "aten.tensor_split.indices": lambda x, indices, dim=0: _between(x, dim, indices),
     "aten.tensor_split.sections": _sections,
