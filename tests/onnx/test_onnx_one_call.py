@@ -102,4 +102,4 @@ def test_one_graph_runs_another_modules_weights(mlp):
 
 def test_is_supported():
     assert all(map(is_supported, [torch.ops.aten.relu.default, torch.ops.aten.add, torch.atan2, "aten::linalg_inv"]))
-    assert not any(map(is_supported, [torch.ops.aten.linalg_svd.default, "aten.no_such_operator", print]))
+    assert not any(map(is_supported, [torch.ops.aten.linalg_eig.default, "aten.no_such_operator", print]))

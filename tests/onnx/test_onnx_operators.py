@@ -155,19 +155,19 @@ def test_losing_float64_is_a_warning_at_the_line(backend, tmp_path):
 
 class Hard(torch.nn.Module):
     def forward(self, x, y):
-        values = torch.linalg.qr(x)[1]
+        values = torch.linalg.lu_factor(x)[0]
         return values, x.scatter_add(1, y.argsort(1), y)
 
 
 def test_what_cannot_be_exported_is_named(backend, tmp_path):
     captured = capture(Hard(), matrices(torch.float32, 0))
-    with pytest.raises(ExportError, match="linalg_qr") as caught:
+    with pytest.raises(ExportError, match="linalg_lu_factor") as caught:
         build(captured, tmp_path, backend)
-    assert "qr(x)" in caught.value.diagnostics[0].where.text
+    assert "lu_factor(x)" in caught.value.diagnostics[0].where.text
     unsupported = find_backend(backend).unsupported
-    assert unsupported(captured[0], {}) == ["aten.linalg_qr.default"]
+    assert unsupported(captured[0], {}) == ["aten.linalg_lu_factor.default"]
     assert unsupported(captured[0], {"opset_version": 13}) == [
-        "aten.linalg_qr.default",
+        "aten.linalg_lu_factor.default",
         "aten.scatter_add.default",
     ]
 

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import traceback
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from leapp_build.aten.tensors import dtype_name
 from leapp_build.ir.graph import Ref, TorchName, Value
+
+_BITWISE = {f"aten::bitwise_{name}": f"Bitwise{name.title()}" for name in ("and", "or", "xor", "not")}
+"""The exporter has these for booleans only."""
 
 
 @functools.cache
@@ -26,8 +30,22 @@ def _exporter() -> Any:
 
 
 def has_symbolic(operator: Any, opset: int) -> bool:
-    is_overload = isinstance(operator, torch._ops.OpOverload)
-    return is_overload and bool(_exporter().registration.registry.is_registered_op(operator._schema.name, opset))
+    name = operator._schema.name if isinstance(operator, torch._ops.OpOverload) else ""
+    return name in _BITWISE or bool(_exporter().registration.registry.is_registered_op(name, opset))
+
+
+@contextlib.contextmanager
+def _configured(opset: int) -> Iterator[None]:
+    utils = _exporter()
+    with contextlib.ExitStack() as stack:
+        stack.callback(setattr, utils.GLOBALS, "export_onnx_opset_version", utils.GLOBALS.export_onnx_opset_version)
+        utils.GLOBALS.export_onnx_opset_version = opset
+        for name, op_type in _BITWISE.items():
+            utils.register_custom_op_symbolic(name, lambda g, *inputs, kind=op_type: g.op(kind, *inputs), opset)
+            stack.callback(utils.unregister_custom_op_symbolic, name, opset)
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
+        yield
 
 
 def _tensor_type(value: Value) -> Any:
@@ -84,13 +102,8 @@ class ScriptGraph:
             self.graph.registerOutput(self.values[result.index])
         utils, kind = _exporter(), torch.onnx.OperatorExportTypes.ONNX
         names = [value.debugName() for value in self.graph.inputs()]
-        before, utils.GLOBALS.export_onnx_opset_version = utils.GLOBALS.export_onnx_opset_version, opset
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                graph = utils._optimize_graph(self.graph, kind, params_dict={}, dynamic_axes={}, input_names=names)
-        finally:
-            utils.GLOBALS.export_onnx_opset_version = before
+        with _configured(opset):
+            graph = utils._optimize_graph(self.graph, kind, params_dict={}, dynamic_axes={}, input_names=names)
         content: bytes = graph._export_onnx({}, opset, {}, False, kind, True, False, {}, True, "", {})[0]
         return content
 

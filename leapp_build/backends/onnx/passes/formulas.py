@@ -16,7 +16,7 @@ Operand = ir.Value | float | None
 
 
 class Formula:
-    """Builds the replacement of one node: `f("Add", x, 1)`. A Python number takes the type of the node's first input."""
+    """Builds what replaces a node: `f("Add", x, 1)`. A Python number takes the type of the node's first input."""
 
     def __init__(self, node: ir.Node) -> None:
         first = node.inputs[0]

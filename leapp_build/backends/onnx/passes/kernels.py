@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 
 import onnx
@@ -177,20 +176,11 @@ def _atan(f: Formula, x: ir.Value) -> ir.Value:
     return f("Add", guess, f("Div", f("Sub", f("Mul", x, cos), sin), f("Add", cos, f("Mul", x, sin))))
 
 
-def _asinh(f: Formula, x: ir.Value) -> ir.Value:
-    return f("Mul", f("Sign", x), f("Log", f("Add", f("Abs", x), f("Sqrt", f("Add", f("Mul", x, x), 1)))))
-
-
 _FORMULAS: dict[str, Callable[..., ir.Value]] = {
     "Cos": lambda f, x: f("Sub", 1, f("Mul", 2, f("Pow", f("Sin", f("Mul", x, 0.5)), 2))),
     "Tan": lambda f, x: f("Div", f("Sin", x), f("Cos", x)),
     "Atan": _atan,
     "Asin": lambda f, x: f("Atan", f("Div", x, f("Sqrt", f("Mul", f("Sub", 1, x), f("Add", 1, x))))),
     "Acos": lambda f, x: f("Mul", 2, f("Atan", f("Sqrt", f("Div", f("Sub", 1, x), f("Add", 1, x))))),
-    "Cosh": lambda f, x: f("Add", *(f("Exp", f("Sub", each, math.log(2))) for each in (x, f("Neg", x)))),
-    "Sinh": lambda f, x: f("Mul", f("Tanh", x), f("Cosh", x)),
-    "Asinh": _asinh,
-    "Acosh": lambda f, x: f("Log", f("Add", x, f("Mul", f("Sqrt", f("Sub", x, 1)), f("Sqrt", f("Add", x, 1))))),
-    "Atanh": lambda f, x: f("Mul", 0.5, f("Log", f("Div", f("Add", 1, x), f("Sub", 1, x)))),
     "Softplus": lambda f, x: f("Add", f("Max", x, 0), f("Log", f("Add", 1, f("Exp", f("Neg", f("Abs", x)))))),
 }

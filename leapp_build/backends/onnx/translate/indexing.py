@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from leapp_build.backends.onnx.translate.rules import Rewrites, When
+
 aten = torch.ops.aten
 Indices = Sequence[Tensor | None]
 
@@ -176,7 +178,7 @@ def _pad(x: Tensor, pad: Sequence[int], mode: str = "constant", value: float | N
     return x
 
 
-REWRITES: dict[str, Callable[..., Any]] = {
+REWRITES: Rewrites = {
     "aten._unsafe_index": _index,
     "aten._unsafe_index_put": _index_put,
     "aten.as_strided": _as_strided,
@@ -185,6 +187,10 @@ REWRITES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("aten.diagonal", "aten.diagonal_copy"), _diagonal),
     "aten.linalg_diagonal": lambda x, *, offset=0, dim1=-2, dim2=-1: _diagonal(x, offset, dim1, dim2),
     "aten.diagonal_scatter": _through(torch.diagonal),
+    "aten.gather": When(
+        lambda x, dim, index, **_: not (x.shape and index.shape),
+        lambda x, dim, index, **_: _index(x.reshape(-1), [index]),
+    ),
     "aten.index": _index,
     "aten.index_add": _index_add,
     "aten.index_fill": _index_fill,

@@ -25,6 +25,8 @@ _IN_OUTPUT_TYPE = {
 _TESTS = {"isnan", "isinf", "isfinite", "isposinf", "isneginf", "signbit"}
 _NOT_OPERANDS = {"condition", "mask"}
 _SCALAR_OPERANDS = {"self", "other", "exponent", "min", "max", "weight", "value"}
+_ROOTS = {0.5: "aten.sqrt.default", -0.5: "aten.rsqrt.default"}
+"""What torch runs for these powers. A root of minus infinity is NaN, and its power is not."""
 _ON_BOOLEANS = {
     **dict.fromkeys(("add", "maximum", "bitwise_or"), "aten.logical_or.default"),
     **dict.fromkeys(("mul", "minimum", "bitwise_and"), "aten.logical_and.default"),
@@ -55,6 +57,8 @@ def number_arguments(op: Op) -> set[Ref]:
 
 def promote(op: Op, values: Sequence[Value], cast: Callable[[Any, str], Ref]) -> Op:
     """The same operation on tensors of the type that torch computes it in."""
+    if op.target == "aten.pow.Tensor_Scalar" and op.args[1] in _ROOTS:
+        op = Op(_ROOTS[op.args[1]], op.args[:1], {}, op.outputs)
     family = op.target.split(".")[1]
     pointwise = torch.Tag.pointwise in resolve_target(op.target).tags  # type: ignore[attr-defined]
     if op.unpacks or family in _TESTS or not (pointwise or family in _IN_OUTPUT_TYPE or family in _COMPARISONS):

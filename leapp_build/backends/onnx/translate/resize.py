@@ -82,7 +82,8 @@ def _in_fixed_point(x: Tensor, axis: int, weights: Array) -> Tensor:
     """torch rounds the weights to 16 bits, and the pixels to 8 after each axis."""
     fits = (bits for bits in range(_MOST_FRACTION_BITS) if int(0.5 + weights.max() * 2 ** (bits + 1)) >= 2**15)
     unit = 2 ** next(fits, _MOST_FRACTION_BITS)
-    total = _weighted(x, axis, np.trunc(weights * unit + np.copysign(0.5, weights)).astype(np.int32)) + unit // 2
+    whole = np.trunc(weights * unit + np.copysign(0.5, weights)).astype(np.int32)
+    total: Tensor = _weighted(x, axis, whole) + unit // 2
     return total.div(unit, rounding_mode="trunc").clamp(0, 255).to(torch.uint8)
 
 

@@ -14,22 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from leapp_build.backends.onnx.translate import indexing, linalg, ordering, resize, spectra, windows
+from leapp_build.backends.onnx.translate import indexing, linalg, ordering, resize, special, spectra, windows
 from leapp_build.backends.onnx.translate.rules import Rewrites, When, on_integers
-
-
-def _atan2(y: Tensor, x: Tensor) -> Tensor:
-    """The exporters divide by zero on the axes, and put the negative x axis at -pi."""
-    steep = y.abs() > x.abs()
-    small, large = torch.where(steep, x, y).abs(), torch.where(steep, y, x).abs()
-    angle = torch.atan(torch.where(small == large, (small != 0).to(y.dtype), small / large))
-    angle = torch.where(steep, math.pi / 2 - angle, angle)
-    angle = torch.where(_signbit(x), math.pi - angle, angle)
-    return torch.where(_signbit(y), -angle, angle)
-
-
-def _signbit(x: Tensor) -> Tensor:
-    return (x < 0) | (x.reciprocal() < 0) if x.is_floating_point() else x < 0
 
 
 def _remainder(a: Tensor, b: Tensor) -> Tensor:
@@ -87,28 +73,14 @@ def _product(x: Tensor, dim: int | None = None, keepdim: bool = False, **_: Any)
 
 
 def _div(a: Tensor, b: Tensor, *, rounding_mode: str | None = None) -> Tensor:
+    if rounding_mode == "trunc" and a.is_floating_point():
+        return (a / b).trunc()
     return torch.floor_divide(a, b) if rounding_mode == "floor" else a.div(b, rounding_mode=rounding_mode)
 
 
-def _log1p(x: Tensor) -> Tensor:
-    """Kahan's correction for the digits of a small `x` that `1 + x` drops; likewise in `_expm1`."""
-    u = 1 + x
-    return torch.where(u == 1, x, torch.where(x.abs() < 1, u.log() * (x / (u - 1)), u.log()))
-
-
-def _expm1(x: Tensor) -> Tensor:
-    u = x.exp()
-    return torch.where(u == 1, x, torch.where(x.abs() < 1, (u - 1) * (x / u.log()), u - 1))
-
-
-def _logaddexp(a: Tensor, b: Tensor) -> Tensor:
-    return torch.maximum(a, b) + torch.where(a == b, 0, -(a - b).abs()).exp().log1p()
-
-
-def _softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
-    if beta == 1 and threshold >= 20:
-        return torch.nn.functional.softplus(x)
-    return torch.where(x * beta > threshold, x, torch.nn.functional.softplus(x * beta) / beta)
+def _round(x: Tensor, *, decimals: int) -> Tensor:
+    scale = 10.0 ** abs(decimals)
+    return (x * scale).round() / scale if decimals >= 0 else (x / scale).round() * scale
 
 
 def _scan(combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
@@ -176,15 +148,6 @@ def _correlation(x: Tensor) -> Tensor:
     return (covariance / deviations.unsqueeze(-1) / deviations).clamp(-1, 1)
 
 
-def _logit(x: Tensor, eps: float | None = None) -> Tensor:
-    x = x if eps is None or eps < 0 else torch.where(x < eps, eps, torch.where(x > 1 - eps, 1 - eps, x))
-    return (x / (1 - x)).log()
-
-
-def _hypot(a: Tensor, b: Tensor) -> Tensor:
-    return torch.where(a.isinf() | b.isinf(), math.inf, (a.double().square() + b.double().square()).sqrt())
-
-
 def _tensordot(a: Tensor, b: Tensor, own: Sequence[int], other: Sequence[int]) -> Tensor:
     """torch's own decomposition fails on a size that varies."""
     a = a.movedim(list(own), list(range(-len(own), 0)))
@@ -210,13 +173,8 @@ def _lstm_cell(x: Tensor, state: Any, w_x: Tensor, w_h: Tensor, b_x: Any = None,
 
 REWRITES: Rewrites = {
     "aten.addcmul": lambda x, a, b, *, value=1: x + value * a * b,
-    "aten.angle": When(
-        lambda x: "complex" not in x.dtype, lambda x: torch.where(x != x, x, (x < 0).to(x.dtype) * math.pi)
-    ),
-    "aten.atan2": _atan2,
     **dict.fromkeys(("aten.cdist", "aten._cdist_forward"), _distances),
     "aten.copy": lambda x, source, *_: source.expand(x.shape),
-    "aten.copysign": lambda x, sign: torch.where(_signbit(sign), -x.abs(), x.abs()),
     "aten.corrcoef": _correlation,
     "aten.cov": _covariance,
     "aten.cosine_similarity": _cosine_similarity,
@@ -225,54 +183,37 @@ REWRITES: Rewrites = {
     "aten.cumprod": _scan(torch.mul),
     # ONNX Runtime's kernel sums integers in float64.
     "aten.einsum": When(lambda _, operands, **__: on_integers(operands[0]), torch.ops.aten.einsum),
-    "aten.expm1": _expm1,
     "aten.floor_divide": _floor_divide,
     "aten.fmod": _fmod,
     "aten.gcd": _gcd,
     "aten.heaviside": lambda x, at_zero: torch.where(x == 0, at_zero, (x > 0).to(x.dtype)),
-    "aten.hypot": _hypot,
     "aten.isfinite": lambda x: x.abs() < math.inf if x.is_floating_point() else x == x,
     "aten.isinf": lambda x: x.abs() == math.inf if x.is_floating_point() else x != x,
+    "aten.isnan": When(lambda x: "float" not in x.dtype, lambda x: x != x),
     "aten.isneginf": lambda x: x == -math.inf,
     "aten.isposinf": lambda x: x == math.inf,
     "aten.linalg_vector_norm": When(
         lambda x, ord=2, dim=None, keepdim=False, **_: keepdim and dim is None and x.shape,
         lambda x, ord=2, dim=None, keepdim=False, **_: torch.linalg.vector_norm(x, ord).reshape([1] * x.dim()),
     ),
-    "aten.log10": lambda x: x.log() / math.log(10),
-    "aten.log1p": _log1p,
-    "aten.log2": lambda x: x.log() / math.log(2),
-    "aten.deg2rad": lambda x: x * (math.pi / 180),
-    "aten.rad2deg": lambda x: x * (180 / math.pi),
     **dict.fromkeys(("aten.__lshift__", "aten.bitwise_left_shift"), _shift_left),
     **dict.fromkeys(("aten.__rshift__", "aten.bitwise_right_shift"), _shift_right),
-    "aten.log_sigmoid": lambda x: -torch.nn.functional.softplus(-x),
-    "aten.logaddexp": _logaddexp,
     "aten.logcumsumexp": _logcumsumexp,
-    "aten.logit": _logit,
     **dict.fromkeys(("aten.pdist", "aten._pdist_forward"), _pair_distances),
     "aten.prod": When(lambda x, *_, **__: on_integers(x) and x.is_static and 0 not in x.shape, _product),
     "aten.remainder": _remainder,
-    "aten.signbit": _signbit,
-    "aten.softplus": _softplus,
+    "aten.round.decimals": _round,
     "aten.div.Tensor_mode": _div,
     **indexing.REWRITES,
     **linalg.REWRITES,
     **ordering.REWRITES,
     **resize.REWRITES,
+    **special.REWRITES,
     **spectra.REWRITES,
     **windows.REWRITES,
 }
 
 FALLBACKS: dict[str, Callable[..., Any]] = {
-    "aten.acosh": lambda x: (x + (x - 1).sqrt() * (x + 1).sqrt()).log(),
-    "aten.asinh": lambda x: x.sign() * (x.abs() + x * (x / (1 + x.hypot(x.new_ones(()))))).log1p(),
-    "aten.atanh": lambda x: (x.log1p() - (-x).log1p()) / 2,
-    "aten.cosh": lambda x: (x.exp() + (-x).exp()) / 2,
-    "aten.sinh": lambda x: (x.expm1() - (-x).expm1()) / 2,
-    "aten.angle": lambda x: torch.atan2(x.imag, x.real),
-    "aten.erfc": lambda x: 1 - x.erf(),
-    "aten.exp2": lambda x: 2**x,
     "aten.fmax": lambda a, b: torch.where((a > b) | (b != b), a, b),
     "aten.fmin": lambda a, b: torch.where((a < b) | (b != b), a, b),
     "aten.gru_cell": _gru_cell,
@@ -282,5 +223,6 @@ FALLBACKS: dict[str, Callable[..., Any]] = {
     "aten.sym_numel": lambda x: math.prod(x.shape),
     "aten.tensordot": _tensordot,
     "aten.trunc": lambda x: torch.where(x < 0, x.ceil(), x.floor()),
+    **special.FALLBACKS,
 }
 """For an exporter that lacks the operator, where torch's own decomposition leads nowhere or is slow to load."""

@@ -23,3 +23,7 @@ Rewrites = dict[str, Callable[..., Any] | When]
 
 def on_integers(x: Value, *_: Any, **__: Any) -> bool:
     return "int" in x.dtype
+
+
+def on_doubles(x: Value, *_: Any, **__: Any) -> bool:
+    return x.dtype == "float64"

@@ -63,7 +63,7 @@ def _pseudo_inverse(
 
 
 def _least_squares(a: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None) -> list[Tensor]:
-    """The solution, the residuals, the rank and the singular values. torch's default driver leaves two of them empty."""
+    """The solution, residuals, rank and singular values. torch's default driver leaves two of them empty."""
     if driver not in (None, "gelsy"):
         raise NotImplementedError("we write it out only for the default `driver`")
     rtol = torch.finfo(a.dtype).eps * max(a.shape[-2:]) if rcond is None else rcond
@@ -80,7 +80,7 @@ def _sorted(values: Tensor, *matrices: Tensor, descending: bool) -> list[Tensor]
 
 
 def _eigh(a: Tensor, UPLO: str = "L", compute_v: bool = True) -> tuple[Tensor, Tensor]:
-    """Once a symmetric matrix is shifted so that no eigenvalue is negative, this is its singular value decomposition."""
+    """The singular value decomposition of the matrix, shifted so that no eigenvalue is negative."""
     lower = (a if UPLO.upper() == "L" else a.mT).double().tril()
     full = lower + lower.tril(-1).mT
     shift = full.square().sum((-2, -1), keepdim=True).sqrt()
