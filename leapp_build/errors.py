@@ -102,6 +102,11 @@ def did_you_mean(word: str, known: Iterable[str], otherwise: str | None = None) 
     return f"choose from {listed}" if names else ""
 
 
+def listed(names: Iterable[str], most: int = 12) -> str:
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
 def missing_file_hint(path: str) -> str:
     from pathlib import Path
 

@@ -1,1 +1,1 @@
-"""Reads what other tools write, such as the checkpoints of training libraries."""
+"""Reads what training frameworks write. An adapter imports its framework only when it is used."""

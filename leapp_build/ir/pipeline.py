@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Literal
 
-from leapp_build.errors import Diagnostic
+from leapp_build.errors import Diagnostic, Location, listed
 from leapp_build.ir.noise import Draw
 from leapp_build.ir.port import Port
 
@@ -62,6 +63,16 @@ class CheckpointFile:
 
 
 @dataclass(frozen=True)
+class Statistics:
+    """One normaliser in a file that a trace read. Another node's trace may be the one that uses it."""
+
+    file: str
+    names: tuple[str, ...]
+    used: bool
+    where: Location | None
+
+
+@dataclass(frozen=True)
 class Pipeline:
     name: str
     nodes: tuple[Node, ...]
@@ -75,6 +86,20 @@ class Pipeline:
     starts_late: bool = False
     """Whether the entry makes annotations before its own `start`, which do not count."""
     checkpoints: tuple[CheckpointFile, ...] = ()
+    statistics: tuple[Statistics, ...] = ()
 
     def node(self, name: str) -> Node:
         return next(node for node in self.nodes if node.name == name)
+
+    def dropped_normalisers(self) -> list[Diagnostic]:
+        used = {(each.file, each.names) for each in self.statistics if each.used}
+        dropped: dict[str, dict[tuple[str, ...], Location | None]] = {}
+        for each in self.statistics:
+            if (each.file, each.names) not in used:
+                dropped.setdefault(each.file, {}).setdefault(each.names, each.where)
+        hint = "if the policy was trained on normalised values, make the normaliser a part of a node"
+        problem = "{} holds what looks like a normaliser, which is never used: {}"
+        return [
+            Diagnostic(problem.format(file, listed(chain(*groups))), next(iter(groups.values())), hint, "warning")
+            for file, groups in dropped.items()
+        ]

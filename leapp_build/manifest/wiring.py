@@ -47,7 +47,8 @@ def compose(config: PipelineConfig, traces: Sequence[Pipeline]) -> Pipeline:
     problems.raise_any()
     configs = {key: value for trace in traces for key, value in trace.configs.items()} | dict(config.configs)
     notes = tuple(note for trace in traces for note in trace.notes)
-    return Pipeline(config.name, tuple(nodes), edges, outputs, configs, notes)
+    statistics = tuple(each for trace in traces for each in trace.statistics)
+    return Pipeline(config.name, tuple(nodes), edges, outputs, configs, notes, statistics=statistics)
 
 
 def _described(node: Node, config: NodeConfig | None, problems: Problems) -> Node:

@@ -12,17 +12,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from leapp_build.adapters.checkpoints import listed
+from leapp_build.adapters.checkpoints.statistics import role_of
 from leapp_build.aten.tensors import dtype_name, to_array
-from leapp_build.errors import Diagnostic, Location
+from leapp_build.errors import Diagnostic, Location, listed
+from leapp_build.ir.pipeline import Statistics
 from leapp_build.ir.tensors import Array
 from leapp_build.ir.trace import Trace
 from leapp_build.trace.frames import user_location
 from leapp_build.trace.loading import in_a_file
+from leapp_build.trace.normalisers import Read, numbers_in, read_of, stage_warnings, statistics_of
 from leapp_build.trace.patches import table
 from leapp_build.trace.patches.apply import applied
 
-_NOISE = re.compile(r"(distribution\.)?(log_?)?std(_param)?")
+_NOISE = re.compile(r"(.*\.)?(actor_|action_)?((log_?)?std|sigma)(_param|_parameter|\.weight|\.bias)?")
+_TRAINS = re.compile(r"critic|(^|\.)(value|vf_|c_rnn|c_layer_norm)|_target\.")
 
 
 @dataclass(frozen=True)
@@ -31,29 +34,58 @@ class Load:
     names: tuple[str, ...]
     ignored: tuple[str, ...]
     """What `strict=False` let pass."""
+    statistics: Mapping[str, Array]
     where: Location | None
 
 
-@contextmanager
-def watching_loads() -> Iterator[list[Load]]:
-    loads: list[Load] = []
+class Watch:
+    """The files that were read, and what was loaded into modules."""
 
-    def noting(original: Callable[..., Any]) -> Callable[..., Any]:
+    def __init__(self) -> None:
+        self.reads: list[Read] = []
+        self.loads: list[Load] = []
+
+    def clear(self) -> None:
+        self.reads, self.loads = [], []
+
+    def statistics(self, trace: Trace, where: Location | None) -> tuple[Statistics, ...]:
+        if any(node.graph is None for node in trace.nodes.values()):
+            return ()
+        return statistics_of(self.reads, [load.statistics for load in self.loads], trace, where)
+
+    def loading(self, original: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(original)
-        def load_state_dict(self: torch.nn.Module, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-            outcome = original(self, state_dict, *args, **kwargs)
-            loads.append(Load(self, tuple(state_dict), tuple(outcome.unexpected_keys), in_a_file(user_location())))
+        def load_state_dict(module: torch.nn.Module, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+            outcome = original(module, state_dict, *args, **kwargs)
+            statistics = numbers_in({name: value for name, value in state_dict.items() if role_of(str(name))})
+            ignored = tuple(outcome.unexpected_keys)
+            self.loads.append(Load(module, tuple(state_dict), ignored, statistics, in_a_file(user_location())))
             return outcome
 
         return load_state_dict
 
-    with applied(table.checkpoint_loads(noting)):
-        yield loads
+    def reading(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        def read(*args: Any, **kwargs: Any) -> Any:
+            content, source = original(*args, **kwargs), [*args, *kwargs.values()][0]
+            self.reads.append(read_of(source, content, in_a_file(user_location())))
+            return content
+
+        if isinstance(original, type):  # It stays a class, for annotations such as `safe_open | None`.
+            return type(original.__name__, (), {"__new__": lambda _, *args, **kwargs: read(*args, **kwargs)})
+        return functools.wraps(original)(read)
 
 
-def unused_weights(loads: list[Load], trace: Trace, where: Location | None) -> list[Diagnostic]:
+@contextmanager
+def watching_loads() -> Iterator[Watch]:
+    watch = Watch()
+    with applied(table.checkpoint_loads(watch.loading, watch.reading)):
+        yield watch
+
+
+def unused_weights(watch: Watch, trace: Trace, where: Location | None) -> list[Diagnostic]:
     if any(node.graph is None for node in trace.nodes.values()):
         return []
+    loads = watch.loads
     used = [array for node in trace.nodes.values() for array in (*node.weights.values(), *node.initial.values())]
     tensors = [load.module.state_dict() for load in loads]
     owned = {each.data_ptr() for own in tensors for each in own.values() if isinstance(each, torch.Tensor)}
@@ -74,7 +106,7 @@ def unused_weights(loads: list[Load], trace: Trace, where: Location | None) -> l
         return any(np.array_equal(array.reshape(-1), to_array(tensor).reshape(-1)) for array in alike)
 
     taken = {name for load in loads for name in load.names if name not in load.ignored}
-    warnings = []
+    warnings = [each for name, node in trace.nodes.items() for each in stage_warnings(name, node, where)]
     for load, own in zip(loads, tensors, strict=True):
         names = [name for name in load.names if name not in load.ignored and not is_used(name, own.get(name))]
         # A normaliser that keeps its variance for training is applied through its deviation.
@@ -82,12 +114,15 @@ def unused_weights(loads: list[Load], trace: Trace, where: Location | None) -> l
         names = [name for name in names if re.sub("var$", "std", name) not in in_use]
         names += [name for name in load.ignored if name not in taken]
         learned = dict(load.module.named_parameters())
-        if names and all(name in learned and _NOISE.fullmatch(name) for name in names):
-            problem = f"the export leaves out the checkpoint's exploration noise: {listed(names)}"
+        names = [name for name in names if not (name in learned and _NOISE.fullmatch(name))]
+        harmless = list(filter(_TRAINS.search, names))
+        names = [name for name in names if name not in harmless]
+        if harmless and not names:
+            problem = f"the export leaves out the checkpoint's tensors that only training needs: {_grouped(harmless)}"
             warnings.append(Diagnostic(problem, load.where or where, level="note"))
         elif names:
             problem = f"the exported graph never uses {len(names)} of the checkpoint's tensors: {_grouped(names)}"
-            hint = "harmless for a critic or for exploration noise; a normaliser must be applied inside a node"
+            hint = "harmless for a part that only training needs; a normaliser must be applied inside a node"
             warnings.append(Diagnostic(problem, load.where or where, hint, "warning"))
     return list(dict.fromkeys(warnings))
 

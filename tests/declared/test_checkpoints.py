@@ -102,7 +102,7 @@ def test_a_file_may_hold_one_of_two_tied_weights(project):
 
 def test_a_normaliser_that_key_leaves_out_gets_a_warning(project):
     torch.save({"model": WEIGHTS, "obs_norm_state_dict": {"_mean": torch.zeros(4)}}, "m.pt")
-    (note,) = linear(project, "m.pt", key="model").node.notes
+    (note,) = linear(project, "m.pt", key="model").pipeline.dropped_normalisers()
     assert (note.level, "obs_norm_state_dict._mean" in note.message) == ("warning", True)
 
 
@@ -130,8 +130,8 @@ def test_loaded_tensors_that_the_graph_never_uses_get_a_warning(project):
     assert torch.nn.Module.load_state_dict is original
 
 
-@pytest.mark.parametrize(("obs", "level"), [("(x - self._mean) / self._std", "note"), ("x", "warning")])
-def test_only_a_forgotten_normaliser_warns_in_an_rsl_rl_actor(project, obs, level):
+@pytest.mark.parametrize(("obs", "levels"), [("(x - self._mean) / self._std", []), ("x", ["warning"])])
+def test_only_a_forgotten_normaliser_warns_in_an_rsl_rl_actor(project, obs, levels):
     project.write(f"""
         class Actor(nn.Module):
             def __init__(self):
@@ -144,4 +144,4 @@ def test_only_a_forgotten_normaliser_warns_in_an_rsl_rl_actor(project, obs, leve
             def forward(self, x):
                 return 2 * {obs}
     """)
-    assert [note.level for note in project.declare(module="user:Actor").node.notes] == [level]
+    assert [note.level for note in project.declare(module="user:Actor").node.notes] == levels

@@ -49,7 +49,7 @@ class BundleStep(PublishingStep):
         """Without what only the trace and the reports care about, such as a warning's line number."""
         whole = self._whole()
         nodes = tuple(replace(node, notes=(), refusals=(), export_with=None, backend_params={}) for node in whole.nodes)
-        return replace(whole, nodes=nodes, notes=())
+        return replace(whole, nodes=nodes, notes=(), statistics=())
 
     def _target(self) -> Target:
         targets = [export.traced.settings.target for export in self.exports]
@@ -97,4 +97,5 @@ class BundleStep(PublishingStep):
         return self.execute(Job("leapp_build.engine.jobs:bundle", arguments, preloads, mounts))
 
     def review(self, result: TaskResult) -> Sequence[Diagnostic]:
-        return [*edge_warnings(self._config, self._whole()), *from_data(tuple[Diagnostic, ...], result.data["notes"])]
+        whole, notes = self._whole(), from_data(tuple[Diagnostic, ...], result.data["notes"])
+        return [*edge_warnings(self._config, whole), *notes, *whole.dropped_normalisers()]

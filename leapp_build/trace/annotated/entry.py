@@ -33,4 +33,5 @@ def trace_entry(recipe: EntryRecipe) -> Trace:
             call_with(entry, recipe.args)
     trace = sessions[-1].finish()
     notes = (*trace.pipeline.notes, *unused_weights(loads, trace, recipe.where))
-    return replace(trace, pipeline=replace(trace.pipeline, notes=notes, starts_late=len(sessions) > 1))
+    pipeline = replace(trace.pipeline, notes=notes, statistics=loads.statistics(trace, recipe.where))
+    return replace(trace, pipeline=replace(pipeline, starts_late=len(sessions) > 1))

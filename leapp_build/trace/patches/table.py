@@ -14,6 +14,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
+import safetensors.torch
 import torch
 import torch.utils.dlpack
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
@@ -43,9 +45,13 @@ def user_code() -> Iterator[Patch]:
     yield replaced(sys, {"argv": sys.argv[:1]})
 
 
-def checkpoint_loads(wrap: Callable[[Any], Any]) -> Iterator[Patch]:
-    """While a build sets up and traces a pipeline, to warn of weights that are loaded and never used."""
-    yield replaced(torch.nn.Module, {"load_state_dict": wrap(torch.nn.Module.load_state_dict)})
+def checkpoint_loads(loading: Callable[[Any], Any], reading: Callable[[Any], Any]) -> Iterator[Patch]:
+    """While a build sets up and traces a pipeline, to warn of weights that are read or loaded and never used."""
+    yield replaced(torch.nn.Module, {"load_state_dict": loading(torch.nn.Module.load_state_dict)})
+    yield rebound({load: reading(load) for load in (torch.load, np.load)})
+    safe_open = reading(safetensors.safe_open)
+    for module in (safetensors, safetensors.numpy, safetensors.torch):
+        yield replaced(module, {"safe_open": safe_open})
 
 
 def declared_node() -> Iterator[Patch]:

@@ -1,0 +1,1 @@
+"""Reads checkpoints, and fits their tensors to a module."""
