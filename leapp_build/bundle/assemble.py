@@ -71,7 +71,8 @@ def assemble(
     write_spec()
     spec = read_spec(path)
     reference = folder / f"{pipeline.name}_reference_ticks.safetensors"
-    if run and all(model.runtime in RUNTIMES for model in spec.models.values()):
+    repeatable = all(part.model.repeatable for part in parts.values())
+    if run and repeatable and all(model.runtime in RUNTIMES for model in spec.models.values()):
         plan = Plan(with_local_models(spec, parts, folder))
         notes += write_reference(plan, _sample_inputs(pipeline, parts, ticks, spec), reference)
     if reference.exists():

@@ -57,6 +57,8 @@ class Model:
     """For a prebuilt model that is not copied into the bundle: the spec's `model_path`."""
     audit: tuple[AuditEntry, ...] = ()
     notes: tuple[Diagnostic, ...] = ()
+    repeatable: bool = True
+    """False for a prebuilt model that draws random numbers itself."""
 
 
 @dataclass(frozen=True)

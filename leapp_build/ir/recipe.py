@@ -26,6 +26,8 @@ class Input:
     initial: Any = None
     """None for zeros, a number, nested lists, or the path of an array."""
     where: Location | None = field(default=None, compare=False)
+    argument: str | None = None
+    """The parameter that takes it, and its place inside: `batch.obs`, `memory.0`."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class State:
     initial: Any = None
     attribute: str | None = None
     where: Location | None = field(default=None, compare=False)
+    argument: str | None = None
 
 
 @dataclass(frozen=True)

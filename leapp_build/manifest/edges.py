@@ -37,7 +37,8 @@ def connect(nodes: Mapping[str, ReadNode], problems: Problems) -> tuple[dict[str
             reference = item.get("from") or item.get("feedback")
             if reference and (source := _source(reference, nodes, outputs, problems)):
                 edges[Edge(source, Endpoint(name, port.name), reference.name == "feedback")] = reference
-                port = _fed(port, item, source, outputs[source.node][source.port], problems)
+                given = outputs[source.node].get(source.port, _Given(None, None))
+                port = _fed(port, item, source, given, problems)
             inputs.append(port)
         configs[name] = replace(nodes[name].config, recipe=replace(recipe, inputs=tuple(inputs)))
     return {name: configs[name] for name in _order(list(recipes), edges, problems)}, tuple(edges)
@@ -61,12 +62,16 @@ def _source(
         problems.add(f"`{reference.name}` should be NODE/PORT", reference.where, did_you_mean(node, known))
     elif node not in outputs:
         problems.add(f"there is no node named {quoted(node)}", reference.where, did_you_mean(node, outputs))
-    elif port in outputs[node]:
+    elif port in outputs[node] or _file_names_outputs(nodes[node]):
         return Endpoint(node, port)
     elif nodes[node].item.get("outputs"):
         problem = f"the node {quoted(node)} has no output {quoted(port)}"
         problems.add(problem, reference.where, did_you_mean(port, outputs[node]))
     return None
+
+
+def _file_names_outputs(node: ReadNode) -> bool:
+    return bool(node.config.recipe and node.config.recipe.prebuilt and not node.config.recipe.outputs)
 
 
 def _fed(port: Input, item: Item, source: Endpoint, given: _Given, problems: Problems) -> Input:

@@ -197,7 +197,7 @@ def _check_code(item: Item, recipe: DeclaredRecipe, backend: str, context: Conte
 def _check_ports(item: Item, recipe: DeclaredRecipe, context: Context) -> None:
     problems = context.problems
     inputs, outputs = {each.name for each in recipe.inputs}, [each.name for each in recipe.outputs]
-    if item.intact and not outputs:
+    if item.intact and not outputs and not recipe.prebuilt:
         problems.add(f"the node {quoted(item.name)} has no outputs", item.key_where, "add `outputs: [NAME]`")
     produced = set(outputs)
     declared = item.children["state"].children if recipe.state else {}

@@ -77,6 +77,7 @@ def read_input(item: Item, context: Context) -> Input:
         fed_back="feedback" in item,
         initial=_initial(item.get("initial"), shape, context),
         where=item.key_where,
+        argument=item.value("argument"),
     )
 
 
@@ -85,7 +86,10 @@ def read_state(item: Item, context: Context) -> State:
     initial = _initial(item.get("initial"), shape, context)
     if item.intact and shape is None and "attribute" not in item and not isinstance(initial, str | list):
         context.problems.add(f"the state {quoted(item.name)} needs a shape", item.key_where, "add `shape: [1, 64]`")
-    return State(item.name, shape, dtype, initial, item.value("attribute"), item.key_where)
+    if "attribute" in item and "argument" in item:
+        hint = "keep `attribute` if the module holds the state, or `argument` if it is passed in"
+        context.problems.add("`argument` and `attribute` exclude each other", item.children["argument"].key_where, hint)
+    return State(item.name, shape, dtype, initial, item.value("attribute"), item.key_where, item.value("argument"))
 
 
 def read_output(item: Item, context: Context) -> Output:

@@ -105,6 +105,7 @@ class InferenceManager:
     def reset(self) -> None:
         """Go back to the initial state and the start of the seed's noise, and forget what `set_input_value` gave."""
         self._noise.reset()
+        self._plan.reset()
         self._state: Sequence[Array] = self._plan.initial
         self._held: dict[str, Array] = {}
         self._lent: dict[str, Array] = {}

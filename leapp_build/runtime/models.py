@@ -30,6 +30,12 @@ _MOST_BUFFERED = 4096
 """Up to this many elements in a port, copying into a bound buffer is quicker than passing the array."""
 
 
+def reset_model(model: Function) -> None:
+    """Only a prebuilt file can hide state from the spec's feedback edges."""
+    if reset := getattr(model, "reset", None):
+        reset()
+
+
 def load_model(
     runtime: str,
     path: Path | str,
@@ -47,9 +53,9 @@ def load_model(
     try:
         if runtime == "onnx":
             return _load_onnx(Path(path), threads, providers or _providers_for(device), node)
-        from leapp_build.runtime.torch_models import load_torch_model
+        from leapp_build.runtime.torch_models import TorchModel
 
-        return load_torch_model(runtime, Path(path), threads, device)
+        return TorchModel(runtime, Path(path), threads, device)
     except (BundleError, UsageError):
         raise
     except ImportError as error:

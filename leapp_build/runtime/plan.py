@@ -18,7 +18,7 @@ from leapp_build.ir.pipeline import Endpoint, Node
 from leapp_build.ir.tensors import Array, load_tensors
 from leapp_build.runtime.checksums import Artifact
 from leapp_build.runtime.closed_loop import ClosedLoop, Ports
-from leapp_build.runtime.models import Provider, load_model
+from leapp_build.runtime.models import Provider, load_model, reset_model
 from leapp_build.runtime.sizes import InputError, SizeCheck, misfit, zeros
 from leapp_build.runtime.spec import Spec, find_spec, read_spec
 from leapp_build.runtime.values import Function
@@ -68,7 +68,7 @@ class NodeCall:
 
 
 class Plan:
-    """Runs one tick at a time. It holds no state between ticks, and never writes to an array."""
+    """Runs one tick at a time. It holds no state but what a prebuilt file hides, and never writes to an array."""
 
     def __init__(self, spec: Spec, options: LoadOptions | None = None) -> None:
         self.spec, options = spec, options or LoadOptions()
@@ -119,6 +119,10 @@ class Plan:
         step.model = first_call
         return step
 
+    def reset(self) -> None:
+        for step in self.steps:
+            reset_model(step.loaded)
+
     def run(self, values: list[Array]) -> None:
         """Extend `values`, the checked inputs and the state, with the outputs of every node."""
         for step in self.steps:
@@ -137,6 +141,7 @@ class Plan:
 
     def replay(self, ticks: Iterable[Ports]) -> Iterator[dict[str, Array]]:
         """The results of consecutive ticks from the initial state. Inputs and results are by `node/port`."""
+        self.reset()
         pipeline = self.spec.pipeline
         feedback = {str(edge.target): str(edge.source) for edge in pipeline.edges if edge.feedback}
         loop = ClosedLoop(self.tick, feedback, dict(zip(feedback, self.initial, strict=True)))

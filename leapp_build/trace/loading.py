@@ -17,7 +17,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from leapp_build.aten.private.script import move_code_to_cpu, named_devices
 from leapp_build.errors import Diagnostic, LeappError, Location, TraceError, did_you_mean, missing_file_hint
+from leapp_build.runtime.torch_models import load_script
 from leapp_build.trace.frames import is_user_file, location, user_frames
 from leapp_build.trace.patches import table
 from leapp_build.trace.patches.apply import applied
@@ -93,6 +95,20 @@ def resolve(reference: str, subject: str, where: Location | None) -> Any:
     if not callable(found):
         raise TraceError(f"{subject} needs `{reference}` to be callable, not {type(found).__name__}", where=where)
     return found
+
+
+def script_on_cpu(path: str, where: Location | None = None) -> Any:
+    """A TorchScript file, also one whose code names the GPU that it was traced on."""
+    try:
+        module = load_script(path)
+    except (RuntimeError, ValueError) as error:
+        problem = f"cannot load {path} as TorchScript: {str(error).strip().splitlines()[0]}"
+        raise TraceError(problem, where=where) from error
+    move_code_to_cpu(module)
+    if hasattr(module, "forward") and named_devices(module):
+        problem = f"{path} calls `.cuda()`, and a build runs it on the CPU"
+        raise TraceError(problem, where=where, hint="save it without that call")
+    return module
 
 
 def member(owner: Any, name: str, need: str, where: Location | None) -> Any:

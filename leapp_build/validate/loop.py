@@ -17,7 +17,7 @@ from leapp_build.ir.tensors import Array, load_tensors
 from leapp_build.ir.verdict import Tolerances, Verdict
 from leapp_build.runtime.closed_loop import ClosedLoop, Ports, TickFunction
 from leapp_build.validate.compare import is_float
-from leapp_build.validate.replay import CLOSED_LOOP, Replay, Sample, checks_of, load_step, state_of
+from leapp_build.validate.replay import CLOSED_LOOP, Replay, Sample, as_step, checks_of, state_of
 from leapp_build.validate.rounding import Rounding
 
 
@@ -29,6 +29,9 @@ def validate_loop(
     cycle = "the loop through " + ", ".join(f"`{name}`" for name in names)
     if absent := [part.node.name for part, _ in parts if part.model.runtime is None]:
         return Verdict(notes=(Diagnostic(f"{cycle} was not run, as `{absent[0]}` has no model", level="note"),))
+    if drawing := [part.node.name for part, _ in parts if not part.model.repeatable]:
+        problem = f"{cycle} was not checked, as `{drawing[0]}` draws random numbers"
+        return Verdict(notes=(Diagnostic(problem, level="warning"),))
 
     inner = [edge for edge in edges if edge.source.node in names and edge.target.node in names]
     forward = {str(edge.target): str(edge.source) for edge in inner if not edge.feedback}
@@ -40,7 +43,8 @@ def validate_loop(
         for port in state_of(part.node, values):
             feedback.setdefault(f"{part.node.name}/{port}", f"{part.node.name}/{port}")
 
-    models = {part.node.name: load_step(backend, part.model, part.folder, threads) for part, backend in parts}
+    loaded = [backend.load(part.model, part.folder, threads) for part, backend in parts]
+    models = {part.node.name: as_step(each, part.model) for (part, _), each in zip(parts, loaded, strict=True)}
     exported = [part for part, backend in parts if backend.name != "none"]
     graphs = {part.node.name: Graph.load(part.trace.graph) for part in exported}
     ticks, notes = _recorded([part for part, _ in parts]), []
@@ -63,7 +67,7 @@ def validate_loop(
             for port in part.node.outputs
         }
     )
-    replay = Replay(_joined(models, forward), limits, Rounding.of(graphs.values()), feedback, initial)
+    replay = Replay(_joined(models, forward), limits, Rounding.of(graphs.values()), feedback, initial, loaded)
     results = replay.judge([Sample(CLOSED_LOOP, f"tick {number}", tick) for number, tick in enumerate(ticks, 1)])
     failures = [
         Diagnostic(

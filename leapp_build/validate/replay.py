@@ -16,6 +16,8 @@ from leapp_build.ir.samples import Run, Tick
 from leapp_build.ir.tensors import Array
 from leapp_build.ir.verdict import Check, Tolerances
 from leapp_build.runtime.closed_loop import ClosedLoop, Ports, TickFunction
+from leapp_build.runtime.models import reset_model
+from leapp_build.runtime.values import Function
 from leapp_build.validate.compare import Difference, compare, is_float
 from leapp_build.validate.rounding import ATTEMPTS, Rounding
 from leapp_build.validate.sizes import show_sizes, sizes_of
@@ -55,8 +57,11 @@ class Comparison:
 
 
 def load_step(backend: Backend, model: Model, folder: Path, threads: int = 1) -> TickFunction:
-    """The saved model, loaded afresh, as a function on ports by their traced names."""
-    function = backend.load(model, folder, threads)
+    return as_step(backend.load(model, folder, threads), model)
+
+
+def as_step(function: Function, model: Model) -> TickFunction:
+    """The loaded model as a function on ports by their traced names."""
 
     def step(inputs: Ports) -> Ports:
         results = function([np.array(inputs[name], order="C") for name in model.inputs])
@@ -107,6 +112,8 @@ class Replay:
     feedback: Mapping[str, str] = field(default_factory=dict)
     """For a closed loop, the output that feeds each such input on the next tick."""
     initial: Ports = field(default_factory=dict)
+    loaded: Sequence[Function] = ()
+    """The models behind `step` that each run must start afresh."""
 
     def judge(self, samples: Sequence[Sample]) -> list[Comparison]:
         """One result per sample, up to the first on which the model raises.
@@ -144,6 +151,8 @@ class Replay:
         """What the model took on each sample, and what it gave or raised. With `rng`, its inputs are nudged."""
         step = (lambda inputs: self.step(self.rounding.nudge(inputs, rng))) if rng else self.step
         loop = ClosedLoop(step, self.feedback, self.initial)
+        for model in self.loaded:
+            reset_model(model)
         before: Ports = {}
         for sample in samples:
             recorded = sample.tick.inputs

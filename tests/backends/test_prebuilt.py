@@ -136,13 +136,13 @@ def test_files_that_are_no_models_say_what_they_are():
     Path("models/lfs.onnx").write_bytes(b"version https://git-lfs.github.com/spec/v1\n")
     Path("models/cut.onnx").write_bytes(Path("models/policy.onnx").read_bytes()[:40])
     Path("models/empty.onnx").touch()
-    Path("models/a.engine").write_bytes(b"ftrt")
+    Path("models/a.engine").write_bytes(b"ftrt" + bytes(60))
     messages = {
         "checkpoint.pt": "is a checkpoint",
         "lfs.onnx": "git lfs pull",
         "cut.onnx": "not an ONNX model",
-        "empty.onnx": "not an ONNX model",
-        "a.engine": "not a whole model",
+        "empty.onnx": "incomplete or damaged",
+        "a.engine": "in no format that leapp reads",
         "polcy.onnx": "did you mean `policy.onnx`",
     }
     for name, message in messages.items():

@@ -213,3 +213,12 @@ def test_an_opset_that_does_not_convert_is_named(project):
         BundleError, match="`old` cannot be linked: its opset 11 does not convert to the opset 20 of `new`"
     ):
         project.link()
+
+
+def test_linking_keeps_the_metadata_of_each_model(loop):
+    for name, entries in {"observe": {"run": "a"}, "policy": {"run": "b", "joint_names": "hip,knee"}}.items():
+        model = onnx.load(path := loop.root / "bundle" / f"{name}.onnx")
+        onnx.helper.set_model_props(model, entries)
+        onnx.save(model, path)
+    found = {each.key: each.value for each in onnx.load(loop.link().with_suffix(".onnx")).metadata_props}
+    assert found == {"observe/run": "a", "policy/run": "b", "joint_names": "hip,knee"}

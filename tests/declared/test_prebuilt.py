@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -7,9 +8,10 @@ import pytest
 import torch
 
 from leapp_build.backends.prebuilt import Prebuilt
-from leapp_build.errors import TraceError
+from leapp_build.errors import ExportError, TraceError
 from leapp_build.ir.port import Dim, Port
 from leapp_build.ir.recipe import Input, NodeOptions, State
+from leapp_build.ir.target import Target
 
 
 def write_onnx(signature, body):
@@ -84,6 +86,7 @@ def test_a_passing_onnx_model_is_validated_without_torch(project):
     folder = project.declare(entry="torch:tanh").folder
     script = f"""
 import sys
+from dataclasses import replace
 from pathlib import Path
 from leapp_build.backends.base import ExportJob
 from leapp_build.backends.registry import find_backend
@@ -99,3 +102,44 @@ verdict = validate_node(part, find_backend("onnx"), job, Tolerances())
 print(len(verdict.checks), len(verdict.failures), "torch" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["3", "0", "False"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "hint"),
+    [
+        ("h_in", "h_out", "state: {h: {}}"),
+        ("hidden", "next_hidden", "feedback: node/next_hidden"),
+        ("x_in", "x_out", ""),
+    ],
+)
+def test_state_that_nothing_feeds_is_named(project, before, after, hint):
+    write_onnx(f"(float[4] {before}) => (float[4] {after})", f"{after} = Neg({before})")
+    notes = project.declare(prebuilt="m.onnx", inputs=[], outputs=[]).node.notes
+    assert [hint in note.hint for note in notes] == [True] * bool(hint)
+
+
+def test_random_operators_are_named(project):
+    write_onnx("(float[4] x) => (float[4] y)", "noise = RandomNormalLike(x) y = Add(x, noise)")
+    model = project.declare(prebuilt="m.onnx").export(Prebuilt(), model_path="m.onnx")[0].model
+    assert not model.repeatable
+    assert "draws random numbers (`RandomNormalLike`)" in model.notes[0].message
+
+
+def test_a_model_that_the_target_cannot_load_is_refused(project):
+    write_onnx("(float[4] x) => (float[4] y)", "y = Neg(x)")
+    job = project.declare(prebuilt="m.onnx").export(Prebuilt(), model_path="m.onnx")[1]
+    Prebuilt().bind(replace(job, target=Target(onnxruntime="1.14")), project.folder(), {}, "node", project.folder())
+    with pytest.raises(ExportError, match=r"has opset 17, but the target, ONNX Runtime 1\.10, reads at most 15"):
+        Prebuilt().bind(replace(job, target=Target(onnxruntime="1.10")), project.folder(), {}, "node", project.folder())
+
+
+def test_code_that_calls_a_session_is_told_of_prebuilt_nodes(project):
+    write_onnx("(float[4] x) => (float[4] y)", "y = Neg(x)")
+    project.write("""
+        import onnxruntime
+        session = onnxruntime.InferenceSession("m.onnx")
+
+        def act(x: np.ndarray):
+            return session.run(None, {"x": x})[0]
+    """)
+    assert "make it a prebuilt node" in project.declare(entry="user:act").node.refusals[0].hint

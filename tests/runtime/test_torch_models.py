@@ -4,7 +4,7 @@ import torch
 
 from leapp_build.errors import BundleError, UsageError
 from leapp_build.ir.files import Model
-from leapp_build.ir.pipeline import Node, Pipeline
+from leapp_build.ir.pipeline import Endpoint, Node, Pipeline
 from leapp_build.runtime.manager import InferenceManager
 from leapp_build.runtime.models import load_model
 from leapp_build.tools.diff import compare_bundles
@@ -63,3 +63,27 @@ def test_what_cannot_be_loaded_is_our_error(tmp_path):
             load_model(runtime, path)
     with pytest.raises(UsageError, match="cannot use the device `cuda:99`"):
         load_model("jit", path, device="cuda:99")
+
+
+class Remembering(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.ones(2))
+
+    def forward(self, x):
+        return self.total.add_(x) * 1
+
+
+@pytest.mark.parametrize("runtime", ["jit", "pt2"])
+def test_reset_clears_the_state_that_a_file_hides(tmp_path, runtime):
+    if runtime == "jit":
+        torch.jit.script(Remembering()).save(str(tmp_path / "n.jit"))
+    else:
+        torch.export.save(torch.export.export(Remembering(), (torch.ones(2),)), tmp_path / "n.pt2")
+    node = Node("n", (port("x", 2),), (port("y", 2),))
+    model = Model(runtime, (f"n.{runtime}",), {"x": "x"}, {"y": "y"})
+    finish(tmp_path, Pipeline("one", (node,), (), (Endpoint("n", "y"),)), [part(tmp_path, node, model)])
+    manager = InferenceManager(tmp_path)
+    for _ in range(2):
+        assert [manager({"n/x": floats(1, 1)})["n/y"][0] for _ in range(3)] == [2, 3, 4]
+        manager.reset()

@@ -126,13 +126,17 @@ def release(version: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+def newest_opset(runtime: tuple[int, int]) -> int | None:
+    return max((opset for first, opset in _RUNTIME_OPSETS.items() if first <= runtime), default=None)
+
+
 def _choose_opset(asked: Any, runtime: tuple[int, int] | None) -> int:
     if asked is not None and not (isinstance(asked, (int, float)) and asked >= OLDEST_OPSET and asked % 1 == 0):
         raise ExportError(f"`opset_version` is {asked!r}", hint=f"give a whole number from {OLDEST_OPSET} up")
     if runtime is None:
         return int(asked or DEFAULT_OPSET)
     name = "ONNX Runtime {}.{}".format(*runtime)
-    newest = max((opset for first, opset in _RUNTIME_OPSETS.items() if first <= runtime), default=None)
+    newest = newest_opset(runtime)
     if newest is None:
         raise ExportError(f"{name} cannot read opset {OLDEST_OPSET}, the oldest we write", hint="target 1.6 or later")
     if asked and asked > newest:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import zipfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,13 +11,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from leapp_build.backends.base import Backend, ExportJob
 from leapp_build.errors import Diagnostic, ExportError, did_you_mean
+from leapp_build.ir.file_kinds import MODELS, FileKind, advice, file_kind
 from leapp_build.ir.files import Model
 
 if TYPE_CHECKING:
     from leapp_build.ir.tensors import Array
-
-_MARKS = {"constants.pkl": "jit", "archive_format": "pt2", "serialized_exported_program.json": "pt2"}
-"""A record that only that kind of archive has."""
 
 
 class Prebuilt(Backend):
@@ -44,11 +41,14 @@ class Prebuilt(Backend):
             note = Diagnostic(problem, hint="choose a backend, or set `backend_params.model_path`", level="warning")
             return replace(job.model(None), notes=(note,))
         path = model_file(job.params["model_path"])
-        model, renamed = job.model(runtime_of(path), path.name), None
-        if model.runtime == "onnx":
-            from leapp_build.backends.prebuilt.onnx_file import describe
+        if (runtime := runtime_of(path)) == "onnx":
+            from leapp_build.backends.prebuilt import onnx_file
 
-            model, renamed = describe(path, job, name)
+            model, renamed = onnx_file.describe(path, job, name)
+        else:
+            from leapp_build.backends.prebuilt import torch_file
+
+            model, renamed = torch_file.describe(path, runtime, job, name), None
         for file in model.files:
             # A hard link would let an edit of the original reach into the store.
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
@@ -73,21 +73,10 @@ def model_file(model_path: str | os.PathLike[str]) -> Path:
 
 
 def runtime_of(path: Path) -> str:
-    with path.open("rb") as file:
-        start = file.read(64)
-    if start.startswith(b"version https://git-lfs"):
-        raise ExportError(f"{path} is a Git LFS pointer, not a model", hint="run `git lfs pull`")
-    if path.suffix.lower() == ".onnx":
+    kind = file_kind(path)
+    if kind in MODELS:
+        return MODELS[kind]
+    if kind is FileKind.UNKNOWN and path.suffix.lower() == ".onnx":  # Protobuf's fields may come in any order.
         return "onnx"
-    try:
-        with zipfile.ZipFile(path) as archive:
-            records = [name.rpartition("/")[2] for name in archive.namelist()]
-    except zipfile.BadZipFile:
-        records = []
-    if runtime := next((runtime for mark, runtime in _MARKS.items() if mark in records), None):
-        return runtime
-    if "data.pkl" in records:
-        hint = "declare the node with `module` and `weights`, and give it a backend"
-        raise ExportError(f"{path} is a checkpoint, which holds weights but no computation", hint=hint)
-    hint = "`model_path` takes an .onnx file, or one from `torch.jit.save` or `torch.export.save`"
-    raise ExportError(f"{path} is not a whole model of a kind that a bundle can hold", hint=hint)
+    hint = advice(kind, path, "`model_path` takes an .onnx file, or one from `torch.jit.save` or `torch.export.save`")
+    raise ExportError(f"the prebuilt model {path} is {kind.value}", hint=hint)

@@ -9,11 +9,15 @@ from typing import Any
 import onnx
 
 from leapp_build.backends.base import ExportJob
+from leapp_build.backends.onnx.options import newest_opset, release
 from leapp_build.backends.onnx.write.plan import Names, port_names
+from leapp_build.backends.prebuilt.hazards import random_warning
 from leapp_build.backends.prebuilt.ports import FilePort, match_ports, onnx_ports
 from leapp_build.errors import Diagnostic, ExportError
 from leapp_build.ir.files import Model
 from leapp_build.ir.port import Port, shape_text
+
+_RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 
 
 def describe(path: Path, job: ExportJob, node: str) -> tuple[Model, bytes | None]:
@@ -26,7 +30,7 @@ def describe(path: Path, job: ExportJob, node: str) -> tuple[Model, bytes | None
         raise ExportError(f"{path} is not an ONNX model: it has no outputs", hint="the file may be cut short")
     sides = zip(("input", "output"), (job.graph.inputs, job.graph.outputs), onnx_ports(model.graph), strict=True)
     side_files = _side_files(model)
-    problems = list(_side_file_problems(path, side_files))
+    problems = [*_side_file_problems(path, side_files), *_too_new(path, model, job.target.onnxruntime)]
     names: dict[str, dict[str, str]] = {}
     for side, ports, values in sides:
         if len(ports) != len(values):
@@ -42,12 +46,40 @@ def describe(path: Path, job: ExportJob, node: str) -> tuple[Model, bytes | None
     if problems:
         raise ExportError(*problems)
     files, matched = (path.name, *side_files), (names["input"], names["output"])
+    drawing = _random_operators(model)
+    hazards = random_warning(path, drawing)
     passes_through = set(matched[0].values()) & set(matched[1].values())
     if _differing(matched) and job.params.get("copy_original_model") and not passes_through:
         (inputs, outputs), note = _rename_ports(model, path, job, matched)
-        return Model("onnx", files, inputs, outputs, notes=(note,)), model.SerializeToString()
+        renamed = Model("onnx", files, inputs, outputs, notes=(note, *hazards), repeatable=not drawing)
+        return renamed, model.SerializeToString()
     (inputs, outputs), notes = _spec_names(path, job, node, matched)
-    return Model("onnx", files, inputs, outputs, notes=notes), None
+    return Model("onnx", files, inputs, outputs, notes=(*notes, *hazards), repeatable=not drawing), None
+
+
+def _too_new(path: Path, model: Any, runtime: str | None) -> Iterator[Diagnostic]:
+    if runtime is None:
+        return
+    newest = newest_opset(release(runtime)) or 12
+    opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=0)
+    version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", newest)])
+    limits = (("opset", opset, newest), ("IR version", model.ir_version, version))
+    for what, needed, most in (each for each in limits if each[1] > each[2]):
+        problem = f"{path} has {what} {needed}, but the target, ONNX Runtime {runtime}, reads at most {most}"
+        yield Diagnostic(problem, hint=f"export it with {what} {most}, or raise `target.onnxruntime`")
+
+
+def _random_operators(model: Any) -> list[str]:
+    nodes = list(_within(model, onnx.NodeProto))
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    constants |= {node.output[0]: node.attribute[0].t for node in nodes if node.op_type == "Constant"}
+
+    def draws(node: Any) -> bool:
+        if node.op_type != "Dropout" or not (training := "".join(node.input[2:])):
+            return node.op_type in _RANDOM
+        return training not in constants or any(constants[training].raw_data) or any(constants[training].int32_data)
+
+    return list(dict.fromkeys(node.op_type for node in nodes if draws(node)))
 
 
 def _differing(sides: Sequence[dict[str, str]]) -> list[tuple[str, str]]:

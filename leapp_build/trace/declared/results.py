@@ -60,7 +60,7 @@ class Attribute:
     def __init__(self, owner: Any, spec: State, recipe: DeclaredRecipe) -> None:
         self._owner, self._spec = owner, spec
         self._need = f"the state `{spec.name}` of the node `{recipe.name}` needs `{spec.attribute}`"
-        self.path = _steps(spec.attribute or "")
+        self.path = steps_of(spec.attribute or "")
         sharing = [each.name for each in recipe.state if each.attribute == spec.attribute]
         if len(sharing) > 1:
             self.path.append(str(sharing.index(spec.name)))
@@ -109,14 +109,15 @@ class Attribute:
         return owner
 
 
-def _steps(path: str) -> list[str]:
-    return re.findall(r"[^.\[\]'\"]+", path)
+def steps_of(path: str) -> list[str]:
+    """`a.0`, `a[0]` and `a['0']` are the same. A name in quotes may hold dots."""
+    return ["".join(found) for found in re.findall(r"""'([^']+)'|"([^"]+)"|([^.\[\]'"]+)""", path)]
 
 
 def _select(result: Any, output: Output, recipe: DeclaredRecipe) -> Any:
     whole = str(output.select)
     value = result
-    for step in [whole] if whole in _fields(result) else _steps(whole):
+    for step in [whole] if whole in _fields(result) else steps_of(whole):
         fields = _fields(value)
         is_index = re.fullmatch(r"-?\d+", step) is not None
         items = list(value) if isinstance(value, tuple | list) else list(fields.values())

@@ -10,16 +10,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from leapp_build.adapters.checkpoints import load_checkpoint
+from leapp_build.adapters.checkpoints.fitting import load_checkpoint
 from leapp_build.aten.tensors import to_tensor
-from leapp_build.errors import Diagnostic, TraceError, missing_file_hint
+from leapp_build.errors import TraceError, missing_file_hint
+from leapp_build.ir.file_kinds import FileKind, advice, file_kind
 from leapp_build.ir.noise import Draw
 from leapp_build.ir.recipe import DeclaredRecipe
 from leapp_build.ir.tensors import Array
 from leapp_build.trace.annotations import Listener
 from leapp_build.trace.declared.results import Attribute, as_value, pick_outputs
 from leapp_build.trace.declared.signature import Arguments
-from leapp_build.trace.loading import call_with, member, resolve, user_code
+from leapp_build.trace.loading import call_with, member, resolve, script_on_cpu, user_code
 from leapp_build.trace.noise.draws import supplied
 from leapp_build.trace.probes.evidence import snapshot
 from leapp_build.trace.recorder.hooks import paused
@@ -30,7 +31,6 @@ class Code:
 
     def __init__(self, recipe: DeclaredRecipe, meta: bool = False) -> None:
         subject = f"the node `{recipe.name}`"
-        self.warnings: list[Diagnostic] = []
         with user_code(subject, recipe.where):
             if recipe.entry is not None:
                 self.owner = resolve(recipe.entry, subject, recipe.where)
@@ -44,7 +44,7 @@ class Code:
                 raise TraceError(problem, where=recipe.where, hint="return the module, or name a method in `call`")
             self.owner = getattr(self.owner, "__self__", self.owner)
             if recipe.weights is not None and not meta:
-                self.warnings = load_checkpoint(self.owner, recipe.weights, subject)
+                load_checkpoint(self.owner, recipe.weights, subject)
             held = (
                 [self.owner]
                 if isinstance(self.owner, torch.nn.Module)
@@ -66,12 +66,11 @@ def _build(recipe: DeclaredRecipe, subject: str, meta: bool) -> Any:
     if not Path(reference).is_file():
         problem = f"{subject} needs the TorchScript file {reference}, which does not exist"
         raise TraceError(problem, where=recipe.where, hint=missing_file_hint(reference))
-    try:
-        return torch.jit.load(reference, map_location="cpu")
-    except (RuntimeError, ValueError) as error:
-        problem = f"{subject} cannot load {reference} as TorchScript: {str(error).strip().splitlines()[0]}"
-        hint = "the file may be incomplete; a checkpoint goes in `weights`, with its class in `module`"
-        raise TraceError(problem, where=recipe.where, hint=hint) from error
+    if (kind := file_kind(Path(reference))) is not FileKind.TORCHSCRIPT:
+        hint = advice(kind, reference, "`module` takes `module:Class`, or a file from `torch.jit.save`")
+        problem = f"{subject} cannot load {reference} as TorchScript: it is {kind.value}"
+        raise TraceError(problem, where=recipe.where, hint=hint)
+    return script_on_cpu(reference, recipe.where)
 
 
 class Runner:

@@ -27,7 +27,7 @@ from leapp_build.trace.loading import Restarter, in_a_file, user_code
 from leapp_build.trace.noise.ports import noise_feeds
 from leapp_build.trace.patches import table
 from leapp_build.trace.patches.apply import applied
-from leapp_build.trace.prebuilt import trace_prebuilt
+from leapp_build.trace.prebuilt import trace_prebuilt, with_state_left_inside
 from leapp_build.trace.probes.evidence import first_mismatch, frozen_size, undefined
 from leapp_build.trace.unused_weights import unused_weights, watching_loads
 from leapp_build.validate.compare import compare
@@ -40,7 +40,8 @@ def trace_declared(recipe: DeclaredRecipe, upstream: Upstream) -> Trace:
     if recipe.entry is None and recipe.module is None:
         return trace_prebuilt(recipe, upstream)
     with applied(table.declared_node()):
-        return at_rate(_Tracer(recipe, upstream).trace(), recipe.every, recipe.where)
+        traced = with_state_left_inside(_Tracer(recipe, upstream).trace(), recipe)
+        return at_rate(traced, recipe.every, recipe.where)
 
 
 class _Tracer:
@@ -76,7 +77,7 @@ class _Tracer:
         starts = {port.name: self.fed_back[port.name] for port in node.inputs if port.name in self.fed_back}
         traced = replace(traced, initial={**traced.initial, **starts})
         where = self.recipe.weights.where if self.recipe.weights else self.recipe.where
-        notes = (*node.notes, *runner.code.warnings, *unused_weights(loads, trace, where))
+        notes = (*node.notes, *unused_weights(loads, trace, where))
         node = replace(node, style="declared", notes=notes)
 
         recorded = traced.samples[0]
@@ -91,7 +92,8 @@ class _Tracer:
             if refusals:
                 traced = replace(traced, graph=None, origins=(), weights={})
         node = replace(node, notes=self._placed(node.notes), refusals=self._placed(node.refusals))
-        return Trace(replace(trace.pipeline, nodes=(node,)), {node.name: traced})
+        pipeline = replace(trace.pipeline, nodes=(node,), statistics=loads.statistics(trace, where))
+        return Trace(pipeline, {node.name: traced})
 
     def _placed(self, found: Sequence[Diagnostic]) -> tuple[Diagnostic, ...]:
         """What annotated code would see at its annotation has no line here, other than the node's in leapp.yaml."""

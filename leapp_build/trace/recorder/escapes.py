@@ -12,6 +12,7 @@ from typing import Any, Literal
 import torch
 
 from leapp_build.errors import Diagnostic, Location
+from leapp_build.ir.file_kinds import FileKind, advice
 from leapp_build.trace.frames import is_user_file, location, stack
 from leapp_build.trace.recorder.print_or_assert import condition
 
@@ -59,6 +60,8 @@ class Escape:
         where = spots[-1] if spots else None
         if spots:
             hint += f"; or, if it is the same on every tick, add `{spots[0]}` to the node's `assume`"
+        if any(frame.f_globals.get("__name__", "").startswith("onnxruntime.") for frame in frames[:1]):
+            hint = "an ONNX Runtime session cannot be traced: " + advice(FileKind.ONNX, "FILE.onnx", "")
         details = f"in {spots[0]}: {spots[0].text.strip()}" if spots and spots[0] != where else ""
         places = tuple((spot.file, spot.line, frame.f_code.co_name) for spot, frame in zip(spots, named, strict=True))
         problem = Diagnostic(message.format(how=how), where, hint, details=details)

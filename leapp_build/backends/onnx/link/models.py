@@ -32,7 +32,8 @@ def link_models(saved: Pipeline, parts: Mapping[str, Part], linking: Linking, fo
     results = (Endpoint(name, linking.outputs[each].name) for each in saved.outputs)
     inputs, outputs = ({port.name: port.name for port in side} for side in (node.inputs, node.outputs))
     files = _save(linked, folder / f"{name}.onnx")
-    model = Model("onnx", files, inputs, outputs, {"opset_version": linked.opset_imports[""]})
+    repeatable = all(part.model.repeatable for part in parts.values())
+    model = Model("onnx", files, inputs, outputs, {"opset_version": linked.opset_imports[""]}, repeatable=repeatable)
     return Pipeline(name, (node,), tuple(edges), tuple(results), saved.configs), model
 
 
@@ -52,7 +53,7 @@ def _join(saved: Pipeline, models: Mapping[str, ir.Model], linking: Linking) -> 
 
     graph = ir.Graph([], [], nodes=[], opset_imports=opsets, name=saved.name)
     version = max(4, *(model.ir_version for model in models.values()))  # Until 4, a weight had to be an input too.
-    linked = ir.Model(graph, ir_version=version, producer_name="leapp-build")
+    linked = ir.Model(graph, ir_version=version, producer_name="leapp-build", metadata_props=_metadata(models))
     names = Names(port.name for port in (*linking.inputs.values(), *linking.outputs.values()))
     given = {target: _port_value(ir.Value(), port) for target, port in linking.inputs.items()}
     graph.inputs.extend(given.values())
@@ -71,6 +72,14 @@ def _join(saved: Pipeline, models: Mapping[str, ir.Model], linking: Linking) -> 
         graph.append(identity := ir.node("Identity", [made[source]], name=names.claim(f"{port.name}/output")))
         graph.outputs.append(_port_value(identity.outputs[0], port))
     return linked
+
+
+def _metadata(models: Mapping[str, ir.Model]) -> dict[str, str]:
+    """Controllers read joint names and gains there. A key on which nodes disagree becomes `node/key`."""
+    entries = [(node, key, value) for node, model in models.items() for key, value in model.metadata_props.items()]
+    latest = {key: value for _, key, value in entries}
+    disputed = {key for _, key, value in entries if value != latest[key]}
+    return {f"{node}/{key}" if key in disputed else key: value for node, key, value in entries}
 
 
 def _load(path: Path) -> ir.Model:
