@@ -65,7 +65,8 @@ def test_nested_values_become_ports_and_keep_their_types(notebook):
 
 
 def test_a_tensordict_is_flattened_and_left_alone(notebook):
-    tensordict = pytest.importorskip("tensordict")
+    import tensordict
+
     given = tensordict.TensorDict({"policy": torch.zeros(1, 2), "eyes": {"left": torch.zeros(1)}}, [1]).lock_()
     got = annotate.input_tensors("n", {"obs": given})
     assert notebook.ports("inputs") == ["obs_policy", "obs_eyes_left"]

@@ -88,7 +88,6 @@ def test_the_tutorial(project):
 
 
 def test_the_tutorials_actor_is_rsl_rls(project):
-    pytest.importorskip("rsl_rl")
     ours, theirs, obs = tutorial_files(project).Actor(), runpy.run_path("trained.py")["actor"](), torch.randn(2, 48)
     for actor in (ours, theirs):
         actor.load_state_dict(torch.load("logs/model_1500.pt")["actor_state_dict"])

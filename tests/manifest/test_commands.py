@@ -106,6 +106,8 @@ def test_a_failed_write_leaves_nothing_and_an_existing_file_is_kept(tmp_path):
 
 
 def test_a_recurrent_class_is_drafted_with_its_state(drafted):
+    Path("my logs").mkdir()
+    torch.save(importlib.import_module("drafted_models").Recurrent().state_dict(), "my logs/#1 ${x}.pt")
     text, recipe = drafted("drafted_models:Recurrent", "my logs/#1 ${x}.pt")
     assert shapes(recipe.inputs) == {"obs": (1, 7)}
     assert shapes(recipe.state) == {"hidden": (2, 1, 5), "cell": (2, 1, 5)}
@@ -119,6 +121,11 @@ def test_a_draft_finds_the_weights_in_a_training_checkpoint(drafted):
     torch.save({"iter": 3, "model": {f"actor.{name}": tensor for name, tensor in own.items()}}, "model_3.pt")
     weights = drafted("drafted_models:Recurrent", "model_3.pt")[1].weights
     assert (weights.path, weights.key, weights.prefix) == ("model_3.pt", "model", "actor.")
+
+
+def test_a_draft_says_why_it_cannot_read_the_weights(drafted):
+    torch.save({"model": Path("object")}, "last.pth")
+    assert "# TODO: the checkpoint last.pth holds Python objects" in drafted("drafted_models:Recurrent", "last.pth")[0]
 
 
 def test_an_image_policy_is_drafted_with_its_method_and_keys(drafted):

@@ -14,17 +14,18 @@ from typing import Any
 
 import torch
 
-from leapp_build.adapters.checkpoints import find_weights
+from leapp_build.adapters.checkpoints.fitting import find_weights
 from leapp_build.errors import TraceError, UsageError
-from leapp_build.runtime.torch_models import load_script
+from leapp_build.ir.file_kinds import WEIGHTS, FileKind, advice, file_kind
 from leapp_build.tools.init.scaffold import Draft
-from leapp_build.trace.loading import resolve, user_code
-from leapp_build.trees import leaves
+from leapp_build.trace.declared.signature import tuple_layout
+from leapp_build.trace.loading import resolve, script_on_cpu, user_code
+from leapp_build.trees import leaves, map_leaves
 
 _INFERENCE_METHOD = "act_inference"
 """The method to call on rsl_rl's policies, whose `forward` only raises."""
 _NOT_A_TENSOR = re.compile(r"(<class ')?(bool|int|float|str)('>)?")
-_STATE_NAME = re.compile(r"hidden|cell|state|memory|carry|^[hc]x?(_?in|_?0)?$")
+_STATE_NAME = re.compile(r"hidden|cell|state|memory|carry|^([hc]x?|hc)(_?in|_?\d)?$")
 _IMAGE_SIDES = (64, 84, 224, 128, 96, 32, 28)
 _MOST_TRIES = 3000
 
@@ -56,17 +57,21 @@ def draft_node(model: str, weights: str | None = None) -> Draft:
         instance = found()
     has_weights = isinstance(instance, torch.nn.Module) and bool(instance.eval().state_dict())
     if weights and isinstance(instance, torch.nn.Module):
-        with contextlib.suppress(TraceError):  # The build explains a file that it cannot read.
+        try:
             draft = replace(draft, weights_at=find_weights(instance, weights))
+        except TraceError as error:
+            draft = replace(draft, weights_problem=" ".join(str(error).replace("\nhelp:", ";").split()))
     return _with_ports(replace(draft, needs_weights=has_weights), required, instance)
 
 
 def _load_script(path: str) -> Any:
-    try:
-        return load_script(path).eval()
-    except (RuntimeError, ValueError) as error:
-        hint = f"for a checkpoint, name its class: `leapp init module:Class --weights {path}`"
-        raise UsageError(f"{path} is not a TorchScript file", hint=hint) from error
+    if (kind := file_kind(Path(path))) is FileKind.TORCHSCRIPT:
+        return script_on_cpu(path).eval()
+    if kind in WEIGHTS:
+        hint = f"name its class: `leapp init module:Class --weights {path}`"
+        raise UsageError(f"{path} is not a TorchScript file, but {kind.value} that no adapter knows", hint=hint)
+    hint = advice(kind, path, "`leapp init --help` lists what it takes")
+    raise UsageError(f"{path} is not a TorchScript file: it is {kind.value}", hint=hint)
 
 
 def _required(function: Callable[..., Any]) -> dict[str, str]:
@@ -81,7 +86,9 @@ def _required(function: Callable[..., Any]) -> dict[str, str]:
 
 def _with_ports(draft: Draft, required: Mapping[str, str], model: Any) -> Draft:
     others = tuple(name for name, annotation in required.items() if _NOT_A_TENSOR.fullmatch(annotation))
-    names = [name for name in required if name not in others] or ["input"]
+    layouts = {name: tuple_layout(text) for name, text in required.items() if name not in others} or {"input": None}
+    ports = [_members(name, layout) for name, layout in layouts.items()]
+    names = list(leaves(ports))
     draft = replace(draft, missing_call_args=others, inputs={name: [1, 1] for name in names})
     if model is None or others:
         return draft
@@ -90,9 +97,15 @@ def _with_ports(draft: Draft, required: Mapping[str, str], model: Any) -> Draft:
         with contextlib.suppress(Exception), torch.no_grad(), torch.backends.mkldnn.flags(enabled=False):
             # A failed try could leave state of the wrong shape in the model.
             fresh = copy.deepcopy(model) if _has_buffers(model) else model
-            result = (getattr(fresh, draft.call) if draft.call else fresh)(*map(torch.ones, shapes))
-            return _with_result(draft, dict(zip(names, shapes, strict=True)), result)
+            given = dict(zip(names, shapes, strict=True))
+            arguments = map_leaves(str, {name: torch.ones(shape) for name, shape in given.items()}.get, ports)
+            return _with_result(draft, given, (getattr(fresh, draft.call) if draft.call else fresh)(*arguments))
     return draft
+
+
+def _members(name: str, layout: Any) -> Any:
+    """The names of the ports that fill a tuple, nested as it is."""
+    return name if layout is None else tuple(_members(f"{name}_{at}", each) for at, each in enumerate(layout))
 
 
 def _has_buffers(model: Any) -> bool:

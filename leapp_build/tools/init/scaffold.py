@@ -14,6 +14,7 @@ from leapp_build.manifest.document import flow
 from leapp_build.manifest.load import FILE_NAMES
 from leapp_build.manifest.schema import SCHEMA_FILE, schema_text
 from leapp_build.resources import TEMPLATES
+from leapp_build.tools.init.commented_yaml import yaml_lines
 
 WORKFLOW = ".github/workflows/leapp.yml"
 _EXAMPLE = "example_policy.py"
@@ -29,6 +30,8 @@ class Draft:
     needs_weights: bool = False
     weights_at: Mapping[str, str] = field(default_factory=dict)
     """The checkpoint's `key` and `prefix`, where it needs them."""
+    weights_problem: str = ""
+    """Why the checkpoint could not be read."""
     missing_args: tuple[str, ...] = ()
     missing_call_args: tuple[str, ...] = ()
     """Both hold the parameters that have no default and are not tensors."""
@@ -56,6 +59,10 @@ def drafted_files(model: str, weights: str | None, draft: Draft) -> dict[str, st
     title = model.rpartition(":")[2] if ":" in model else Path(model).stem
     name = re.sub(r"\W+", "_", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", title)).strip("_").lower() or "policy"
     return _project_files(draft=draft, model=model, weights=weights, name=name)
+
+
+def adapted_files(name: str, pipeline: Mapping[str, Any]) -> dict[str, str]:
+    return _project_files(draft=None, name=name, lines=list(yaml_lines(pipeline, "    ")))
 
 
 def workflow_files() -> dict[str, str]:
@@ -101,7 +108,7 @@ def _project_files(**values: Any) -> dict[str, str]:
 
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
     environment.filters["flow"] = lambda value: flow(value).replace("${", "$${")
-    manifest = environment.from_string(_template("leapp.yaml.j2")).render(values)
+    manifest = environment.from_string(_template("leapp.yaml.j2")).render({"lines": None} | values)
     return {SCHEMA_FILE.name: schema_text(), FILE_NAMES[0]: manifest}
 
 
