@@ -89,6 +89,14 @@ class CheckError(LeappError):
     """A user's check failed, or a metric is out of its bounds."""
 
 
+class RecordingError(LeappError):
+    """A recording cannot be read, or does not fit the ports."""
+
+
+class PrecisionError(LeappError):
+    """A model cannot be converted within its budget."""
+
+
 def did_you_mean(word: str, known: Iterable[str], otherwise: str | None = None) -> str:
     """A hint for a name that is not among `known`. If none is close, it is `otherwise`, or else a list of them."""
     import difflib

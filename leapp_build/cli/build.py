@@ -65,8 +65,11 @@ def _as_json(outcome: BuildOutcome) -> dict[str, Any]:
 
 def _task_as_json(task: TaskOutcome) -> dict[str, Any]:
     data = {**vars(task.task), "status": task.status, "reason": task.reason}
-    if task.task.stage == "check":
+    if task.conversion:
+        data["precision"] = dataclasses.asdict(task.conversion)
+    if task.task.stage in ("check", "replay"):
         data["metrics"] = {each.name: _finite(each.value) for each in task.metrics}
+    if task.task.stage == "check":
         data["pictures"] = {name: str(path) for name, path in task.pictures.items()}
     if ranking := task.ranking:
         rows = [

@@ -23,7 +23,7 @@ from leapp_build.version import __version__
 
 _COMMANDS = (
     *("build", "status", "watch", "check", "init", "run", "lock", "clean", "cache", "schema"),
-    *("verify", "inspect", "diff", "bench", "codegen"),
+    *("verify", "replay", "inspect", "diff", "bench", "codegen"),
 )
 _INTERRUPTED = 130
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def add_project_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-f", "--file", type=Path, help="the manifest (default: leapp.yaml, here or in a folder above)")
     parser.add_argument(
-        "--set", action="append", default=[], type=_assignment, metavar="NAME=VALUE", help="give a variable a value"
+        "--set", action="append", default=[], type=assignment, metavar="NAME=VALUE", help="give a variable a value"
     )
 
 
@@ -29,7 +29,7 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
 
 def add_work_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "-j", "--jobs", type=_positive, default=0, metavar="N", help="tasks at once (default: the cores)"
+        "-j", "--jobs", type=positive, default=0, metavar="N", help="tasks at once (default: the cores)"
     )
     parser.add_argument("-k", "--keep-going", action="store_true", help="after a failure, build what does not need it")
     parser.add_argument("--locked", action="store_true", help="fail if an interface differs from leapp.lock")
@@ -78,14 +78,14 @@ def load_project(args: argparse.Namespace, *, memo: bool = False) -> Manifest:
     return load_manifest(path, variables=dict(args.set), memo=folder)
 
 
-def _assignment(text: str) -> tuple[str, str]:
+def assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not (name and equals):
         raise argparse.ArgumentTypeError(f"`{text}` should be NAME=VALUE")
     return name, value
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"`{text}` should be a whole number from 1 up")
     return int(text)

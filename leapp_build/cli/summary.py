@@ -12,7 +12,7 @@ from leapp_build.cli import terminal
 from leapp_build.errors import Diagnostic
 from leapp_build.ir.checks import show_value
 from leapp_build.reports.outcome import BuildOutcome, TaskOutcome
-from leapp_build.reports.text import STAGE_WORDS, counted, duration, subject
+from leapp_build.reports.text import STAGE_WORDS, conversion_facts, counted, duration, subject
 
 _STYLES = {"ran": "green", "refit": "green", "restored": "cyan", "failed": "red", "skipped": "yellow"}
 _MOST_ROWS = 30
@@ -62,7 +62,7 @@ def _show_tasks(outcome: BuildOutcome) -> None:
         return
     groups: dict[object, list[TaskOutcome]] = {}
     for task in tasks:
-        alone = len(tasks) <= _MOST_ROWS or task.status == "failed" or task.task.stage == "check"
+        alone = len(tasks) <= _MOST_ROWS or task.status == "failed" or task.task.stage in ("check", "precision")
         key = task.task if alone else (task.task.pipeline, task.task.stage, task.status, task.reason)
         groups.setdefault(key, []).append(task)
     rows = [(*_label(group, outcome.dry_run), group) for group in groups.values()]
@@ -78,6 +78,8 @@ def _show_metrics(task: TaskOutcome) -> None:
     for metric in task.metrics[:_MOST_ROWS]:
         bounds = f"  ({'' if metric.ok else 'should be '}{metric.bounds})" if metric.bounds else ""
         terminal.status("", f"  {metric.name}: {show_value(metric.value)}", aside=bounds)
+    for label, fact in conversion_facts(task.conversion) if task.conversion else ():
+        terminal.status("", f"  {label}: {fact}")
     for name, path in task.pictures.items():
         terminal.status("", f"  {name}: {_shown(path)}")
 

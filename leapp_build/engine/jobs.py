@@ -22,7 +22,8 @@ from leapp_build.ir.files import PIPELINE_FILE, Model, Part, TraceFiles
 from leapp_build.ir.graph import Graph, load_origins
 from leapp_build.ir.pipeline import Edge, Node, Pipeline
 from leapp_build.ir.port import Port
-from leapp_build.ir.recipe import DeclaredRecipe, EntryRecipe
+from leapp_build.ir.precision import Precision
+from leapp_build.ir.recipe import DeclaredRecipe, EntryRecipe, Supply
 from leapp_build.ir.serial import to_data
 from leapp_build.ir.target import Target
 from leapp_build.ir.tensors import load_tensors
@@ -89,7 +90,7 @@ def validate(
     from leapp_build.validate.loop import validate_loop
     from leapp_build.validate.node import validate_node
 
-    parts = {node.name: _part(workspace, index, node, model) for index, (node, model, _) in enumerate(members)}
+    parts = _parts(workspace, members)
     settings = {node.name: each for node, _, each in members}
     backends = {node: find_backend(each.backend) for node, each in settings.items()}
     job = _export_job(parts[name].trace, parts[name].node, settings[name])
@@ -99,6 +100,46 @@ def validate(
     tolerances = {node: each.tolerances for node, each in settings.items()}
     joint = validate_loop([(parts[node], backends[node]) for node in parts], loop, tolerances, workspace.threads)
     return to_data(Verdict(own.checks + joint.checks, joint.failures, own.notes + joint.notes))
+
+
+def replay(workspace: Workspace, supply: Supply, members: Sequence[tuple[Node, Model, NodeSettings]]) -> Any:
+    from leapp_build.checks.episodes import Episodes
+    from leapp_build.checks.recorded import Member, replay_recorded
+
+    parts, settings = _parts(workspace, members), {node.name: each for node, _, each in members}
+    checked = {
+        name: Member(part, find_backend(own.backend), _export_job(part.trace, part.node, own), own.tolerances)
+        for (name, part), own in zip(parts.items(), settings.values(), strict=True)
+    }
+    found = replay_recorded(Episodes(supply, parts), checked, workspace.threads)
+    if failures := [failure for name, failure in found.failures.items() if settings[name].strict]:
+        raise ValidationError(*failures)
+    notes = [*(replace(failure, level="warning") for failure in found.failures.values()), *found.notes]
+    return {"rows": found.rows, "margin": found.margin, "notes": to_data(notes)}
+
+
+def convert(
+    workspace: Workspace,
+    supply: Supply,
+    members: Sequence[tuple[Node, Model, NodeSettings]],
+    converted: Mapping[str, Model],
+    name: str,
+    precision: Precision,
+    limits: Mapping[str, float],
+    share: float,
+) -> Any:
+    from leapp_build.checks.budget import Search
+    from leapp_build.checks.episodes import Episodes
+
+    parts, scratch = _parts(workspace, members), workspace.folder / "scratch"
+    backends = {node.name: find_backend(each.backend) for node, _, each in members}
+    earlier = {
+        node: replace(parts[node], model=model, folder=workspace.mount(f"converted{index}"))
+        for index, (node, model) in enumerate(converted.items())
+    }
+    scratch.mkdir()
+    search = Search(name, precision, limits, Episodes(supply, parts), backends, earlier, scratch)
+    return to_data(search.run(share, workspace.out))
 
 
 def bundle(
@@ -139,7 +180,7 @@ def codegen(
     from leapp_build.codegen.generate import Traced, add_to_bundle
 
     out = shutil.copytree(workspace.mount("bundle"), workspace.out, copy_function=_link, dirs_exist_ok=True)
-    parts = {node.name: _part(workspace, index, node, model) for index, (node, model, _) in enumerate(members)}
+    parts = _parts(workspace, members)
     exported = (node.name for node, _, each in members if each.backend != NO_BACKEND)
     origins = {node: load_origins(parts[node].trace.origins) for node in exported if parts[node].trace.origins.exists()}
     traced = Traced(parts, {node.name: each.tolerances for node, _, each in members}, origins)
@@ -174,6 +215,10 @@ def _files(workspace: Workspace, mount: str) -> TraceFiles:
 
 def _part(workspace: Workspace, index: int, node: Node, model: Model) -> Part:
     return Part(node, _files(workspace, f"trace{index}"), model, workspace.mount(f"model{index}"))
+
+
+def _parts(workspace: Workspace, members: Sequence[tuple[Node, Model, NodeSettings]]) -> dict[str, Part]:
+    return {node.name: _part(workspace, index, node, model) for index, (node, model, _) in enumerate(members)}
 
 
 def _export_job(files: TraceFiles, node: Node, settings: NodeSettings) -> ExportJob:

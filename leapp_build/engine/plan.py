@@ -10,16 +10,18 @@ from leapp_build.engine.provenance import checkpoints_of
 from leapp_build.engine.steps.bundle import BundleStep
 from leapp_build.engine.steps.check import CheckStep
 from leapp_build.engine.steps.codegen import CodegenStep
-from leapp_build.engine.steps.export import ExportStep
+from leapp_build.engine.steps.export import ExportStep, ModelStep
+from leapp_build.engine.steps.precision import PrecisionStep
 from leapp_build.engine.steps.publish import PublishingStep, PublishStep
+from leapp_build.engine.steps.replay import ReplayStep
 from leapp_build.engine.steps.step import Step
 from leapp_build.engine.steps.trace import DeclaredTrace, EntryTrace, TraceStep
 from leapp_build.engine.steps.validate import ValidateStep
 from leapp_build.errors import LeappError, UsageError, did_you_mean
-from leapp_build.ir.pipeline import Edge, Endpoint, Pipeline
+from leapp_build.ir.pipeline import Edge, Endpoint, Pipeline, reachable
 from leapp_build.manifest.model import Manifest, PipelineConfig
 from leapp_build.manifest.wiring import compose
-from leapp_build.reports.outcome import PipelineOutcome
+from leapp_build.reports.outcome import PipelineOutcome, TaskId
 
 Selection = dict[str, set[str] | None]
 """The wanted nodes of each wanted pipeline. None is all of them."""
@@ -62,6 +64,7 @@ class PipelinePlan:
         self.later: list[Step] = []
         self._mark_optional(self.traces)
         self._exports: dict[str, ExportStep] = {}
+        self._converted: dict[str, PrecisionStep] = {}
         self._validations: list[ValidateStep] = []
         self.checks: dict[str, CheckStep] = {}
         self._bundle: BundleStep | None = None
@@ -73,7 +76,7 @@ class PipelinePlan:
         if config.recipe is not None:
             return [EntryTrace(self.context, config, config.recipe)]
         forward = [edge for edge in config.edges if not edge.feedback]
-        needed = _reachable(self._wanted or config.nodes, [(edge.target.node, edge.source.node) for edge in forward])
+        needed = reachable(self._wanted or config.nodes, [(edge.target.node, edge.source.node) for edge in forward])
         steps: dict[str, TraceStep] = {}
         feeds: dict[str, dict[str, Endpoint]] = {}
         for edge in forward:
@@ -108,9 +111,22 @@ class PipelinePlan:
             self._validations.append(ValidateStep(context, export, loop, self.whole, self.traces if loop else ()))
         self.later = [*self._exports.values(), *self._validations]
         if complete:
+            self._plan_real_inputs()
             self._plan_bundle()
         self._mark_optional(self.later)
         return self.later
+
+    def _plan_real_inputs(self) -> None:
+        config, exports, before = self.config, [*self._exports.values()], self.traces + self.later
+        if config.has_real_inputs and exports and self.context.options.validate:
+            self.later.append(
+                ReplayStep(self.context, TaskId("replay", config.name), config, exports, self.whole, before)
+            )
+        for name, export in self._exports.items():
+            if name in config.nodes and config.nodes[name].precision:
+                earlier = [*self._converted.values()]
+                self._converted[name] = PrecisionStep(config, export, exports, earlier, self.whole, before)
+                self.later.append(self._converted[name])
 
     def _plan_bundle(self) -> None:
         config, before = self.config, self.traces + self.later
@@ -133,9 +149,9 @@ class PipelinePlan:
             step.optional = self.competes and not isinstance(step, PublishStep)
 
     @property
-    def models(self) -> list[ExportStep]:
+    def models(self) -> list[ModelStep]:
         """What makes each node's model for the bundle."""
-        return [*self._exports.values()]
+        return [self._converted.get(name, export) for name, export in self._exports.items()]
 
     @property
     def gates(self) -> list[Step]:
@@ -173,7 +189,7 @@ class PipelinePlan:
             pipeline=pipeline,
             drawing=self._bundle.result.data["drawing"] if self._bundle and self._bundle.succeeded else "",
             backends={name: each.backend.name for step in self.traces for name, each in step.nodes.items()},
-            models={name: export.model for name, export in self._exports.items() if export.succeeded},
+            models={each.name: each.model for each in (*self._exports.values(), *self.models) if each.succeeded},
             verdicts={step.export.name: verdict for step in self._validations if (verdict := step.verdict)},
         )
 
@@ -190,18 +206,6 @@ def _require_nodes(pipeline: str, wanted: Iterable[str], known: Iterable[str]) -
         raise UsageError(f"the pipeline `{pipeline}` has no node `{name}`", hint=did_you_mean(name, known))
 
 
-def _reachable(starts: Iterable[str], arrows: Iterable[tuple[str, str]]) -> set[str]:
-    following: dict[str, list[str]] = {}
-    for tail, head in arrows:
-        following.setdefault(tail, []).append(head)
-    found, pending = set(starts), list(starts)
-    while pending:
-        new = set(following.get(pending.pop(), ())) - found
-        found |= new
-        pending += new
-    return found
-
-
 def _loops(edges: Sequence[Edge]) -> dict[str, set[str]]:
     """The nodes of each feedback loop, keyed by its first node that feeds back. A node's own state is no loop."""
     arrows = [(edge.source.node, edge.target.node) for edge in edges]
@@ -209,7 +213,7 @@ def _loops(edges: Sequence[Edge]) -> dict[str, set[str]]:
     for edge in edges:
         source = edge.source.node
         if edge.feedback and edge.source != edge.target and not any(source in loop for loop in loops.values()):
-            loop = _reachable([source], arrows) & _reachable([source], [(head, tail) for tail, head in arrows])
+            loop = reachable([source], arrows) & reachable([source], [(head, tail) for tail, head in arrows])
             if edge.target.node in loop:
                 loops[source] = loop
     return loops

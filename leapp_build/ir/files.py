@@ -9,6 +9,7 @@ from typing import Any
 
 from leapp_build.errors import Diagnostic
 from leapp_build.ir.pipeline import Node
+from leapp_build.ir.precision import Conversion
 
 PIPELINE_FILE = "pipeline.json"
 
@@ -59,6 +60,7 @@ class Model:
     notes: tuple[Diagnostic, ...] = ()
     repeatable: bool = True
     """False for a prebuilt model that draws random numbers itself."""
+    conversion: Conversion | None = None
 
 
 @dataclass(frozen=True)

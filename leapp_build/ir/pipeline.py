@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal
@@ -51,6 +51,8 @@ class Node:
     """`prebuilt` is a declared node with no Python. It decides what a prebuilt file is held to."""
     noise: Mapping[str, Draw] = field(default_factory=dict)
     """The draw that each noise input stands for."""
+    takes_numpy: bool = False
+    """Whether a declared node's code was given arrays, and not tensors."""
 
 
 @dataclass(frozen=True)
@@ -103,3 +105,19 @@ class Pipeline:
             Diagnostic(problem.format(file, listed(chain(*groups))), next(iter(groups.values())), hint, "warning")
             for file, groups in dropped.items()
         ]
+
+    def upstream_of(self, name: str) -> set[str]:
+        """The nodes whose outputs reach that one, on this tick or a later one, and itself."""
+        return reachable([name], [(edge.target.node, edge.source.node) for edge in self.edges])
+
+
+def reachable(starts: Iterable[str], arrows: Iterable[tuple[str, str]]) -> set[str]:
+    following: dict[str, list[str]] = {}
+    for tail, head in arrows:
+        following.setdefault(tail, []).append(head)
+    found, pending = set(starts), list(starts)
+    while pending:
+        new = set(following.get(pending.pop(), ())) - found
+        found |= new
+        pending += new
+    return found

@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from leapp_build.errors import Location
-from leapp_build.ir.port import Dim, DynamicAxes
+from leapp_build.ir.pipeline import Edge, Pipeline
+from leapp_build.ir.port import Dim, DynamicAxes, Semantics
+from leapp_build.ir.recording import Reading, Recording
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,9 @@ class Input:
     where: Location | None = field(default=None, compare=False)
     argument: str | None = None
     """The parameter that takes it, and its place inside: `batch.obs`, `memory.0`."""
+    reading: Reading = field(default_factory=Reading)
+    labels: Semantics = field(default_factory=dict)
+    """Like `reading`, for `samples`: the names of the elements, and the kind, by which its columns are found."""
 
 
 @dataclass(frozen=True)
@@ -109,3 +114,15 @@ class EntryRecipe:
     shared: NodeOptions = field(default_factory=NodeOptions)
     seed: int = 0
     where: Location | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Supply:
+    """What it takes to give a whole pipeline its inputs."""
+
+    pipeline: Pipeline
+    recipes: Mapping[str, DeclaredRecipe]
+    edges: tuple[Edge, ...]
+    """Those of leapp.yaml, which also feed the inputs that the graphs ignore."""
+    recordings: tuple[Recording, ...]
+    seed: int

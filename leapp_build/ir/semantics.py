@@ -69,6 +69,11 @@ def axis_labels(port: Port) -> dict[int, list[str]]:
     return {axis: list(map(str, names)) for axis, names in enumerate(entries, first) if _as_list(names)}
 
 
+def names_by_axis(semantics: Semantics) -> dict[int, list[str]]:
+    """Like `axis_labels` where the rank is not known yet, so the axes count back from -1."""
+    return {axis - 1: names for axis, names in axis_labels(Port("", "", (), semantics=semantics)).items()}
+
+
 def check_semantics(port: Port, side: Side) -> list[str]:
     """What is wrong, as sentences that leave out the port's name. Errors to a writer, warnings to a reader."""
     semantics = port.semantics

@@ -11,7 +11,9 @@ from leapp_build.errors import Location
 from leapp_build.ir.checks import CheckConfig, Selector
 from leapp_build.ir.pipeline import Edge
 from leapp_build.ir.port import Semantics
+from leapp_build.ir.precision import Precision
 from leapp_build.ir.recipe import DeclaredRecipe, EntryRecipe
+from leapp_build.ir.recording import Recording
 from leapp_build.ir.target import Target
 
 
@@ -43,6 +45,7 @@ class NodeConfig:
     where: Location | None = field(default=None, compare=False)
     places: Mapping[str, Location] = field(default_factory=dict, compare=False)
     """By dotted key, such as `inputs.obs`."""
+    precision: Precision | None = None
 
 
 @dataclass(frozen=True)
@@ -67,8 +70,15 @@ class PipelineConfig:
     only_entry: bool = False
     checks: Mapping[str, CheckConfig] = field(default_factory=dict)
     select: Selector | None = None
+    recordings: tuple[Recording, ...] = ()
+    seed: int = 0
     codegen: tuple[str, ...] = ()
     """The languages to generate."""
+
+    @property
+    def has_real_inputs(self) -> bool:
+        recipes = (node.recipe for node in self.nodes.values() if node.recipe)
+        return bool(self.recordings) or any(each.samples for recipe in recipes for each in recipe.inputs)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from leapp_build.manifest.items import Item
 from leapp_build.manifest.levels import IN_CODE, UNKNOWN, Context, read_settings
 from leapp_build.manifest.model import NodeConfig, Settings
 from leapp_build.manifest.names import clean_path, with_clean_paths
+from leapp_build.manifest.precision import read_precision
 from leapp_build.manifest.problems import quoted
 from leapp_build.manifest.settings import NO_BACKEND, merged_validation
 
@@ -56,7 +57,8 @@ def read_node(item: Item, wider: Sequence[Settings], backend: str, seed: int | N
     if isinstance(item.value("dynamic_axes"), dict):
         places |= {f"dynamic_axes.{each.name}": each.key_where for each in item.under("dynamic_axes")}
     inputs = semantics["inputs"] | semantics["state"]
-    config = NodeConfig(item.name, settings, recipe, inputs, outputs, item.key_where, places)
+    precision = read_precision(item, backend, context)
+    config = NodeConfig(item.name, settings, recipe, inputs, outputs, item.key_where, places, precision)
     return ReadNode(config, options, item, sections)
 
 

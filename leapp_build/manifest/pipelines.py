@@ -16,6 +16,7 @@ from leapp_build.manifest.model import PipelineConfig, Settings
 from leapp_build.manifest.names import check_distinct, check_name, with_clean_paths
 from leapp_build.manifest.nodes import read_code, read_node, shared_options
 from leapp_build.manifest.problems import Problems, quoted
+from leapp_build.manifest.recordings import read_recordings, sampled_at
 from leapp_build.manifest.reorder import with_reordering
 from leapp_build.manifest.settings import DECLARED_BACKEND
 
@@ -70,10 +71,12 @@ def read_pipeline(
         if extra.pop("frequency", frequency.data) != frequency.data:
             problems.add("`frequency` is also in `configs`, with another value", frequency.where, "keep one")
         extra = {"frequency": frequency.data, **extra}
+    configs = {each: sampled_at(node, extra.get("frequency")) for each, node in configs.items()}
     link = item.value("link", False)
     checks = read_checks(item, wider, seed, context)
     config = PipelineConfig(name, item.name, defaults, settings, recipe, configs, edges, extra, link, item.key_where)
     config = replace(config, codegen=_read_languages(item.get("codegen"), problems))
+    config = replace(config, recordings=read_recordings(item, context), seed=seed)
     return replace(config, checks=checks, select=read_selector(item, name, checks, context))
 
 

@@ -8,15 +8,18 @@ from typing import Any
 
 from leapp_build.ir.port import DTYPES, Port, Semantics
 from leapp_build.ir.recipe import Input, Output, State
+from leapp_build.ir.recording import Reading
 from leapp_build.ir.semantics import Side, check_semantics, normalize_semantics
 from leapp_build.manifest import limits
 from leapp_build.manifest.items import Item
 from leapp_build.manifest.levels import Context
 from leapp_build.manifest.names import check_name
 from leapp_build.manifest.problems import quoted
+from leapp_build.manifest.recordings import read_recording
 
 SEMANTICS = ("kind", "element_names", "temporal_period_ms", "axes", "is_setpoint", "spatial", "extra")
 SEMANTICS_HINT = "correct the port's semantics, or its shape"
+_FINDING_COLUMNS = ("kind", "element_names", "axes")
 _ARRAY_FILES = (".npy", ".npz", ".safetensors")
 
 
@@ -68,12 +71,18 @@ def read_input(item: Item, context: Context) -> Input:
     if bounds and bounds.data[0] > bounds.data[1]:
         context.problems.add("`range` starts above its end", bounds.where, "write the lowest value first")
     shape, dtype = _shape_and_dtype(item, context)
+    column = samples and samples.value("column")
+    recording = samples and read_recording(samples, {item.name: column} if column else {}, context)
+    labels = {key: value for key, value in read_semantics(item, context).items() if key in _FINDING_COLUMNS}
+    is_named = recording and not recording.path.lower().endswith((".npy", ".safetensors"))
     return Input(
         name=item.name,
         shape=shape,
         dtype=dtype,
         range=bounds and (float(bounds.data[0]), float(bounds.data[1])),
-        samples=samples and _array_file(samples, context),
+        samples=recording.path if recording else None,
+        reading=recording.reading if recording else Reading(),
+        labels=labels if is_named else {},
         fed_back="feedback" in item,
         initial=_initial(item.get("initial"), shape, context),
         where=item.key_where,

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from leapp_build.errors import Diagnostic
 from leapp_build.ir.pipeline import Edge, Endpoint, Pipeline
-from leapp_build.ir.port import Port, Semantics
+from leapp_build.ir.port import Semantics
 from leapp_build.ir.recipe import DeclaredRecipe, Input, Output
-from leapp_build.ir.semantics import axis_labels
+from leapp_build.ir.semantics import names_by_axis
 from leapp_build.manifest.items import Item
 from leapp_build.manifest.model import NodeConfig, PipelineConfig, Settings
 from leapp_build.manifest.nodes import ReadNode
@@ -54,14 +54,9 @@ def with_reordering(
     return {each.name: each for name, config in configs.items() for each in (config, *added[name])}, tuple(routed)
 
 
-def _names(semantics: Semantics) -> dict[int, list[str]]:
-    """By axis, counted from the last, since the rank may not be known yet."""
-    return {axis - 1: names for axis, names in axis_labels(Port("", "", (), semantics=semantics)).items()}
-
-
 def _orders(edge: Edge, gives: Semantics, takes: Semantics, item: Item, problems: Problems) -> dict[int, list[int]]:
     """For each axis whose order differs, where the source has each of the target's elements."""
-    given, taken, where = _names(gives), _names(takes), item.children["reorder"].key_where
+    given, taken, where = names_by_axis(gives), names_by_axis(takes), item.children["reorder"].key_where
     if not given.keys() & taken.keys():
         bare = quoted(edge.target if given else edge.source)
         problem = f"`reorder` needs `element_names` for the same axis at both ends, and {bare} has none there"
@@ -88,7 +83,7 @@ def edge_warnings(config: PipelineConfig, pipeline: Pipeline) -> Iterator[Diagno
         if all(kinds) and not _same_kind(*map(str, kinds)):
             problem = f"`{edge.source}` is a `{kinds[0]}`, and feeds `{edge.target}`, which is a `{kinds[1]}`"
             yield Diagnostic(problem, where, "correct the edge, or the `kind` of one end", "warning")
-        given, taken = _names(gives), _names(takes)
+        given, taken = names_by_axis(gives), names_by_axis(takes)
         for axis in (axis for axis in given if taken.get(axis, given[axis]) != given[axis]):
             problem = (
                 f"`{edge.source}` has the elements {_shown(given[axis])}, "

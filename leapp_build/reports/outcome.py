@@ -11,9 +11,10 @@ from leapp_build.errors import Diagnostic
 from leapp_build.ir.checks import Value
 from leapp_build.ir.files import Model
 from leapp_build.ir.pipeline import Pipeline
+from leapp_build.ir.precision import Conversion
 from leapp_build.ir.verdict import Verdict
 
-Stage = Literal["trace", "export", "precision", "validate", "bundle", "codegen", "check", "publish", "select"]
+Stage = Literal["trace", "export", "precision", "validate", "replay", "bundle", "codegen", "check", "publish", "select"]
 Status = Literal["ran", "refit", "fresh", "restored", "failed", "skipped"]
 
 
@@ -80,6 +81,7 @@ class TaskOutcome:
     pictures: Mapping[str, Path] = field(default_factory=dict)
     """Like `metrics`, those of a check."""
     ranking: Ranking | None = None
+    conversion: Conversion | None = None
 
     @property
     def is_news(self) -> bool:

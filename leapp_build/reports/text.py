@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from leapp_build.ir.precision import Conversion
 from leapp_build.reports.outcome import Stage, TaskId
 
 
@@ -17,6 +18,7 @@ STAGE_WORDS: dict[Stage, Words] = {
     "trace": Words("Tracing", "Traced"),
     "export": Words("Exporting", "Exported"),
     "validate": Words("Validating", "Validated"),
+    "replay": Words("Replaying", "Replayed"),
     "precision": Words("Converting", "Converted"),
     "bundle": Words("Bundling", "Bundled"),
     "codegen": Words("Generating", "Generated"),
@@ -56,6 +58,27 @@ def duration(seconds: float) -> str:
     if seconds >= 59.95:
         return "{}m {:02}s".format(*divmod(round(seconds), 60))
     return f"{seconds:.2f}s" if seconds < 9.995 else f"{seconds:.1f}s"
+
+
+def byte_size(count: int) -> str:
+    power = min(max(count.bit_length() - 1, 0) // 10, 4)
+    return f"{count / 1024**power:.1f} {' KMGT'[power]}iB" if power else f"{count} B"
+
+
+def conversion_facts(conversion: Conversion) -> list[tuple[str, str]]:
+    """Its size, time, errors and the layers in float, each with a label."""
+    (size, new_size), (seconds, new_seconds) = conversion.sizes, conversion.seconds
+    speed = f"{seconds / max(new_seconds, 1e-9):.2f} times the speed"
+    facts = [
+        ("size", f"{byte_size(new_size)} in {conversion.to}, {new_size / size:.0%} of {byte_size(size)}"),
+        ("time", f"{1000 * new_seconds:.3g} ms, {speed} of {1000 * seconds:.3g} ms"),
+    ]
+    for each in conversion.errors:
+        budget = "no budget" if each.budget is None else f"budget {each.budget:.3g}"
+        facts.append((f"error of {each.output}", f"{each.error:.3g} on values up to {each.magnitude:.3g} ({budget})"))
+    held_out = conversion.ticks - conversion.calibration_ticks
+    facts.append(("measured on", f"{counted(conversion.ticks, 'tick')}, {held_out} of them not calibrated on"))
+    return [*facts, ("in float", f"{len(conversion.kept)} of {counted(conversion.layers, 'layer')}")]
 
 
 def counted(count: int, noun: str) -> str:

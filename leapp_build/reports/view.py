@@ -15,13 +15,15 @@ from typing import Any
 from markupsafe import Markup
 
 from leapp_build.errors import Diagnostic
+from leapp_build.ir.checks import Value
 from leapp_build.ir.files import AuditEntry
 from leapp_build.ir.pipeline import Endpoint
 from leapp_build.ir.port import Port, shape_text
+from leapp_build.ir.precision import Conversion
 from leapp_build.ir.semantics import axis_labels
 from leapp_build.ir.verdict import Check
 from leapp_build.reports.outcome import BuildOutcome, Metric, PipelineOutcome, Ranking, TaskOutcome
-from leapp_build.reports.text import subject
+from leapp_build.reports.text import conversion_facts, subject
 from leapp_build.version import __version__
 
 
@@ -106,6 +108,11 @@ class NodeView:
     margin: float | None
     audit: Sequence[AuditEntry]
     audit_counts: Mapping[str, int]
+    conversion: Conversion | None = None
+
+    @property
+    def conversion_facts(self) -> list[tuple[str, str]]:
+        return conversion_facts(self.conversion) if self.conversion else []
 
 
 @dataclass(frozen=True)
@@ -125,6 +132,11 @@ class PipelineView:
     @property
     def checks(self) -> list[Task]:
         return [task for task in self.tasks if task.stage == "check"]
+
+    @property
+    def replay(self) -> dict[str, Value]:
+        """The metrics of the run on its recordings and samples, if it had one."""
+        return {each.name: each.value for task in self.tasks if task.stage == "replay" for each in task.metrics}
 
 
 @dataclass(frozen=True)
@@ -215,6 +227,7 @@ def _pipeline(
             margin=max((each.margin for each in checks), default=None),
             audit=model.audit if model else (),
             audit_counts=dict(Counter(entry.status for entry in model.audit)) if model else {},
+            conversion=model.conversion if model else None,
         )
         nodes.append(view)
     failures = [task for task in tasks if task.status == "failed"]

@@ -36,6 +36,10 @@ def reset_model(model: Function) -> None:
         reset()
 
 
+def hides_state(model: Function | None) -> bool:
+    return bool(getattr(model, "hides_state", False))
+
+
 def load_model(
     runtime: str,
     path: Path | str,

@@ -37,22 +37,12 @@ def compare(got: Array, want: Array, tolerance: Tolerance, slack: Array | float 
     if not want.size:
         return Difference()
     exact = not is_float(want)
-    with np.errstate(all="ignore"):
-        left, right = got.astype(np.float64), want.astype(np.float64)
-        if exact:
-            # Above 2**53, different integers can round to one float.
-            errors = np.where(got == want, 0.0, np.maximum(np.abs(left - right), 1.0))
-            allowed = np.zeros(want.shape)
-        else:
-            errors = np.where(left == right, 0.0, np.abs(left - right))
-            allowed = tolerance.atol + tolerance.rtol * np.abs(right) + slack
-        errors = np.where(np.isnan(errors), np.inf, errors)
-        margins = np.where(errors == 0, 0.0, np.where(np.isinf(errors), np.inf, errors / allowed))
+    errors, allowed, margins = _by_element(got, want, tolerance, slack)
     error, margin = float(errors.max()), float(margins.max())
     if margin <= 1:
         return Difference(error, margin)
 
-    failing = margins > 1
+    failing, left, right = margins > 1, got.astype(np.float64), want.astype(np.float64)
     worst = np.unravel_index(np.where(failing, errors, -1.0).argmax(), want.shape)
     place = f" at {[int(index) for index in worst]}" if worst else ""
     share = f" ({int(failing.sum())} of {want.size} elements differ)" if want.size > 1 else ""
@@ -68,3 +58,24 @@ def compare(got: Array, want: Array, tolerance: Tolerance, slack: Array | float 
             f"expected {right[worst]:.7g} within {np.asarray(allowed)[worst]:.3g}"
         )
     return Difference(error, margin, problem + share)
+
+
+def agreeing(got: Array, want: Array, tolerance: Tolerance) -> Array:
+    """Whether each element does, for arrays of one shape."""
+    return np.asarray(_by_element(got, want, tolerance, 0.0)[2] <= 1)
+
+
+def _by_element(got: Array, want: Array, tolerance: Tolerance, slack: Array | float) -> tuple[Array, Array, Array]:
+    """The difference, what is allowed, and the one as a share of the other."""
+    with np.errstate(all="ignore"):
+        left, right = got.astype(np.float64), want.astype(np.float64)
+        if not is_float(want):
+            # Above 2**53, different integers can round to one float.
+            errors = np.where(got == want, 0.0, np.maximum(np.abs(left - right), 1.0))
+            allowed = np.zeros(want.shape)
+        else:
+            errors = np.where(left == right, 0.0, np.abs(left - right))
+            allowed = tolerance.atol + tolerance.rtol * np.abs(right) + slack
+        errors = np.where(np.isnan(errors), np.inf, errors)
+        margins = np.where(errors == 0, 0.0, np.where(np.isinf(errors), np.inf, errors / allowed))
+    return errors, allowed, margins

@@ -55,7 +55,7 @@ def validate_loop(
         steps = {
             each.node.name: graph_step(graphs[each.node.name], load_tensors(each.trace.weights)) for each in exported
         }
-        ticks, cause = _while_finite(ClosedLoop(_joined(models | steps, forward), feedback, initial), ticks)
+        ticks, cause = _while_finite(ClosedLoop(joined(models | steps, forward), feedback, initial), ticks)
         if cause:
             problem = f"{cycle} was checked for {len(ticks)} ticks only: on the next, the reference {cause}"
             notes.append(Diagnostic(problem, level="warning", hint="give its inputs a `range` or `samples`"))
@@ -67,7 +67,7 @@ def validate_loop(
             for port in part.node.outputs
         }
     )
-    replay = Replay(_joined(models, forward), limits, Rounding.of(graphs.values()), feedback, initial, loaded)
+    replay = Replay(joined(models, forward), limits, Rounding.of(graphs.values()), feedback, initial, loaded)
     results = replay.judge([Sample(CLOSED_LOOP, f"tick {number}", tick) for number, tick in enumerate(ticks, 1)])
     failures = [
         Diagnostic(
@@ -85,7 +85,7 @@ def _qualified(node: str, ports: Ports) -> dict[str, Array]:
     return {f"{node}/{port}": value for port, value in ports.items()}
 
 
-def _joined(steps: Mapping[str, TickFunction], forward: Mapping[str, str]) -> TickFunction:
+def joined(steps: Mapping[str, TickFunction], forward: Mapping[str, str]) -> TickFunction:
     def step(inputs: Ports) -> Ports:
         outputs: dict[str, Array] = {}
         for node, run in steps.items():
@@ -113,12 +113,12 @@ def _recorded(parts: Sequence[Part]) -> list[Tick]:
 
 
 def _ran_together(ticks: Sequence[Tick], forward: Mapping[str, str], feedback: Mapping[str, str]) -> bool:
-    def joined(edges: Mapping[str, str], before: Tick, after: Tick) -> bool:
+    def agree(edges: Mapping[str, str], before: Tick, after: Tick) -> bool:
         seen = [(target, source) for target, source in edges.items() if target in after.inputs]
         return all(np.array_equal(after.inputs[target], before.outputs.get(source, ())) for target, source in seen)
 
-    return all(joined(forward, tick, tick) for tick in ticks) and all(
-        joined(feedback, before, after) for before, after in pairwise(ticks)
+    return all(agree(forward, tick, tick) for tick in ticks) and all(
+        agree(feedback, before, after) for before, after in pairwise(ticks)
     )
 
 

@@ -50,18 +50,11 @@ def validate_node(part: Part, backend: Backend, job: ExportJob, tolerances: Tole
     checks: list[Check] = [check for kind, found in results.items() for check in checks_of(kind, found, tolerances)]
     failures, notes = [], list(_notes(node, results))
     for kind, failed in _first_failures(results):
-        if prebuilt:
-            failure = _describe(node, kind, failed, results[kind])
-            failure = replace(failure, hint="check that `model_path` is the export of this code and these weights")
-            # Annotated code may be a mere stand-in that gives the ports their shapes.
-            if node.style == "annotated" and _only_values_differ(failed):
-                notes.append(replace(failure, level="warning"))
-                continue
-        else:
-            from leapp_build.validate.diagnosis import explain
-
-            earlier = results[kind][: results[kind].index(failed) + 1] if kind == CLOSED_LOOP else [failed]
-            failure = explain(_describe(node, kind, failed, results[kind]), earlier, part, backend, job, tolerances)
+        failure = explained(kind, failed, results[kind], part, backend, job, tolerances)
+        # Annotated code may be a mere stand-in that gives the ports their shapes.
+        if prebuilt and node.style == "annotated" and _only_values_differ(failed):
+            notes.append(replace(failure, level="warning"))
+            continue
         failures.append(failure)
 
     if not failures and all(run.kind != "size" for run in runs) and (inputs := _resized_inputs(node, runs, job)):
@@ -88,6 +81,25 @@ def replay_runs(node: Node, runs: Sequence[Run], replay: Replay, initial: Ports)
                 eased = [replace(each, strict=each.strict and not is_complete(node, each.tick)) for each in samples]
                 results.setdefault(CLOSED_LOOP, []).extend(loop.judge(eased))
     return results
+
+
+def explained(
+    kind: str,
+    failed: Comparison,
+    results: Sequence[Comparison],
+    part: Part,
+    backend: Backend,
+    job: ExportJob,
+    tolerances: Tolerances,
+) -> Diagnostic:
+    """`failed` is one of the `results` of that kind of check."""
+    failure = _describe(part.node, kind, failed, results)
+    if backend.name == "none":
+        return replace(failure, hint="check that `model_path` is the export of this code and these weights")
+    from leapp_build.validate.diagnosis import explain
+
+    earlier = results[: results.index(failed) + 1] if kind == CLOSED_LOOP else [failed]
+    return explain(failure, earlier, part, backend, job, tolerances)
 
 
 def _first_failures(results: dict[str, list[Comparison]]) -> list[tuple[str, Comparison]]:

@@ -124,7 +124,7 @@ MISTAKES = [
     (INPUT % "{from: n/y}", "n/y", "n -> n"),
     (INPUT % "{from: m/y}", "m/y", "no node named `m`"),
     (INPUT % "{from: n.y}", "n.y", "did you mean `n/y`?"),
-    (INPUT % "{samples: a.csv}", "a.csv", ".npy"),
+    (INPUT % "{samples: a.pt}", "a.pt", ".npy"),
     (INPUT % "{shape: [3], element_names: [a, b]}", "element_names", "2 names"),
     (INPUT % "{shape: [1], isaaclab_connection: a}", "isaaclab", "under `extra`"),
     ("pipelines:\n\tp: {}", "\t", "tabs"),

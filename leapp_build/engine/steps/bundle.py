@@ -8,7 +8,7 @@ from dataclasses import astuple, replace
 from pathlib import Path
 
 from leapp_build.engine.context import Context
-from leapp_build.engine.steps.export import ExportStep
+from leapp_build.engine.steps.export import ModelStep
 from leapp_build.engine.steps.publish import PublishingStep
 from leapp_build.engine.steps.step import Step
 from leapp_build.engine.steps.validate import part_mounts
@@ -31,7 +31,7 @@ class BundleStep(PublishingStep):
         self,
         context: Context,
         config: PipelineConfig,
-        exports: Sequence[ExportStep],
+        exports: Sequence[ModelStep],
         whole: Callable[[], Pipeline],
         after: Sequence[Step],
         *,
@@ -55,7 +55,7 @@ class BundleStep(PublishingStep):
         targets = [export.traced.settings.target for export in self.exports]
         return Target(*(next(filter(None, values), None) for values in zip(*map(astuple, targets), strict=True)))
 
-    def _model(self, export: ExportStep) -> Model:
+    def _model(self, export: ModelStep) -> Model:
         if (external := export.model.external) is None or os.path.isabs(external):
             return export.model
         relative = os.path.relpath(self.context.project.root / external, self.folder.resolve())

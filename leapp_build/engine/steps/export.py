@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import sys
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +28,28 @@ from leapp_build.manifest.settings import NO_BACKEND
 from leapp_build.reports.outcome import Status, TaskId
 
 
-class ExportStep(Step):
+class ModelStep(Step):
+    """A step whose files are a node's model."""
+
+    name: str
+
+    @property
+    @abstractmethod
+    def traced(self) -> TracedNode: ...
+
+    def review(self, result: TaskResult) -> Sequence[Diagnostic]:
+        return from_data(tuple[Diagnostic, ...], result.data["notes"])
+
+    @functools.cached_property
+    def model(self) -> Model:
+        return from_data(Model, self.result.data)
+
+    def model_inputs(self) -> dict[str, tuple[str, Step]]:
+        described = self.result.data | {"notes": None, "conversion": None}
+        return {f"the model of {self.name}": (digest_of([self.result.files, described]), self)}
+
+
+class ExportStep(ModelStep):
     def __init__(self, context: Context, trace: TraceStep, name: str) -> None:
         super().__init__(context, TaskId("export", trace.task.pipeline, name), [trace])
         self._trace, self.name = trace, name
@@ -97,16 +119,6 @@ class ExportStep(Step):
         if self._ran_exporter is None:
             return "refit" if self.traced.backend.refits and self.context.find(self._lowering_key) else "ran"
         return "ran" if self._ran_exporter else "refit"
-
-    def review(self, result: TaskResult) -> Sequence[Diagnostic]:
-        return from_data(tuple[Diagnostic, ...], result.data["notes"])
-
-    @functools.cached_property
-    def model(self) -> Model:
-        return from_data(Model, self.result.data)
-
-    def model_inputs(self) -> dict[str, tuple[str, Step]]:
-        return {f"the model of {self.name}": (digest_of([self.result.files, self.result.data | {"notes": None}]), self)}
 
     def stored(self) -> dict[str, TaskResult]:
         lowered = self.context.store.find(self._lowering_key, self.context.fingerprints.ask)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from leapp_build.engine.context import Context
-from leapp_build.engine.steps.export import ExportStep
+from leapp_build.engine.steps.export import ExportStep, ModelStep
 from leapp_build.engine.steps.step import Step
 from leapp_build.engine.store.checked_json import digest_of
 from leapp_build.engine.store.local import Files, TaskResult
@@ -83,6 +83,6 @@ class ValidateStep(Step):
         return from_data(Verdict, self.result.data) if self.succeeded else self.failed_verdict
 
 
-def part_mounts(exports: Sequence[ExportStep], *parts: str) -> dict[str, Files]:
+def part_mounts(exports: Sequence[ModelStep], *parts: str) -> dict[str, Files]:
     traces: dict[str, Files] = {f"trace{index}": each.traced.mount(*parts) for index, each in enumerate(exports)}
     return traces | {f"model{index}": each.result.files for index, each in enumerate(exports)}

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from leapp_build.reports.text import counted, printable
+from leapp_build.reports.text import byte_size, counted, printable
 
 Data = Mapping[str, Any]
 
@@ -38,10 +38,10 @@ def _node(data: Data) -> list[str]:
     facts = [data["backend"] or "none"]
     if "operations" in data:
         facts += [counted(len(data["operations"]), "operation"), f"{data['parameters']:,} parameters"]
-        facts.append(_size(data["weight_bytes"]))
+        facts.append(byte_size(data["weight_bytes"]))
     if model := data.get("model"):
         facts += [f"opset {model['opset_version']}"] if model.get("opset_version") else []
-        facts.append(f"{model['model_path']} ({'missing' if model['bytes'] is None else _size(model['bytes'])})")
+        facts.append(f"{model['model_path']} ({'missing' if model['bytes'] is None else byte_size(model['bytes'])})")
     title = "/".join(filter(None, [data.get("pipeline"), data["name"]]))
     lines = _table("Inputs", map(_port, data["inputs"])) + _table("Outputs", map(_port, data["outputs"]))
     lines += _table("Unused inputs", ([name] for name in data["unused_inputs"]))
@@ -114,11 +114,6 @@ def _brief(value: Any) -> str:
         return str(value)
     rest = [f"and {len(value) - _MOST_LABELS} more"] if len(value) > _MOST_LABELS else []
     return f"[{', '.join([*map(_brief, value[:_MOST_LABELS]), *rest])}]"
-
-
-def _size(count: int) -> str:
-    power = min(max(count.bit_length() - 1, 0) // 10, 4)
-    return f"{count / 1024**power:.1f} {' KMGT'[power]}iB" if power else f"{count} B"
 
 
 def _table(title: str, rows: Iterable[Sequence[str]]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,18 +11,22 @@ from typing import NoReturn
 
 import numpy as np
 
-from leapp_build.errors import TraceError, did_you_mean, missing_file_hint
+from leapp_build.errors import RecordingError, TraceError, did_you_mean, missing_file_hint
 from leapp_build.ir.graph import VARYING
 from leapp_build.ir.port import DTYPES, Dim, Port
 from leapp_build.ir.recipe import DeclaredRecipe, Input, Output, State
+from leapp_build.ir.recording import Recording
 from leapp_build.ir.samples import load_samples
 from leapp_build.ir.tensors import Array, load_tensors, numpy_dtype
+from leapp_build.recordings.columns import Wanted
+from leapp_build.recordings.read import read_rows
 from leapp_build.trace.probes.feeds import Feed
 
 Upstream = Mapping[str, tuple[Port, Path]]
 
 MOST_ELEMENTS = 2**26
 """Of one generated sample."""
+_TRACED_ROWS = 64
 
 
 def feeds_of(recipe: DeclaredRecipe, upstream: Upstream) -> dict[str, Feed]:
@@ -102,19 +107,18 @@ def _feed(recipe: DeclaredRecipe, spec: Input, producer: tuple[Port, Path] | Non
 
 
 def _samples(recipe: DeclaredRecipe, spec: Input, path: str) -> list[Array]:
-    array = _read(recipe, spec, path)
-    dtype = spec.dtype or ("float32" if array.dtype == np.float64 else array.dtype.name)
+    """The first rows, for the trace's own ticks. A later step streams all of them through the finished models."""
     dynamic = dynamic_of(recipe, spec.name, len(spec.shape)) if spec.shape is not None else {}
-    if spec.shape is not None and _fits(array.shape, spec.shape, dynamic):
-        array = array[None]
-    elif spec.shape and spec.shape[0] == 1 and array.ndim and array.shape[1:] == tuple(spec.shape[1:]):
-        array = array[:, None]
-    if not array.ndim or not len(array) or not _fits(array.shape[1:], spec.shape, dynamic):
-        problem = f"has the shape {list(spec.shape or ())}, and {path} holds {list(array.shape)}"
-        _reject(recipe, spec, problem, "the file holds one sample, or several along a first axis")
-    _bound(recipe, spec, array.shape[1:])
-    most = max(recipe.options.ticks or 0, 64)
-    return [_cast(recipe, spec, np.asarray(sample), dtype) for sample in array[:most]]
+    wanted = Wanted(f"{recipe.name}/{spec.name}", spec.shape, spec.dtype, dynamic, spec.labels, "sample")
+    rows = read_rows(Recording(path, spec.reading, spec.where or recipe.where), [wanted])
+    try:
+        first = [row.values[wanted.key] for row in itertools.islice(rows, max(recipe.options.ticks or 0, _TRACED_ROWS))]
+    except RecordingError as error:
+        raise TraceError(*error.diagnostics) from None
+    _bound(recipe, spec, first[0].shape)
+    if spec.shape is None and (odd := [row for row, each in enumerate(first) if each.shape != first[0].shape]):
+        _reject(recipe, spec, f"has the shape {list(first[odd[0]].shape)} in row {odd[0]} of {path}, unlike in row 0")
+    return first
 
 
 def _fits(shape: tuple[int, ...], declared: tuple[int, ...] | None, dynamic: Mapping[int, Dim]) -> bool:

@@ -78,7 +78,7 @@ class _Tracer:
         traced = replace(traced, initial={**traced.initial, **starts})
         where = self.recipe.weights.where if self.recipe.weights else self.recipe.where
         notes = (*node.notes, *unused_weights(loads, trace, where))
-        node = replace(node, style="declared", notes=notes)
+        node = replace(node, style="declared", notes=notes, takes_numpy=bool(self.numpy))
 
         recorded = traced.samples[0]
         if traced.graph is not None and not any(undefined(tick, tick) for tick in recorded.ticks):
