@@ -17,7 +17,7 @@ from leapp_build.errors import BundleError
 from leapp_build.ir.pipeline import Node
 from leapp_build.ir.tensors import Array
 from leapp_build.runtime.closed_loop import Ports
-from leapp_build.runtime.plan import LoadOptions, Plan
+from leapp_build.runtime.plan import Buffers, LoadOptions, Plan
 from leapp_build.runtime.sizes import misfit, zeros
 from leapp_build.runtime.spec import Spec
 from leapp_build.runtime.values import Function
@@ -31,7 +31,7 @@ def load(spec: Spec, _: LoadOptions) -> CompiledPlan:
     return CompiledPlan(api, c_sources(api, Program(api, {}), None))
 
 
-class Memory:
+class Memory(Buffers):
     """The structs of one running copy, with each of their members as an array."""
 
     def __init__(self, api: Interface, library: ctypes.CDLL) -> None:
@@ -47,16 +47,9 @@ class Memory:
         self.state = [self.arrays[field] for field in api.state]
         results = {field.source: field for field in api.outputs}
         self.values = [*self.inputs, *self.state, *(self.arrays[results.get(each, each)] for each in api.made)]
-        """Laid out as the plan's."""
         self._step = library.LeappStep
 
-    def run(self, inputs: Sequence[Array], state: Sequence[Array]) -> None:
-        """Leaves the next state in `self.state`, unless it raises."""
-        for buffer, array in zip(self.inputs, inputs):  # noqa: B905  `strict` costs as much as a copy.
-            buffer[...] = array
-        if state is not self.state:
-            for buffer, array in zip(self.state, state, strict=True):
-                buffer[...] = array
+    def step(self) -> None:
         if (status := self._step(self.address)) in _FAULTS:
             raise BundleError(f"the tick failed: {_FAULTS[status]}")
 

@@ -5,20 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from leapp_build.ir.pipeline import Endpoint
-from leapp_build.ir.tensors import Array
 from leapp_build.runtime.models import BufferedModel
-from leapp_build.runtime.plan import Plan, node_failure
+from leapp_build.runtime.plan import Buffers, Plan, node_failure
 from leapp_build.runtime.sizes import zeros
 
 
-class BoundBuffers:
+class BoundBuffers(Buffers):
     def __init__(self, plan: Plan, models: Sequence[BufferedModel]) -> None:
         spec = plan.spec
         ports = spec.ports("input")
         self.inputs = [zeros(ports[each]) for each in spec.inputs]
         self.state = [zeros(ports[each]) for each in plan.state]
         self.values = [*self.inputs, *self.state, *map(zeros, spec.ports("output").values())]
-        """Laid out as the plan's. Each tick overwrites them."""
         self._runs = []
         for step, model in zip(plan.steps, models, strict=True):
             slots = [plan.output_slots[Endpoint(step.node.name, port.name)] for port in step.node.outputs]
@@ -30,13 +28,7 @@ class BoundBuffers:
         models = [step.loaded for step in plan.steps if isinstance(step.loaded, BufferedModel)]
         return BoundBuffers(plan, models) if len(models) == len(plan.steps) else None
 
-    def run(self, inputs: Sequence[Array], state: Sequence[Array]) -> None:
-        """Leaves the next state in `self.state`, unless it raises."""
-        for buffer, array in zip(self.inputs, inputs):  # noqa: B905  `strict` costs as much as a copy.
-            buffer[...] = array
-        if state is not self.state:
-            for buffer, array in zip(self.state, state, strict=True):
-                buffer[...] = array
+    def step(self) -> None:
         for node, run in self._runs:
             try:
                 run()

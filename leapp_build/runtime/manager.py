@@ -70,6 +70,7 @@ class InferenceManager:
         kept = plan.output_slots if self._buffers else {edge.source for edge in spec.pipeline.edges if edge.feedback}
         self._results = [(str(each), plan.output_slots[each], each in kept) for each in spec.pipeline.outputs]
         self._convention: Convention | None = None
+        self._filled_by: Convention | None = None
         self.reset()
 
     @property
@@ -142,6 +143,12 @@ class InferenceManager:
         convention = self._convention
         if convention is None or type(inputs) is not dict or len(inputs) != len(self._expected):
             return None
+        if (buffers := self._buffers) is not None:
+            if convention is not self._filled_by:
+                self._fill = convention.filler(dict(zip(self.inputs, buffers.inputs, strict=True)))
+                self._filled_by = convention
+            if self._fill(inputs):
+                return convention, buffers.inputs, self._state
         take, values = convention.take, []
         for key, dtype, shape in self._expected:
             array = take(inputs.get(key))

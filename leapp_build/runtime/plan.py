@@ -8,10 +8,10 @@ from __future__ import annotations
 import operator
 import os
 import pkgutil
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from leapp_build.errors import BundleError, LeappError, Location, UsageError, did_you_mean
 from leapp_build.ir.pipeline import Endpoint, Node
@@ -46,15 +46,29 @@ class LoadOptions:
             raise UsageError(f"the engine `{self.engine}` runs on one thread of the CPU", hint=hint)
 
 
-class Buffers(Protocol):
+class Buffers(ABC):
     """Memory in which a whole tick runs."""
 
+    inputs: list[Array]
     state: list[Array]
     values: list[Array]
     """Laid out as the plan's. Each tick overwrites them."""
 
     def run(self, inputs: Sequence[Array], state: Sequence[Array]) -> None:
         """Leaves the next state in `self.state`, unless it raises."""
+        if inputs is not self.inputs:
+            _copy(inputs, self.inputs)
+        if state is not self.state:
+            _copy(state, self.state)
+        self.step()
+
+    @abstractmethod
+    def step(self) -> None: ...
+
+
+def _copy(arrays: Sequence[Array], buffers: Sequence[Array]) -> None:
+    for array, buffer in zip(arrays, buffers, strict=True):
+        buffer[...] = array
 
 
 @dataclass(slots=True)

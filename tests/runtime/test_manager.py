@@ -115,6 +115,33 @@ def test_callers_own_what_they_pass_and_get(manager, make):
     assert all(each.tolist() == [99, 99] for each in kept)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.tensor([9.0, 1.0, 2.0])[1:],
+        lambda: torch.tensor([1.0, 9.0, 2.0])[::2],
+        lambda: torch.tensor([1.0, 2.0], requires_grad=True),
+        lambda: torch._neg_view(torch.tensor([-1.0, -2.0])),
+        lambda: np.array([1, 9, 2], "float32")[::2],
+    ],
+)
+def test_a_value_is_read_as_it_seems_however_it_lies_in_memory(spec, make):
+    ours, plain = InferenceManager(spec), InferenceManager(spec)
+    for _ in range(3):
+        got, wanted = ours({"observe/position": make()}), plain({"observe/position": floats(1, 2)})
+        assert got["actuate/target"].tolist() == wanted["actuate/target"].tolist()
+
+
+@pytest.mark.parametrize(
+    "bad", [torch.ones(2).double(), torch.ones(3), torch.ones(2).to_sparse(), torch.ones(2, device="meta")]
+)
+def test_a_bad_tensor_is_refused_after_good_ones(manager, bad):
+    for _ in range(2):
+        manager({"observe/position": torch.ones(2)})
+    with pytest.raises(InputError, match="observe/position"):
+        manager({"observe/position": bad})
+
+
 def test_outputs_that_are_an_input_or_a_constant_are_copies(tmp_path):
     node = Node("n", (port("x", 2), port("held", 2)), (port("kp", 2), port("y", 2), port("held", 2)))
     ops = [("Identity", ["x"], "held_out"), ("Identity", ["held_in"], "y")]
