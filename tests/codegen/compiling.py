@@ -18,6 +18,11 @@ from leapp_build.runtime.spec import read_spec
 WARNINGS = ["-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Wvla", "-Werror"]
 STRICT = ["-std=c99", *WARNINGS]
 SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+# For a huge program. It leaves out the checks of pointers, which repeat the address sanitizer's and compile slowly.
+QUICK_SANITIZERS = [
+    *(*SANITIZERS, "-fno-sanitize=null,alignment,pointer-overflow", "-fsanitize-undefined-trap-on-error"),
+    "--param=asan-instrumentation-with-call-threshold=0",
+]
 
 # Each port is an allocation of its own, so that the sanitizer sees a step past its end.
 DRIVER = """

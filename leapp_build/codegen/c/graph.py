@@ -13,7 +13,7 @@ import onnx
 
 from leapp_build.codegen.c.folding import fold
 from leapp_build.codegen.c.labels import Labels
-from leapp_build.codegen.c.operators import EXPANDED, NEWEST_OPSET
+from leapp_build.codegen.c.operators import COVERED, EXPANDED, NEWEST_OPSET
 from leapp_build.codegen.c.operators.registry import OPERATORS
 from leapp_build.codegen.c.tensor import Tensor, Unsupported
 from leapp_build.codegen.c.writer import Label, Writer
@@ -89,7 +89,7 @@ class GraphWriter:
         inputs = [values[name] if name else None for name in node.input]
         if function := self._functions.get((node.domain, node.op_type)):
             return self._expand(function, node, inputs, label, function.attribute_proto)
-        if node.domain not in _STANDARD or node.op_type not in {*OPERATORS, *EXPANDED, "If"}:
+        if node.domain not in _STANDARD or node.op_type not in COVERED:
             raise Unsupported("the generator does not cover this operator")
         schema = onnx.defs.get_schema(node.op_type, self._opset)
         if schema.since_version > NEWEST_OPSET:

@@ -12,6 +12,7 @@ from leapp_build.codegen.c.operators import (  # noqa: F401  Each adds its opera
     products,
     recurrent,
     reductions,
+    registry,
     resize,
     windows,
 )
@@ -19,3 +20,4 @@ from leapp_build.codegen.c.operators import (  # noqa: F401  Each adds its opera
 NEWEST_OPSET = 29
 EXPANDED = ("Attention", "RotaryEmbedding", "SwiGLU", "GeGLU")
 """These are written by their definitions in the ONNX standard."""
+COVERED = {*registry.OPERATORS, *EXPANDED, "If"}

@@ -31,8 +31,8 @@ _ANY = {
 }
 _FLOAT = _ANY | {
     **{name: f"{name}$(a)" for name in (*_LIBM, *_OURS)},
-    "max": "(a > b) | (a != a) ? a : b",
-    "min": "(a < b) | (a != a) ? a : b",
+    "max": "((a > b) | (a != a)) ? a : b",
+    "min": "((a < b) | (a != a)) ? a : b",
     "outranks": "a > b || (a != a && b == b)",
     "undercuts": "a < b || (a != a && b == b)",
     "neg": "-a",
