@@ -17,7 +17,7 @@ from tests.codegen.compiling import QUICK_SANITIZERS, Case, differences, needs, 
 SIZES = {
     **dict.fromkeys(("ConstantOfShape", "Range"), range(3)),
     **dict.fromkeys(("Reshape", "Squeeze", "Unsqueeze", "Expand", "Tile", "Slice", "Split", "Resize"), range(1, 5)),
-    **dict.fromkeys(("CumSum", "CumProd", "TopK", "OneHot", "CenterCropPad", "AffineGrid"), (1,)),
+    **dict.fromkeys(("CumSum", "CumProd", "TopK", "OneHot", "AffineGrid"), (1,)),
     **{name: (1,) for name in COVERED if name.startswith("Reduce")},
     **dict.fromkeys(("LSTM", "GRU", "RNN"), (4,)),
     "Pad": (1, 3),

@@ -10,14 +10,16 @@ from leapp_build.codegen.c.operators import (  # noqa: F401  Each adds its opera
     layout,
     normalization,
     products,
+    quantization,
     recurrent,
     reductions,
     registry,
     resize,
+    sampling,
     windows,
 )
 
 NEWEST_OPSET = 29
-EXPANDED = ("Attention", "RotaryEmbedding", "SwiGLU", "GeGLU")
+EXPANDED = ("Attention", "RotaryEmbedding", "SwiGLU", "GeGLU", "AffineGrid", "MeanVarianceNormalization", "Shrink")
 """These are written by their definitions in the ONNX standard."""
 COVERED = {*registry.OPERATORS, *EXPANDED, "If"}

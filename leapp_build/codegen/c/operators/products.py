@@ -9,17 +9,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from leapp_build.codegen.c.operators.elementwise import apply
+from leapp_build.codegen.c.operators.elementwise import apply, convert
 from leapp_build.codegen.c.operators.layout import padded
 from leapp_build.codegen.c.operators.reductions import reduce
 from leapp_build.codegen.c.operators.registry import operator, require
-from leapp_build.codegen.c.tensor import Tensor
+from leapp_build.codegen.c.tensor import Tensor, with_item
 from leapp_build.codegen.c.writer import Writer
 
 LANES = 16
 """Columns are padded to a multiple of the widest vector, so that one layout suits every processor."""
 FEWEST_COLUMNS = 4
 """With fewer, most of the kernels' work and of the padded weights would be waste."""
+_LARGEST_DETERMINANT = 6
 
 
 def product(p: Writer, x: Tensor, w: Tensor, bias: Tensor | None = None, into: Tensor | None = None) -> Tensor:
@@ -130,6 +131,27 @@ def gemm(
         return product(p, a, b, c)
     result = apply(p, "mul", product(p, a, b), alpha)
     return result if c is None or not beta else apply(p, "add", result, apply(p, "mul", c, beta))
+
+
+@operator("Det")
+def determinant(p: Writer, x: Tensor) -> Tensor:
+    """By cofactors, which suits the small matrices of geometry."""
+    require(0 < x.shape[-1] <= _LARGEST_DETERMINANT, f"its matrix has more than {_LARGEST_DETERMINANT} rows")
+    # Products of floats are exact in float64, so that little is lost where they nearly cancel.
+    entries = p.store(convert(p, x, "float64")).moved(-1, 0).moved(-1, 0)
+
+    @functools.cache
+    def minor(columns: tuple[int, ...]) -> Tensor:
+        row = len(columns) - 1
+        if not row:
+            return entries[[0, columns[0]]]
+        total = p.number(0, "float64")
+        for at, column in enumerate(columns):
+            term = apply(p, "mul", entries[[row, column]], minor(with_item(columns, at)))
+            total = apply(p, "sub" if (row + at) % 2 else "add", total, term)
+        return p.store(total)
+
+    return convert(p, minor(tuple(range(x.shape[-1]))), x.dtype)
 
 
 @operator("Einsum")
