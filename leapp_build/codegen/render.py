@@ -31,10 +31,12 @@ def c_sources(api: Interface, program: Program, selftest: SelfTest | None) -> So
     return _render(files | {HARNESS: "harness.c"}, api=api, program=program, selftest=selftest)
 
 
-def cpp_sources(api: Interface, selftest: SelfTest) -> Sources:
+def cpp_sources(api: Interface, selftest: SelfTest, folder: Path) -> Sources:
+    """`folder` is where they will lie, from which the example finds the bundle."""
+    bundle = Path(os.path.relpath(api.spec.path.parent.resolve(), folder.resolve())).as_posix()
     files = {f"{api.stem}.hpp": "cpp.hpp", f"{api.stem}.cpp": "cpp.cpp", "example.cpp": "cpp.example"}
     context = {"api": api, "selftest": selftest, "models": list(_cpp_models(api)), "sha256": _sha256_tables()}
-    return _render(files | {"CMakeLists.txt": "cpp.cmake"}, **context)
+    return _render(files | {"CMakeLists.txt": "cpp.cmake"}, bundle=bundle, **context)
 
 
 def write_sources(sources: Sources, folder: Path) -> None:
