@@ -9,7 +9,7 @@ LANGUAGE_SERVER := .venv/node_modules/.bin/yaml-language-server
 build: .venv/.installed
 	$(BIN)/leapp build
 
-test: lint .venv/.peer-installed .venv/.tools-installed
+test: lint .venv/.peer-installed .venv/.tools-installed .venv/.sdk-installed
 	PATH="$(CURDIR)/$(dir $(LANGUAGE_SERVER)):$$PATH" $(BIN)/pytest --numprocesses=auto --dist=worksteal
 
 # Outside CI, as it makes three environments. See tools/versions.py for its ARGS.
@@ -22,7 +22,7 @@ lint: .venv/.dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.peer-installed .venv/.bench-installed
+bench: .venv/.peer-installed .venv/.bench-installed .venv/.sdk-installed
 	$(BIN)/python -m benchmarks $(CASES)
 
 .venv/.installed: pyproject.toml constraints.txt
@@ -44,7 +44,13 @@ bench: .venv/.peer-installed .venv/.bench-installed
 .venv/.bench-installed: .venv/.peer-installed
 	$(BIN)/python $(PIP_INSTALL) transformers
 	.peer/bin/python $(PIP_INSTALL) transformers
+	$(PYTHON) -m venv .venv/emx
+	.venv/emx/bin/python -m pip install --quiet emx-onnx-cgen==1.4.0
 	touch $@
+
+# Without micromamba, the test of the generated C++ class is skipped.
+.venv/.sdk-installed: .venv/.installed
+	if command -v micromamba >/dev/null; then tools/onnxruntime-sdk.sh $(BIN)/python && touch $@; fi
 
 # Without npm, the editor test is skipped.
 .venv/.tools-installed: .venv/.installed

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import jinja2
 
-from benchmarks.measure import LEAPP, PEER_PYTHON, REPOSITORY, Cost, compare, medians, run, ticking
+from benchmarks.measure import LEAPP, REPOSITORY, Cost, compare, medians, run, ticking
 from benchmarks.project import Project
 from leapp_build.codegen.interface import Interface
 from leapp_build.runtime.spec import read_spec
 
 _FLAGS = ("-O3", "-march=native", "-shared", "-fPIC", "-fno-semantic-interposition")
 _RUNTIME = Path(sys.prefix) / "onnxruntime"
-_EMX = Path(PEER_PYTHON).with_name("emx-onnx-cgen")
+_EMX = Path(sys.prefix) / "emx" / "bin" / "emx-onnx-cgen"
 _TURN_SECONDS = 0.004
 
 _CLIMBER = {

@@ -1,6 +1,7 @@
 """What ONNX's node tests leave out: whole graphs, NaN, the ends of the integers, and bad indices."""
 
 import itertools
+import re
 
 import numpy as np
 import onnx
@@ -8,11 +9,13 @@ import pytest
 import torch
 from torch.nn import functional
 
+from leapp_build.codegen.c.operators import COVERED
 from leapp_build.codegen.c.program import Program
 from leapp_build.codegen.interface import Interface
 from leapp_build.errors import ExportError
 from tests.codegen.compiling import SANITIZERS, bundle_of, differences, needs, run_cases
 from tests.codegen.graphs import model_of, random_case, typed
+from tests.docs.pages import read
 
 pytestmark = needs("cc")
 
@@ -104,6 +107,11 @@ def test_integers_wrap_around_and_faults_end_the_tick(tmp_path):
     results = run_cases(tmp_path, cases | {name: case for name, (_, case) in faults.items()}, *SANITIZERS)
     assert differences(cases, results) == {}
     assert {name: results[name] for name in faults} == {name: status for name, (status, _) in faults.items()}
+
+
+def test_the_reference_page_lists_the_operators():
+    rows = read("docs/reference/codegen.md").partition("| Kind | Operators |")[2]
+    assert set(re.findall(r"\w+", " ".join(re.findall(r"\| ([^|(]+)[^|]* \|\n", rows)))) == COVERED
 
 
 X = np.ones((2, 2), "float32")
