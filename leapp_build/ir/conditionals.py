@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from leapp_build.ir.builder import GraphBuilder
 from leapp_build.ir.cost import CostModel
@@ -39,9 +40,14 @@ def may_fault(target: str, dtype: str = "int64") -> bool:
     name = _name(target)
     if not target.startswith("aten."):
         return name not in _SAFE_ON_NUMBERS
-    if name.startswith(_DIVIDE):
-        return "int" in dtype
-    return name.startswith((*_TAKE_INDICES, *_CHECK_VALUES)) and name not in _NEVER_SINGULAR
+    return "int" in dtype if (cause := cause_of_faults(name)) == "divisor" else cause is not None
+
+
+def cause_of_faults(name: str) -> Literal["divisor", "index", "values"] | None:
+    """Which data can make the ATen operator of this name raise. A divisor can if it is an integer."""
+    if name.startswith((*_DIVIDE, *_TAKE_INDICES)):
+        return "divisor" if name.startswith(_DIVIDE) else "index"
+    return "values" if name.startswith(_CHECK_VALUES) and name not in _NEVER_SINGULAR else None
 
 
 def with_conditionals(

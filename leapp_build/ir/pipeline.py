@@ -29,6 +29,41 @@ class Edge:
     """Whether the value arrives on the next tick. State is a feedback edge from a node to itself."""
 
 
+Side = Literal["compared", "not reached", "raises", "impossible"]
+"""`compared` if validation has a sample of the Python on that side."""
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A place where the Python decides by a value that changes from tick to tick."""
+
+    where: Location | None
+    test: str
+    if_true: Side
+    if_false: Side
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """Where the Python keeps the value of a state port or a constant."""
+
+    path: str
+    where: Location | None = None
+    table: Mapping[str, str] = field(default_factory=dict)
+    """What each value of an integer stands for."""
+
+
+@dataclass(frozen=True)
+class Python:
+    """What a trace found in a node's code, for the reports."""
+
+    branches: tuple[Branch, ...] = ()
+    state: Mapping[str, Attribute] = field(default_factory=dict)
+    """By port."""
+    constants: Mapping[str, Attribute] = field(default_factory=dict)
+    """By the name of the weight."""
+
+
 @dataclass(frozen=True)
 class Node:
     """A node's interface. The ports are its graph's, in order, with semantics; unused inputs are gone."""
@@ -53,6 +88,7 @@ class Node:
     """The draw that each noise input stands for."""
     takes_numpy: bool = False
     """Whether a declared node's code was given arrays, and not tensors."""
+    python: Python = Python()
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from leapp_build.ir.tensors import Array, load_metadata, load_tensors, save_tensors
+from leapp_build.ir.port import Port
+from leapp_build.ir.tensors import Array, load_metadata, load_tensors, numpy_dtype, save_tensors
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,17 @@ class Tick:
 
 @dataclass(frozen=True)
 class Run:
-    kind: Literal["trace", "probe", "rollout", "rate", "size"]
+    kind: Literal["trace", "probe", "rollout", "rate", "size", "branch"]
     ticks: Sequence[Tick]
     from_start: bool = True
     """Whether these are consecutive ticks from the initial state."""
+
+
+def widened(outputs: Mapping[str, Array], ports: Iterable[Port]) -> dict[str, Array]:
+    """Where the sides of a branch give different dtypes, the port has one that holds them all."""
+    dtypes = {port.name: numpy_dtype(port.dtype) for port in ports}
+    fits = {name for name, array in outputs.items() if name in dtypes and array.dtype != dtypes[name]}
+    return {name: array.astype(dtypes[name]) if name in fits else array for name, array in outputs.items()}
 
 
 def save_samples(runs: Sequence[Run], path: Path) -> None:

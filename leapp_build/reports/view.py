@@ -17,7 +17,7 @@ from markupsafe import Markup
 from leapp_build.errors import Diagnostic
 from leapp_build.ir.checks import Value
 from leapp_build.ir.files import AuditEntry
-from leapp_build.ir.pipeline import Endpoint
+from leapp_build.ir.pipeline import Endpoint, Python
 from leapp_build.ir.port import Port, shape_text
 from leapp_build.ir.precision import Conversion
 from leapp_build.ir.semantics import axis_labels
@@ -108,6 +108,7 @@ class NodeView:
     margin: float | None
     audit: Sequence[AuditEntry]
     audit_counts: Mapping[str, int]
+    python: Python
     conversion: Conversion | None = None
 
     @property
@@ -228,6 +229,7 @@ def _pipeline(
             audit=model.audit if model else (),
             audit_counts=dict(Counter(entry.status for entry in model.audit)) if model else {},
             conversion=model.conversion if model else None,
+            python=node.python if node else Python(),
         )
         nodes.append(view)
     failures = [task for task in tasks if task.status == "failed"]

@@ -57,6 +57,11 @@ def location(path: str, line: int) -> Location:
 
 def shown_path(path: str) -> str:
     """Relative to the project, or to the folder of installed packages: absolute paths must not reach the store."""
+    return _shown_from(os.getcwd(), path)
+
+
+@functools.lru_cache(maxsize=1024)
+def _shown_from(_folder: str, path: str) -> str:
     if path.startswith("<"):
         return path
     absolute = Path(path).absolute()

@@ -24,6 +24,7 @@ from leapp_build.validate.sizes import show_sizes, sizes_of
 
 CLOSED_LOOP = "closed loop"
 _TITLES = {"trace": "traced tick", "rollout": "rollout tick", "probe": "probe", "rate": "sample of the rate"}
+_TITLES["branch"] = "sample of a branch"
 
 
 @dataclass(frozen=True)

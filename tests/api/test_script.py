@@ -60,7 +60,7 @@ def test_a_script_exports_the_weights_that_it_traced(tmp_path, caplog):
 
 def test_a_refusal_is_raised_and_nothing_is_published(tmp_path):
     leapp.start("arm")
-    tick(lambda x: x if x.sum() > 0 else -x)
+    tick(lambda x: x * x.data_ptr())
     leapp.stop()
     with pytest.raises(TraceError, match=r"test_script\.py"):
         leapp.compile_graph()

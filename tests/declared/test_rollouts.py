@@ -12,7 +12,7 @@ ROWS = [Input("x", (3, 4))]
 
 
 @pytest.mark.parametrize("condition", ["ticks > 10", "ticks == 37"])
-def test_a_counter_that_shows_late_is_refused_at_its_line(project, condition):
+def test_a_counter_that_shows_late_is_state(project, condition):
     project.write(f"""
         ticks = 0
         def f(x):
@@ -22,19 +22,18 @@ def test_a_counter_that_shows_late_is_refused_at_its_line(project, condition):
             scaled = hidden * (5.0 if {condition} else 2.0)
             return scaled + 1
     """)
-    traced = project.declare(entry="user:f")
-    assert "scaled = hidden" in traced.node.refusals[0].where.text
-    assert not traced.files.graph.exists()
+    traced = project.declare(entry="user:f").passes()
+    assert [port.name for port in traced.node.inputs] == ["x", "ticks"]
+    assert not traced.validate().failures
 
 
 def test_a_late_change_too_small_to_flag_is_left_to_the_users_tolerance(project):
     project.write("""
-        calls = []
+        calls = iter(range(1000))
         def f(x):
-            calls.append(1)
-            return torch.mul(x, 1.0002 if len(calls) > 10 else 1.0)
+            return torch.mul(x, 1.0002 if next(calls) >= 10 else 1.0)
     """)
-    traced = project.declare(entry="user:f").passes()
+    traced = project.declare(entry="user:f", options=NodeOptions(assume=("f",))).passes()
     (failure,) = traced.validate(tolerances=Tolerances(Tolerance(1e-5, 0))).failures
     assert "rollout tick 11" in failure.message
     assert "the recorded graph differs from the Python" in failure.details

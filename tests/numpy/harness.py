@@ -5,6 +5,7 @@ import torch
 
 from leapp_build.aten.interpreter import run_graph
 from leapp_build.trace.annotated.session import Session
+from leapp_build.trace.annotations import listener
 
 
 def as_tuple(result):
@@ -17,8 +18,8 @@ def trace(make, inputs, ticks=1):
     with Session("test") as session:
         for tick in range(ticks):
             with_inputs = inputs(np.random.default_rng(tick))
-            result = as_tuple(step(**session.inputs("node", with_inputs)))
-            session.outputs("node", {f"out{index}": each for index, each in enumerate(result)}, {}, None, {})
+            result = as_tuple(step(**listener().inputs("node", with_inputs)))
+            listener().outputs("node", {f"out{index}": each for index, each in enumerate(result)}, {}, None, {})
             results.append([each.clone() if isinstance(each, torch.Tensor) else each.copy() for each in result])
     return session.finish(), results
 

@@ -8,6 +8,7 @@ from leapp_build.aten.interpreter import run_graph
 from leapp_build.ir.port import Dim
 from leapp_build.ir.recipe import NodeOptions
 from leapp_build.trace.annotated.session import Session
+from leapp_build.trace.annotations import listener
 
 EXPRESSIONS = """
 x * 2, x[:, 0], x[::-1], x[-1], x.T @ x, np.linalg.norm(x, axis=1), x.sum(0) / x.shape[0], np.median(x, 0)
@@ -25,8 +26,8 @@ def points(count):
 def test_the_graph_holds_at_other_sizes(expressions):
     step = eval(f"lambda x: ({expressions},)", {"np": np})
     with Session("test", shared=NodeOptions(dynamic_axes={"x": {0: Dim("points")}})) as session:
-        results = step(**session.inputs("node", {"x": points(4)}))
-        session.outputs("node", {f"out{index}": each for index, each in enumerate(results)}, {}, None, {})
+        results = step(**listener().inputs("node", {"x": points(4)}))
+        listener().outputs("node", {f"out{index}": each for index, each in enumerate(results)}, {}, None, {})
     traced = session.finish()
     assert traced.pipeline.node("node").refusals == ()
     node = traced.nodes["node"]

@@ -16,10 +16,11 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from leapp_build.trace.annotated.session import Session
-from tests.numpy.harness import eager, trace
+from leapp_build.trace.annotations import listener
+from tests.numpy.harness import assert_followed, eager, trace
 
 # `obs` is a plain buffer, older than the trace, that holds a copy of q.
-ESCAPES = """
+FOLLOWED = """
 out = float(q[0])
 out = int(9 * obs[0])
 out = math.sin(obs.sum())
@@ -28,9 +29,12 @@ out = 1.0 if q[0] > 0 else 2.0
 out = max(obs[0], obs[1])
 out = [1.0, 2.0][(q[:2]).argmax()]
 out = q[: q.argmax() + 1].sum()
-out = np.zeros(q.argmax() + 1).size
 out = 0.5 in q
-out = np.allclose(q, 0)
+out = np.histogram(obs, 3)[0][:2]
+out = np.allclose(q, 0, atol=1.5)
+""".strip().splitlines()
+ESCAPES = """
+out = np.zeros(q.argmax() + 1).size
 some = q[q > 0]; out = [0.0] * len(some)
 out = struct.unpack("6f", obs.tobytes())
 out = struct.unpack("6f", obs)
@@ -46,7 +50,6 @@ out = np.vectorize(math.erf)(obs)
 out = np.fft.rfft(obs).real
 out = np.linalg.svd(obs.reshape(2, 3))[1]
 out = np.partition(obs, 2)
-out = np.histogram(obs, 6)[0]
 out = np.unique(obs)
 out = scipy.special.gamma(obs)
 out = scipy.signal.lfilter([0.5, 0.5], [1.0, 0.2], obs)
@@ -87,6 +90,11 @@ def test_the_global_generator_is_refused(tmp_path):
     finally:
         np.random.set_state(state)
     assert 3 in [each.where.line for each in traced.pipeline.node("node").refusals if "random" in each.message]
+
+
+@pytest.mark.parametrize("source", FOLLOWED)
+def test_python_on_a_traced_value_is_followed(source, tmp_path):
+    assert_followed(maker(source, tmp_path), inputs)
 
 
 @pytest.mark.parametrize("source", ESCAPES)
@@ -131,8 +139,8 @@ def test_an_exception_undoes_the_patches_and_values_stay_usable():
         return dict(vars(np.ndarray)), dict(vars(np.ufunc)), np.array, np.zeros, np.random.randn, np.float32.__new__
 
     before = patched()
-    with pytest.raises(KeyError), Session("test") as session:
-        array = session.inputs("node", {"q": np.array([1.0, 4.0])})["q"] * 2
+    with pytest.raises(KeyError), Session("test"):
+        array = listener().inputs("node", {"q": np.array([1.0, 4.0])})["q"] * 2
         scalar = array[1]
         raise KeyError
     assert patched() == before

@@ -6,6 +6,7 @@ from leapp_build.aten.interpreter import run_graph
 from leapp_build.aten.tensors import to_tensor
 from leapp_build.ir.recipe import NodeOptions
 from leapp_build.trace.annotated.session import Session
+from leapp_build.trace.annotations import listener
 
 
 def sample(seed, shape=(2, 3)):
@@ -15,8 +16,8 @@ def sample(seed, shape=(2, 3)):
 def trace(step, ticks=3, shape=(2, 3), **options):
     with Session("pipeline", shared=NodeOptions(**options)) as session:
         for seed in range(ticks):
-            given = session.inputs("node", {"x": sample(seed, shape)})["x"]
-            session.outputs("node", {"y": step(given)}, {}, None, {})
+            given = listener().inputs("node", {"x": sample(seed, shape)})["x"]
+            listener().outputs("node", {"y": step(given)}, {}, None, {})
     return session.finish()
 
 

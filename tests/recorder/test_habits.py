@@ -1,5 +1,6 @@
 """Ways of keeping state, and of using numbers in TorchScript."""
 
+import functools
 import math
 import random
 import types
@@ -52,28 +53,31 @@ def test_state_is_found(make, ticks):
 
 
 def test_a_size_that_undeclared_state_selects_is_not_frozen():
-    count = torch.zeros(2)
+    def make():
+        count = torch.tensor([0.0, 1.0])
 
-    def step(x):
-        count.add_(1)
-        return x * x[count < 9].shape[0]
+        def step(x):
+            count.add_(1)
+            return x * x[count < 6].shape[0]
 
-    assert "selects" in refusals(step)[0].message
+        return step
+
+    assert_faithful(make)
 
 
-def test_one_tick_does_not_freeze_an_unset_attribute_or_a_sum():
-    kept = types.SimpleNamespace(last=None, total=0.0)
+def difference(kept, x):
+    last, kept.last = x if kept.last is None else kept.last, x * 1
+    return x - last
 
-    def difference(x):
-        last, kept.last = x if kept.last is None else kept.last, x * 1
-        return x - last
 
-    def integral(x):
-        kept.total += x.sum().item()
-        return x + kept.total
+def integral(kept, x):
+    kept.total += x.sum().item()
+    return x + kept.total
 
-    assert refusals(difference, ticks=1)
-    assert refusals(integral, ticks=1)
+
+@pytest.mark.parametrize("step", [difference, integral])
+def test_one_tick_does_not_freeze_an_unset_attribute_or_a_sum(step):
+    assert_faithful(lambda: functools.partial(step, types.SimpleNamespace(last=None, total=0.0)), ticks=1)
 
 
 @pytest.mark.parametrize("generator", [random.Random(0), np.random.default_rng(0), np.random.RandomState(0)])
@@ -162,7 +166,7 @@ def only_shown(x):
 def test_a_number_is_followed_into_the_functions_that_take_it():
     assert not refusals(only_shown, ticks=1)
     for step in (through_a_method, through_a_write, through_a_guard):
-        assert refusals(step, ticks=1), step.__name__
+        assert_faithful(lambda: step, ticks=1)  # noqa: B023
 
 
 def test_integer_arithmetic_on_items_is_followed():

@@ -60,9 +60,9 @@ def test_hidden_state_becomes_a_feedback_edge(make, ticks):
     assert any("found state" in note.message for note in traced.pipeline.nodes[0].notes)
 
 
-def test_state_that_starts_unset_needs_two_ticks():
-    assert "two ticks" in refusals(Lazy(), ticks=1)[0].hint
-    assert_faithful(Lazy)
+@pytest.mark.parametrize("ticks", [1, 3])
+def test_state_may_start_unset(ticks):
+    assert_faithful(Lazy, ticks=ticks)
 
 
 def test_a_buffer_that_is_overwritten_first_is_no_state():
@@ -76,19 +76,22 @@ def test_a_buffer_that_is_overwritten_first_is_no_state():
     assert not assert_faithful(lambda: step).pipeline.edges
 
 
-def test_a_python_counter_is_refused():
+def test_an_iterator_is_refused():
     count = itertools.count()
-    assert "first tick" in refusals(lambda x: x * next(count))[0].message
+    assert "`count`" in refusals(lambda x: x * next(count))[0].message
 
 
-def test_a_branch_on_a_tensor_counter_is_refused():
-    count = torch.zeros(())
+def test_a_branch_on_a_tensor_counter_is_followed():
+    def make():
+        count = torch.zeros(())
 
-    def step(x):
-        count.add_(1)
-        return x * 2 if count > 10 else x
+        def step(x):
+            count.add_(1)
+            return x * 2 if count > 4 else x
 
-    assert "branches" in refusals(step)[0].message
+        return step
+
+    assert_faithful(make)
 
 
 def test_weights_have_their_names_and_stay_out_of_the_graph():

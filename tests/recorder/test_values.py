@@ -87,6 +87,9 @@ def branch(x):
     return x
 
 
+BRANCH_LINE = f"test_values.py:{branch.__code__.co_firstlineno + 1}"
+
+
 def caught_check(x):
     try:
         assert x.sum() < 100
@@ -96,13 +99,24 @@ def caught_check(x):
 
 
 @pytest.mark.parametrize(
+    "step",
+    [
+        branch,
+        caught_check,
+        lambda x: x * math.sin(x[0, 0]),
+        lambda x: x * math.sin(x[0, 0].item()),
+        lambda x: x * max(x[0, 0].item(), 9),
+    ],
+)
+@pytest.mark.parametrize("scale", [1, 1000])
+def test_python_on_traced_values_is_followed(step, scale):
+    assert_faithful(lambda: lambda x: step(x * scale), ticks=1)
+
+
+@pytest.mark.parametrize(
     ("step", "words"),
     [
-        (branch, "branches"),
-        (caught_check, "branches"),
-        (lambda x: x * math.sin(x[0, 0]), "math"),
-        (lambda x: x * math.sin(x[0, 0].item()), "math"),
-        (lambda x: x * max(x[0, 0].item(), 9), "branches"),
+        (lambda x: x * math.gamma(x[0, 0].item()), "math"),
         (lambda x: x * (x.data_ptr() > 0), "raw memory"),
         (lambda x: x + torch.poisson(torch.ones(3)), "random"),
         (lambda x: x + torch.empty(3).uniform_(), "one tick"),
@@ -117,9 +131,8 @@ def test_the_rest_is_refused_at_its_line(step, words):
     assert problem.where.file.endswith("test_values.py")
 
 
-@pytest.mark.parametrize("entry", [None, "test_values.py:branch", "branch", "x.sum()>100"])
+@pytest.mark.parametrize("entry", [BRANCH_LINE, "test_values.py:branch", "branch", "x.sum()>100"])
 def test_an_assumed_branch_becomes_a_note(entry):
-    entry = entry or refusals(branch)[0].hint.split("`")[-4]
     node = trace(branch, assume=(entry,)).pipeline.nodes[0]
     assert not node.refusals
     assert "x.sum() > 100" in node.notes[0].message
@@ -153,11 +166,14 @@ def test_attention_takes_a_dynamic_length():
         lambda x: x.view(2, 3),
         lambda x: sum(x[row] for row in range(x.shape[0])),
         lambda x: torch.stack(list(x)),
-        lambda x: x * 2 if x.shape[0] > 500 else x,
     ],
 )
 def test_a_frozen_size_is_refused(step):
     assert refusals(step, dynamic_axes=BATCH)[0].where.file.endswith("test_values.py")
+
+
+def test_a_branch_on_a_size_is_followed():
+    assert_faithful(lambda: lambda x: x * 2 if x.shape[0] > 500 else x, [(2, 3), (501, 3)], dynamic_axes=BATCH)
 
 
 VIEWS = [

@@ -21,3 +21,28 @@ def module_attributes(module: torch.nn.Module) -> dict[str, Any]:
         **dict(module.named_buffers(recurse=False)),
         **dict(module.named_parameters(recurse=False)),
     }
+
+
+_TABLES = ("_parameters", "_buffers", "_modules")
+
+
+def module_fields(module: torch.nn.Module) -> dict[str, Any]:
+    """Its attributes, parameters, buffers and submodules. Of TorchScript's attributes, only the tensors."""
+    if isinstance(module, torch.jit.ScriptModule):
+        tensors = {name: item for name, item in module_attributes(module).items() if isinstance(item, torch.Tensor)}
+        return tensors | dict(module.named_children())
+    own = vars(module)
+    fields = {name: value for name, value in own.items() if name not in _BOOKKEEPING}
+    for table in _TABLES:
+        fields.update(own.get(table, ()))
+    return fields | {"training": own.get("training")}
+
+
+def set_module_field(module: torch.nn.Module, name: str, *value: Any) -> None:
+    """Put any value where the name is kept, with none of `Module.__setattr__`'s checks. With no value, remove it."""
+    if isinstance(module, torch.jit.ScriptModule):
+        setattr(module, name, *value)
+        return
+    own = vars(module)
+    table = next((own[table] for table in _TABLES if name in own.get(table, ())), own)
+    table.update({name: value[0]}) if value else table.pop(name)

@@ -18,7 +18,7 @@ from leapp_build.engine.workers import warm_up
 from leapp_build.engine.workers.job import Job
 from leapp_build.errors import Diagnostic
 from leapp_build.ir.files import Model
-from leapp_build.ir.pipeline import Pipeline
+from leapp_build.ir.pipeline import Pipeline, Python
 from leapp_build.ir.serial import from_data
 from leapp_build.ir.target import Target
 from leapp_build.manifest.model import PipelineConfig
@@ -48,7 +48,8 @@ class BundleStep(PublishingStep):
     def _pipeline(self) -> Pipeline:
         """Without what only the trace and the reports care about, such as a warning's line number."""
         whole = self._whole()
-        nodes = tuple(replace(node, notes=(), refusals=(), export_with=None, backend_params={}) for node in whole.nodes)
+        told = {"notes": (), "refusals": (), "python": Python(), "export_with": None, "backend_params": {}}
+        nodes = tuple(replace(node, **told) for node in whole.nodes)  # type: ignore[arg-type]
         return replace(whole, nodes=nodes, notes=(), statistics=())
 
     def _target(self) -> Target:

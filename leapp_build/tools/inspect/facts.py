@@ -11,7 +11,7 @@ from typing import Any
 
 from leapp_build.errors import Diagnostic
 from leapp_build.ir.graph import Graph, Origin, Ref, TorchName
-from leapp_build.ir.pipeline import Endpoint, Node, Pipeline
+from leapp_build.ir.pipeline import Attribute, Branch, Endpoint, Node, Pipeline
 from leapp_build.ir.port import Port
 from leapp_build.ir.semantics import plain
 from leapp_build.runtime.spec import Spec
@@ -46,6 +46,9 @@ def describe_node(node: Node, backend: str | None) -> Data:
         "inputs": [_port(port) for port in node.inputs],
         "outputs": [_port(port) for port in node.outputs],
         "unused_inputs": list(node.pruned),
+        "state": [_attribute(*each) for each in node.python.state.items()],
+        "constants": [_attribute(*each) for each in node.python.constants.items()],
+        "branches": [_branch(each) for each in node.python.branches],
         "notes": [_note(note) for note in (*node.refusals, *node.notes)],
     }
 
@@ -141,6 +144,16 @@ def _port(port: Port) -> Data:
     dynamic = [{"axis": axis, "name": dim.name, "min": dim.min, "max": dim.max} for axis, dim in port.dynamic.items()]
     described = {"name": port.name, "dtype": port.dtype, "shape": list(port.shape), "dynamic_axes": dynamic}
     return described | {"semantics": plain(port.semantics)}
+
+
+def _attribute(name: str, attribute: Attribute) -> Data:
+    source = attribute.where and str(attribute.where)
+    return {"name": name, "attribute": attribute.path, "source": source, "values": dict(attribute.table)}
+
+
+def _branch(branch: Branch) -> Data:
+    source = branch.where and str(branch.where)
+    return {"source": source, "test": branch.test, "if_true": branch.if_true, "if_false": branch.if_false}
 
 
 def _note(note: Diagnostic) -> Data:

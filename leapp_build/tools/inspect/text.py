@@ -45,10 +45,10 @@ def _node(data: Data) -> list[str]:
     title = "/".join(filter(None, [data.get("pipeline"), data["name"]]))
     lines = _table("Inputs", map(_port, data["inputs"])) + _table("Outputs", map(_port, data["outputs"]))
     lines += _table("Unused inputs", ([name] for name in data["unused_inputs"]))
+    lines += _table("State", map(_state, data["state"])) + _table("Branches", map(_branch, data["branches"]))
     if "operations" in data:
-        lines += _table(
-            "Weights", ([each["name"], typed(each), f"{math.prod(each['shape']):,}"] for each in data["weights"])
-        )
+        held = {each["name"]: each["attribute"] for each in data["constants"]}
+        lines += _table("Weights", (_weight(each, held.get(each["name"], "")) for each in data["weights"]))
         lines += _table("Operations", map(_operation, data["operations"]))
         lines += _table("Results", ([name, "=", value] for name, value in data["results"].items()))
         lines += _unsupported(data)
@@ -69,6 +69,18 @@ def _port(port: Data) -> list[str]:
     facts += [f"{each['name']} in {each['min']}..{each['max'] or ''}" for each in port["dynamic_axes"]]
     facts += [f"{key}={_brief(value)}" for key, value in semantics.items()]
     return [port["name"], typed(port), "  ".join(facts)]
+
+
+def _state(state: Data) -> list[str]:
+    return [state["name"], state["attribute"], state["source"] or "", _brief(state["values"] or "")]
+
+
+def _branch(branch: Data) -> list[str]:
+    return [branch["source"] or "", branch["test"], f"true: {branch['if_true']}", f"false: {branch['if_false']}"]
+
+
+def _weight(weight: Data, attribute: str) -> list[str]:
+    return [weight["name"], typed(weight), f"{math.prod(weight['shape']):,}", attribute]
 
 
 def _operation(op: Data) -> list[str]:

@@ -10,16 +10,20 @@ from typing import Any
 
 from leapp_build.aten.tensors import dtype_name, to_array
 from leapp_build.errors import Diagnostic, Location, did_you_mean
-from leapp_build.ir.pipeline import Endpoint, Node
+from leapp_build.ir.pipeline import Endpoint, Node, Python
 from leapp_build.ir.port import Dim, Port, Semantics
-from leapp_build.ir.samples import Run, Tick
-from leapp_build.ir.tensors import Array
+from leapp_build.ir.samples import Run, Tick, widened
 from leapp_build.ir.trace import NodeTrace
+from leapp_build.trace.annotated.findings import branch_runs, findings, notes_on
+from leapp_build.trace.annotated.python_check import PythonCheck, from_another_node
 from leapp_build.trace.annotated.simulator_check import SimulatorCheck
+from leapp_build.trace.annotated.verdict import carried_by, confirms
 from leapp_build.trace.noise.ports import Drawn, name_noise, noise_notes, noise_refusals, noise_samples
+from leapp_build.trace.python.demand import predicates_of
+from leapp_build.trace.python.explore import Explored
 from leapp_build.trace.recorder.escapes import Escape
 from leapp_build.trace.recorder.extract import dim_of, extract
-from leapp_build.trace.recorder.hidden_state import FirstTick
+from leapp_build.trace.recorder.hidden_state import Carried, FirstTick
 from leapp_build.trace.recorder.modules import Modules
 from leapp_build.trace.recorder.shapes import Axis
 from leapp_build.trace.recorder.values import Constant, Input, Refused, Value, ancestry, evaluate
@@ -36,6 +40,7 @@ class NodeRecord:
     semantics: dict[tuple[str, str], Semantics] = field(default_factory=dict)
     modules: Modules = field(default_factory=Modules)
     first: FirstTick | None = None
+    python: PythonCheck | None = None
     inputs: dict[str, Input] = field(default_factory=dict)
     states: list[str] = field(default_factory=list)
     static: list[str] = field(default_factory=list)
@@ -73,27 +78,30 @@ class Finished:
 
 
 def finish_node(record: NodeRecord, assume: Sequence[str], disabled: bool, warn_one_tick: bool) -> Finished:
-    carried = record.first
-    assert carried is not None
-    live = carried.live()
+    assert record.first is not None
     notes = list(record.notes)
-    refusals = [] if disabled else _refusals(record, carried, live, assume, notes)
+    explored, refusals = (None, []) if disabled else _judge(record, record.first, assume, notes)
+    carried = carried_by(explored) if explored else record.first
+    live, declared = carried.live(), explored.inputs if explored else record.inputs
     whole = disabled or bool(refusals)
-    hidden = {} if whole else _name_hidden(record, carried, live, notes)
+    hidden = {} if whole else _name_hidden(record, carried, live)
     keep_all, used = whole or "model_path" in record.backend_params, set(live)
-    given: dict[str, Value] = {name: value for name, value in record.inputs.items() if keep_all or value in used}
+    given: dict[str, Value] = {name: value for name, value in declared.items() if keep_all or value in used}
     results = {**carried.results, **{name: carried.hidden[value].following for name, value in hidden.items()}}
     noise = {} if whole else name_noise(live, {*record.inputs, *results})
     record.semantics |= {("input", name): {"kind": value.draw.kind} for name, value in noise.items()}
-    notes += noise_notes(noise)
     inputs = [(_port(record, name, value, refusals), value) for name, value in {**given, **noise, **hidden}.items()]
     outputs = [(_port(record, name, value, refusals), value) for name, value in results.items()]
-    graph, origins, weights = None, (), dict[str, Array]()
+    graph, origins, constants = None, (), dict[str, Constant]()
     if not (disabled or refusals):
         layouts = {value.layout for value in live if isinstance(value, Constant) and value.layout}
-        record.modules.add_owners(carried.scan.modules, layouts)
-        graph, origins, weights = extract(carried, inputs, outputs, record.modules.names, record.axes)  # type: ignore[assignment]
+        record.modules.add_owners(record.first.scan.modules, layouts)
+        predicates = predicates_of(list(results.values())) if explored else {}
+        graph, origins, constants = extract(carried, inputs, outputs, record.modules.names, record.axes, predicates)  # type: ignore[assignment]
         notes += _unmoved_outputs(record, carried, live)
+    unnamed = {weight.name: constants[weight.name] for weight in (graph.weights if graph else ()) if not weight.named}
+    python = findings(record.python.watch, explored, carried, hidden, unnamed) if record.python and graph else Python()
+    notes += [*notes_on(python), *noise_notes(noise)]
     if warn_one_tick and record.ticks == 1 and not disabled:
         message = (
             f"`{record.name}` was traced for one tick, which cannot show Python counters and other undeclared state, "
@@ -102,9 +110,14 @@ def finish_node(record: NodeRecord, assume: Sequence[str], disabled: bool, warn_
         notes.append(Diagnostic(message, record.where, _TWO_TICKS, "warning"))
     state = (*(name for name in record.states if name in given and name in results), *hidden)
     initial = {name: record.samples[0].inputs[name] for name in given if name in state or name in record.sources}
-    initial |= {name: to_array(data) for name, value in hidden.items() if (data := evaluate(value)) is not None}
+    for name, value in hidden.items():
+        if (data := evaluate(value) if explored is None else carried.hidden[value].initial) is not None:
+            initial[name] = to_array(data)
     ticks = [
-        Tick({name: tick.inputs[name] for name in given} | noise_samples(noise, drawn), tick.outputs)
+        Tick(
+            {name: tick.inputs[name] for name in given} | noise_samples(noise, drawn),
+            widened(tick.outputs, (port for port, _ in outputs)),
+        )
         for tick, drawn in zip(record.samples, record.drawn, strict=False)
     ]
 
@@ -124,41 +137,78 @@ def finish_node(record: NodeRecord, assume: Sequence[str], disabled: bool, warn_
         tuple(name for name in record.inputs if name not in given),
         disabled,
         noise={name: value.draw for name, value in noise.items()},
+        python=python,
     )
-    run = Run("trace", ticks, record.from_start or bool(hidden))
-    return Finished(node, NodeTrace(graph, origins, weights, [run], initial), state)
+    runs = [Run("trace", ticks, record.from_start or bool(hidden))]
+    runs += branch_runs(explored, {port.name: value for port, value in inputs}, node.outputs) if graph else ()
+    weights = {name: to_array(constant.data) for name, constant in constants.items()}
+    return Finished(node, NodeTrace(graph, origins, weights, runs, initial), state)
 
 
-def _refusals(
-    record: NodeRecord, carried: FirstTick, live: list[Value], assume: Sequence[str], notes: list[Diagnostic]
+def _judge(
+    record: NodeRecord, first: FirstTick, assume: Sequence[str], notes: list[Diagnostic]
+) -> tuple[Explored | None, list[Diagnostic]]:
+    """The paths, where they replace the recording, and the node's refusals."""
+    found, own_notes = record.python.found if record.python else None, list[Diagnostic]()
+    refusals = _refusals(record, first, assume, own_notes)
+    if isinstance(found, Explored):
+        notes += found.notes
+        if refusals or not confirms(found, first, record.ticks):
+            doubts = record.python.unproven(found) if record.python and record.ticks == 1 else []
+            return found, _placed(record, _refusals(record, carried_by(found), assume, notes) or doubts)
+    elif found is not None and record.python:
+        lasting = [each.problem for each in record.escapes if each.kind is None and each.problem in refusals]
+        outside = _refusals(record, Carried(first.tick), assume, [])
+        escapes, doubt = record.python.consequence(found, refusals, record.escapes)
+        failures = _unless_assumed(record, escapes, assume, notes)
+        notes += [] if refusals or escapes else [doubt]
+        refusals = [*lasting, *failures, *outside] if failures else refusals
+    notes += own_notes
+    return None, _placed(record, refusals)
+
+
+def _placed(record: NodeRecord, found: Sequence[Diagnostic]) -> list[Diagnostic]:
+    return [each if each.where else dataclasses.replace(each, where=record.where) for each in found]
+
+
+def _unless_assumed(
+    record: NodeRecord, escapes: Sequence[Escape], assume: Sequence[str], notes: list[Diagnostic]
 ) -> list[Diagnostic]:
-    found, stateful = [], set[Value]()
-    for value in ancestry([each for values in record.escapes.values() for each in values], carried.parents):
-        if carried.is_state(value) or stateful.intersection(carried.parents(value)):
-            stateful.add(value)
-    escapes = [each for each, values in record.escapes.items() if not values or stateful.intersection(values)]
-    escapes += [each for reads in record.aliases.values() for each in reads]
-    if _is_simulated(record):
-        notes += [check.warning for check in record.simulator_checks.values()]
-    else:
-        escapes += [check.refusal for check in record.simulator_checks.values()]
-    for each in (*escapes, *(record.unconfirmed if record.ticks == 1 else ())):
+    found = []
+    for each in escapes:
         if entries := list(filter(each.is_named_by, assume)):
             record.assumed.update(entries)
             notes.append(each.assumed(entries[0]))
         else:
             found.append(each.problem)
+    return found
+
+
+def _refusals(record: NodeRecord, carried: Carried, assume: Sequence[str], notes: list[Diagnostic]) -> list[Diagnostic]:
+    live, stateful = carried.live(), set[Value]()
+    for value in ancestry([each for values in record.escapes.values() for each in values], carried.parents):
+        if carried.is_state(value) or stateful.intersection(carried.parents(value)):
+            stateful.add(value)
+    escapes = [each for each, values in record.escapes.items() if not values or stateful.intersection(values)]
+    if not isinstance(carried, FirstTick):
+        escapes = [each for each in escapes if not each.is_inside]
+        escapes += record.python.assumptions if record.python else []
+    escapes += [each for reads in record.aliases.values() for each in reads]
+    if _is_simulated(record):
+        notes += [check.warning for check in record.simulator_checks.values()]
+    else:
+        escapes += [check.refusal for check in record.simulator_checks.values()]
+    found = _unless_assumed(record, [*escapes, *(record.unconfirmed if record.ticks == 1 else ())], assume, notes)
     for value in live:
         if isinstance(value, Refused):
             found.append(value.problem)
         elif value.source not in (None, carried.tick) and isinstance(value, Constant | Input) and value.source:
-            message = f"this uses a value of the node `{value.source.node}` that is not an input of `{record.name}`"
-            hint = "make it an output there, and pass it through `annotate.input_tensors` here"
-            found.append(Diagnostic(message, value.origin.where, hint))
+            found.append(from_another_node(value.source.node, record.name, value))
     found += noise_refusals(live, record.drawn, record.axes)
+    if found or not isinstance(carried, FirstTick):
+        return found
     # What differs between ticks is most often a consequence of the above.
-    found = found or carried.problems or (carried.unproven() if record.ticks == 1 else [])
-    return [each if each.where else dataclasses.replace(each, where=record.where) for each in found]
+    return carried.problems or (carried.unproven() if record.ticks == 1 else [])
 
 
 def _is_simulated(record: NodeRecord) -> bool:
@@ -167,20 +217,16 @@ def _is_simulated(record: NodeRecord) -> bool:
     return sensed or not all(check.is_fixed_arithmetic for check in record.simulator_checks.values())
 
 
-def _name_hidden(
-    record: NodeRecord, carried: FirstTick, live: list[Value], notes: list[Diagnostic]
-) -> dict[str, Value]:
+def _name_hidden(record: NodeRecord, carried: Carried, live: list[Value]) -> dict[str, Value]:
     named: dict[str, Value] = {}
     for value in filter(carried.hidden.__contains__, live):
         layout = value.layout if isinstance(value, Constant) else None
         path = (layout and record.modules.names.get(layout)) or carried.hidden[value].name
-        name = base = re.sub(r"\W+", "_", path).strip("_") or "state"
+        name = base = (re.sub(r"\W+", "_", path).strip("_") or "state") + carried.hidden[value].suffix
         name = base = f"state_{base}" if base[0].isdigit() else base
         while name in named or name in record.inputs or name in carried.results:
             name = f"{base}_{len(named) + (name != base) + len(name) - len(base)}"
-        named[name] = value
-        message = f"found state: `{path or name}` carries over from tick to tick, and is now the feedback port `{name}`"
-        notes.append(Diagnostic(message, value.origin.where, level="note"))
+        named[name], carried.hidden[value].name = value, path
     return named
 
 
@@ -188,7 +234,7 @@ def _port(record: NodeRecord, name: str, value: Value, refusals: list[Diagnostic
     form, asked, dynamic = value.form, record.dynamic.get(name, {}), {}
     rank, refused = len(form.shape), bool(refusals)
     asked = {axis % rank: dim for axis, dim in asked.items() if -rank <= axis < rank}
-    is_input = record.inputs.get(name) is value
+    is_input = isinstance(value, Input) and value.name == name and name in record.inputs
     for axis in range(rank):
         if (is_input or refused) and axis in asked:
             dynamic[axis] = asked[axis]
@@ -204,7 +250,7 @@ def _port(record: NodeRecord, name: str, value: Value, refusals: list[Diagnostic
     return Port(name, dtype_name(form.dtype), form.shape, dynamic)
 
 
-def _unmoved_outputs(record: NodeRecord, carried: FirstTick, live: list[Value]) -> list[Diagnostic]:
+def _unmoved_outputs(record: NodeRecord, carried: Carried, live: list[Value]) -> list[Diagnostic]:
     moved: set[Value] = set()
     for value in live:
         if isinstance(value, Input) or value in carried.hidden or moved.intersection(carried.parents(value)):

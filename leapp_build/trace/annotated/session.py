@@ -16,6 +16,7 @@ from leapp_build.ir.port import Dim, Semantics
 from leapp_build.ir.recipe import NodeOptions
 from leapp_build.ir.trace import Trace
 from leapp_build.trace.annotated.node import NodeRecord, finish_node, unknown_ports
+from leapp_build.trace.annotated.python_check import PythonCheck
 from leapp_build.trace.annotated.schedule import Ran, check_schedule
 from leapp_build.trace.annotated.tick import RunningTick, port_tensor
 from leapp_build.trace.annotated.wiring import wire
@@ -25,6 +26,7 @@ from leapp_build.trace.numpy.reentrancy import own_work
 from leapp_build.trace.patches import table
 from leapp_build.trace.patches.apply import applied
 from leapp_build.trace.patches.self_test import check_patches
+from leapp_build.trace.python.watch import Repeat
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.values import Phase, same_data
 
@@ -57,6 +59,8 @@ class Session:
         self._kept_ticks = _KEPT_TICKS
         self._first_sizes: dict[tuple[str, int], int] = {}
         self.has_inputs = False
+        self.repeat: Repeat | None = None
+        """For a declared node, which has no statements of the user's to run again."""
 
     def __enter__(self) -> Session:
         check_patches()
@@ -102,6 +106,8 @@ class Session:
             tensor = port_tensor(node, name, value)
             with _own_work():
                 running.update(name, tensor)
+        if running.tick.phase == Phase.CLOSED:
+            running.check_python()
         return dict(values)
 
     def buffers(self, node: str, values: Values) -> dict[str, Any]:
@@ -141,6 +147,7 @@ class Session:
         with _own_work():
             running.close(*tensors)
         self._ran.append(Ran(node, running.tick.serial, running.reads))
+        running.check_python()
         if node not in self._order:
             self._order[node] = len(self._order)
             running.record.export_with, running.record.backend_params = export_with, dict(backend_params)
@@ -217,7 +224,13 @@ class Session:
         if previous is not None:
             previous.settle(self._kept_ticks)
         recorded = not self._is_disabled(node)
-        running = RunningTick(self._recorder, self._record(node), next(self._serials), previous, self._order, recorded)
+
+        def python() -> PythonCheck:
+            options = self._options_of(node)
+            return PythonCheck(self._recorder, self.repeat, [*options.assume, *self._assume], options.probes != 0)
+
+        record, serial = self._record(node), next(self._serials)
+        running = RunningTick(self._recorder, record, serial, previous, self._order, recorded, python)
         self._latest[node] = running
         return running
 
@@ -233,6 +246,9 @@ class Session:
 
     def _declare(self, node: str, values: Values, state: bool) -> dict[str, Any]:
         self.has_inputs = True
+        previous = self._latest.get(node)
+        if previous is not None and previous.tick.phase == Phase.CLOSED and previous.record.python is not None:
+            previous.record.python.at_inputs()
         with _own_work():
             self._open(node)
         return {name: self._latest[node].declare(name, value, state) for name, value in values.items()}
@@ -245,6 +261,7 @@ class Session:
                 running.settle(self._kept_ticks)
             for running in self._latest.values():
                 running.retire()
+        self._recorder.watches.clear()
         self._latest.clear()
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import pickle
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from leapp_build.ir.port import DTYPES
 from leapp_build.ir.samples import Tick
 from leapp_build.ir.tensors import Array
 from leapp_build.trace.annotated.node import NodeRecord
+from leapp_build.trace.annotated.python_check import PythonCheck
 from leapp_build.trace.annotated.simulator_check import SimulatorCheck
 from leapp_build.trace.annotated.wiring import derived_from, is_passed_through, other_ingredients, producer
 from leapp_build.trace.frames import stack, user_location
@@ -25,6 +27,8 @@ from leapp_build.trace.numpy.bridge import as_tensor, as_traced_array, as_traced
 from leapp_build.trace.numpy.reentrancy import own_work
 from leapp_build.trace.patches import table
 from leapp_build.trace.patches.apply import applied
+from leapp_build.trace.python.leaves import Kind
+from leapp_build.trace.python.replay import Given, Interface
 from leapp_build.trace.recorder.boundaries import BetweenNodes, InputAlias
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.escapes import Escape
@@ -63,6 +67,7 @@ class RunningTick:
         previous: RunningTick | None,
         order: Mapping[str, int],
         recorded: bool,
+        python: Callable[[], PythonCheck],
     ) -> None:
         self._recorder, self.record, self._previous, self._order = recorder, record, previous, order
         self._recorded, self._scan = recorded, ObjectScan()
@@ -75,22 +80,25 @@ class RunningTick:
         self._results: dict[str, Value] = {}
         self._given: dict[str, Array] = {}
         self._produced: dict[str, Array] = {}
-        self._draws: list[tuple[Any, str]] = []
+        self._draws: list[tuple[Any, bytes]] = []
         self._patches = contextlib.ExitStack()
         self._between, self._aliases = recorder.between, dict[str, InputAlias]()
+        self._given_as: dict[str, Given] = {}
         record.where = record.where or user_location()
         if recorded:
             recorder.tape.axes[record.name] = record.axes
             if not recorder.tape.open:
                 self._patches.enter_context(applied(table.node(recorder)))
             recorder.tape.open.append(tick)
-            tick.opened_at = {id(frame): frame.f_lineno for frame in stack()}
+            tick.opened_at = {id(frame): (frame.f_code.co_filename, frame.f_lineno) for frame in stack()}
         if recorded and tick.first:
             self._scan.search_frames(at_start=True)
             tick.on_constant = self._scan_for
             self._patches.callback(setattr, recorder.tape, "module", ("", ()))
             hooks = record.modules.hooks(recorder.tape, self._search_module)
             self._patches.enter_context(applied(table.first_tick(*hooks)))
+            record.python = python()
+            self._patches.enter_context(record.python.watch.listening())
 
     def add_module(self, module: torch.nn.Module) -> None:
         if self.tick.first and self._recorded:
@@ -125,6 +133,9 @@ class RunningTick:
                 memory.label(tensor, declared, self.tick)
             if self.tick.first:
                 record.inputs[name] = declared
+                family = "scalar" if isinstance(value, np.generic) else "array" if is_numpy(value) else "tensor"
+                kind = Kind(family, form, str(tensor.device))  # type: ignore[arg-type]
+                self._given_as[name] = Given(kind, to_tensor(self._given[name]), not copied)
                 self._draws = [(each, _state_of(each)) for each in (random, np.random, *self._scan.generators)]
             if self._recorded and type(value) is torch.Tensor and not (copied or value.requires_grad):
                 return self._alias(name, value)
@@ -169,6 +180,13 @@ class RunningTick:
             if any(_state_of(generator) != before for generator, before in self._draws):
                 message = "Python or NumPy drew random numbers in this node, and one tick cannot show where they go"
                 record.unconfirmed[Escape(Diagnostic(message, record.where, "trace two ticks or more"))] = None
+
+    def check_python(self) -> None:
+        """After the outputs, and after each state that is updated later than they."""
+        record = self.record
+        if record.python is not None and record.first is not None:
+            interface = Interface(record.name, self._given_as, tuple(self._results))
+            record.python.at_outputs(self.tick, interface, record.modules, record.first)
 
     def abandon(self) -> None:
         if self.tick.phase == Phase.OPEN:
@@ -304,9 +322,11 @@ class RunningTick:
 
     def _has_the_same_ports(self, first: FirstTick) -> bool:
         sides = (self.record.inputs, self._inputs), (first.results, self._results)
+        is_explored = self.record.python is not None and self.record.python.has_branches
         for before, now in sides:
             odd = [name for name in (*before, *now) if name not in before or name not in now]
-            odd += [name for name in now if name in before and _fixed(before[name].form) != _fixed(now[name].form)]
+            start = int(now is self._results and is_explored)  # The sides of a branch may give different dtypes.
+            odd += [n for n in now if n in before and _fixed(before[n].form)[start:] != _fixed(now[n].form)[start:]]
             if odd and not first.problems:
                 message = f"the port `{odd[0]}` of `{self.record.name}` is not the same on every tick"
                 hint = "give a node the same ports on each tick; list an axis that changes size in `dynamic_axes`"
@@ -338,10 +358,10 @@ def _equal(first: Array, second: Array | None) -> bool:
     return second is not None and same_data(to_tensor(first), to_tensor(second))
 
 
-def _state_of(generator: Any) -> str:
+def _state_of(generator: Any) -> bytes:
     if isinstance(generator, np.random.Generator):
-        return repr(generator.bit_generator.state)
-    return repr(generator.getstate() if hasattr(generator, "getstate") else generator.get_state(legacy=False))
+        return pickle.dumps(generator.bit_generator.state)
+    return pickle.dumps(generator.getstate() if hasattr(generator, "getstate") else generator.get_state(legacy=False))
 
 
 def _misuse(message: str, hint: str) -> TraceError:

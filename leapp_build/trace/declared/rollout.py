@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping
 from leapp_build.errors import Diagnostic
 from leapp_build.ir.pipeline import Node
 from leapp_build.ir.recipe import NodeOptions
-from leapp_build.ir.samples import Run, Tick
+from leapp_build.ir.samples import Run, Tick, widened
 from leapp_build.runtime.closed_loop import ClosedLoop, Ports
 from leapp_build.trace.declared.runner import Runner
 from leapp_build.trace.probes.evidence import dropped_note, raised, size_error, undefined
 from leapp_build.trace.probes.feeds import Feed
-from leapp_build.validate.effort import affordable_growth, affordable_probes, affordable_ticks
+from leapp_build.validate.effort import MOST_TICKS, affordable_growth, affordable_probes, affordable_ticks
 from leapp_build.validate.sizes import other_sizes, resized, shape_at
 
 
@@ -36,6 +36,10 @@ class Rollout:
     def run(self, options: NodeOptions, cost: float) -> None:
         ticks = affordable_ticks(cost) if options.ticks is None else options.ticks
         probes = affordable_probes(cost) if options.probes is None else options.probes
+        has_state = any(port.name not in self._feeds for port in self._node.inputs)
+        if options.ticks is None and ticks < MOST_TICKS and has_state:
+            message = f"`{self._node.name}` is large, so its rollout was cut to {ticks} ticks from {MOST_TICKS}"
+            self.notes.append(Diagnostic(message, hint="set the node's `ticks` for a longer rollout", level="note"))
         feeds, later = self._feeds.items(), range(len(self._traced.ticks), ticks)
 
         if kept := self._play("later ticks", ({name: feed.ordinary(i) for name, feed in feeds} for i in later)):
@@ -89,7 +93,7 @@ class Rollout:
 
     def _logged(self, whole: Tick) -> Tick:
         """Adds it to the history, and cuts it down to the node's ports."""
-        given, outputs = whole.inputs, whole.outputs
+        given, outputs = whole.inputs, widened(whole.outputs, self._node.outputs)
         tick = Tick(
             {port.name: given[port.name] for port in self._node.inputs if port.name in given},
             {port.name: outputs[port.name] for port in self._node.outputs if port.name in outputs},

@@ -17,6 +17,7 @@ from leapp_build.ir.trace import NodeTrace, Trace
 from leapp_build.ir.verdict import Tolerance
 from leapp_build.runtime.closed_loop import ClosedLoop, Ports
 from leapp_build.trace.annotated.session import Session
+from leapp_build.trace.annotations import listener
 from leapp_build.trace.declared.ports import Upstream, check_outputs, fed_back_of, feeds_of, initial_of
 from leapp_build.trace.declared.rate import at_rate
 from leapp_build.trace.declared.reorder import trace_reorder
@@ -29,6 +30,7 @@ from leapp_build.trace.patches import table
 from leapp_build.trace.patches.apply import applied
 from leapp_build.trace.prebuilt import trace_prebuilt, with_state_left_inside
 from leapp_build.trace.probes.evidence import first_mismatch, frozen_size, undefined
+from leapp_build.trace.python.watch import Repeat
 from leapp_build.trace.unused_weights import unused_weights, watching_loads
 from leapp_build.validate.compare import compare
 from leapp_build.validate.effort import LEAST, cost_of
@@ -88,7 +90,7 @@ class _Tracer:
                 rollout.run(self.options, cost_of(traced.graph))
             refusals = rollout.refusals or self._late_faults(node, traced, rollout)
             node = replace(node, notes=(*notes, *rollout.notes), refusals=tuple(refusals))
-            traced = replace(traced, samples=[recorded, *rollout.runs])
+            traced = replace(traced, samples=[recorded, *rollout.runs, *traced.samples[1:]])
             if refusals:
                 traced = replace(traced, graph=None, origins=(), weights={})
         node = replace(node, notes=self._placed(node.notes), refusals=self._placed(node.refusals))
@@ -133,7 +135,9 @@ class _Tracer:
 
             with self._session() as session:
                 feedback = {name: name for name in state}
-                loop = ClosedLoop(lambda given: self._checked(given, runner.tick(given, session)), feedback, state)
+                loop = ClosedLoop(
+                    lambda given: self._checked(given, _recorded(runner, given, session)), feedback, state
+                )
                 ticks = list(loop.run(inputs))
         self.given, results = [tick.inputs for tick in ticks], [tick.outputs for tick in ticks]
         trace = session.finish()
@@ -199,5 +203,11 @@ class _Tracer:
             runner.noise = self.noise
             with self._session() as session:
                 for given in ticks:
-                    runner.tick(given, session)
+                    _recorded(runner, given, session)
         return session.finish()
+
+
+def _recorded(runner: Runner, given: Ports, session: Session) -> Ports:
+    ranges = {spec.name: spec.range for spec in runner.recipe.inputs if spec.range}
+    session.repeat = Repeat(lambda: runner.tick(given, listener()), (runner.code.owner, runner.code.function), ranges)
+    return runner.tick(given, session)

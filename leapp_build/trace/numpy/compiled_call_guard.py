@@ -45,7 +45,7 @@ class Values(Protocol):
 class CompiledCallGuard:
     def __init__(self, values: Values) -> None:
         self.values = values
-        self._running = False
+        self.is_running = False
         self._steps_left = 0
         self._displaced_tracer: Any = None
         self._displaced: list[tuple[FrameType, Any, bool, bool]] = []
@@ -60,16 +60,16 @@ class CompiledCallGuard:
         """Start if need be, and take `value` as the result of the instruction that is running."""
         if self.values.in_node():
             self._steps_left = _STEPS_AFTER_A_NODE
-        elif not self._running:
+        elif not self.is_running:
             return
         frames = [frame for frame in _running_frames() if _kind(frame.f_code.co_filename) in ("user", "library")]
         for frame in frames:
             if not isinstance(frame.f_trace, _FrameTracer):
-                if not self._running:
+                if not self.is_running:
                     self._displaced.append((frame, frame.f_trace, frame.f_trace_lines, frame.f_trace_opcodes))
                 self._attach(frame)
-        if not self._running:
-            self._running, self._displaced_tracer = True, sys.gettrace()
+        if not self.is_running:
+            self.is_running, self._displaced_tracer = True, sys.gettrace()
             sys._getframe().f_trace_opcodes = True  # Python 3.12 reports instructions only if a frame asked first.
             sys.settrace(self._on_call)
         if frames:
@@ -77,15 +77,15 @@ class CompiledCallGuard:
 
     def goes_on(self) -> bool:
         """Count a step, and stop after too many outside a node."""
-        if self._running and not self.values.in_node():
+        if self.is_running and not self.values.in_node():
             self._steps_left -= 1
             if self._steps_left <= 0:
                 self.stop()
-        return self._running
+        return self.is_running
 
     def stop(self) -> None:
-        if self._running:
-            self._running = False
+        if self.is_running:
+            self.is_running = False
             sys.settrace(self._displaced_tracer)
             for frame in _running_frames():
                 if isinstance(frame.f_trace, _FrameTracer):

@@ -51,8 +51,12 @@ def is_followed(*values: Any) -> bool:
 
 
 def natively(native: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    with own_work(), hooks.paused() if this_thread.guard else nullcontext():
-        return native(*plain(args), **plain(kwargs))
+    def call(given: Any) -> Any:
+        with hooks.paused() if this_thread.guard else nullcontext():
+            return native(*plain(given[0]), **plain(given[1]))
+
+    with own_work():
+        return hooks.attempt(call, (args, kwargs)) if this_thread.guard else call((args, kwargs))
 
 
 def compute(
@@ -214,7 +218,7 @@ def _check_picked(target: Array) -> None:
 def _check(got: Array, want: Array, inputs: list[Any]) -> None:
     if got.shape != want.shape:
         raise Unfollowed(f"which has the shape {got.shape} in torch and {want.shape} in NumPy")
-    if np.array_equal(got, want):
+    if np.array_equal(got, want) or hooks.has_other_data():
         return
     if want.dtype.kind == "f":
         arrays = [each for each in (want, *map(_peek, inputs)) if each.dtype.kind == "f"]

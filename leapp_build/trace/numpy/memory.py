@@ -110,11 +110,17 @@ def refine(array: Array, exact: Array) -> None:
 
 def escape(array: Array, how: str) -> None:
     if this_thread.guard is not None:
-        hooks.escaped(_covering(array), how)
+        with own_work():
+            hooks.escaped(_covering(array), how)
+
+
+def known(array: Array, plain: int, how: str) -> Any:
+    return plain if this_thread.guard is None else hooks.known(shared(array)[0], plain, how)
 
 
 def truth(array: Array) -> bool:
     if this_thread.guard is not None and is_numeric(array):
-        return hooks.branched(shared(array)[0])
+        with own_work():
+            return hooks.branched(shared(array)[0])
     with own_work():
         return bool(array)

@@ -7,25 +7,33 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from leapp_build.trace.frames import is_our_file
 from leapp_build.trace.numpy.compiled_call_guard import CompiledCallGuard
 from leapp_build.trace.patches import apply
+from leapp_build.trace.patches.profiling import suspend_hooks
 from leapp_build.trace.recorder import numbers
 
 Handler = Callable[..., Any]
 """Takes NumPy's own function, and then the arguments of the call."""
 
-_FOR_THE_PROGRAM = (os.path.dirname(__file__), numbers.__file__, apply.__file__)
+_TRACE = os.path.dirname(os.path.dirname(__file__))
+_FOR_THE_PROGRAM = (
+    os.path.dirname(__file__),
+    numbers.__file__,
+    apply.__file__,
+    os.path.join(_TRACE, "python", "runtime.py"),
+)
 """Our code that calls NumPy on the program's behalf. So does the recorder's version of `len`."""
 
 
 class _ThreadState(threading.local):
     busy = False
     """Whether the tracer is doing its own work, for which NumPy runs unchanged."""
+    is_unwatched = False
+    """Whether the hook that watches the program's calls is suspended for that work."""
     sizes_vary = False
     """Whether the trace has met an array whose size can vary."""
     guard: CompiledCallGuard | None = None
@@ -39,18 +47,31 @@ class _ThreadState(threading.local):
 this_thread = _ThreadState()
 
 
-@contextmanager
-def _working(busy: bool) -> Iterator[None]:
-    was_busy, this_thread.busy = this_thread.busy, busy
-    try:
-        yield
-    finally:
-        this_thread.busy = was_busy
+class _Working:
+    __slots__ = ("_before", "_busy")
+
+    def __init__(self, busy: bool) -> None:
+        self._busy = busy
+
+    def __enter__(self) -> None:
+        self._before = this_thread.busy, this_thread.is_unwatched
+        guard = this_thread.guard
+        _set(self._busy, self._busy and (sys.getprofile() is not None or (guard is not None and guard.is_running)))
+
+    def __exit__(self, *exception: object) -> None:
+        _set(*self._before)
 
 
-own_work = functools.partial(_working, busy=True)
+def _set(busy: bool, is_unwatched: bool) -> None:
+    state = this_thread
+    if state.is_unwatched != is_unwatched:
+        suspend_hooks(is_unwatched)
+    state.busy, state.is_unwatched = busy, is_unwatched
+
+
+own_work = functools.partial(_Working, True)
 """A context in which NumPy runs as it is."""
-programs_work = functools.partial(_working, busy=False)
+programs_work = functools.partial(_Working, False)
 
 
 def hooked(native: Callable[..., Any], handler: Handler) -> Callable[..., Any]:

@@ -22,6 +22,8 @@ def _leaving(how: str, convert: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: TracedScalar, /, *args: Any, **kwargs: Any) -> Any:
         with own_work():
             result = convert(self.value, *args, **kwargs)  # First, as callers try conversions that may fail.
+        if convert is operator.index:
+            return memory.known(self.array, result, how)
         memory.escape(self.array, how)
         return result
 

@@ -14,7 +14,7 @@ from leapp_build.ir.graph import Graph, load_origins
 from leapp_build.ir.pipeline import Node, Pipeline
 from leapp_build.ir.port import Port
 from leapp_build.ir.recipe import EntryRecipe
-from leapp_build.ir.samples import Run, Tick, load_samples, save_samples
+from leapp_build.ir.samples import Run, Tick, load_samples, save_samples, widened
 from leapp_build.ir.serial import from_data, to_data
 from leapp_build.ir.tensors import Array, load_tensors
 from leapp_build.ir.trace import NodeTrace
@@ -76,9 +76,10 @@ class _Subject:
         """The ticks on the node's own ports, and why the others are left out."""
         kept, reasons = [], []
         for whole in ticks:
+            outputs = widened(whole.outputs, self.node.outputs)
             tick = Tick(
                 {port.name: whole.inputs[port.name] for port in self.node.inputs if port.name in whole.inputs},
-                {port.name: whole.outputs[port.name] for port in self.node.outputs if port.name in whole.outputs},
+                {port.name: outputs[port.name] for port in self.node.outputs if port.name in outputs},
             )
             absent = [port for port in self.node.inputs if port.name not in tick.inputs]
             if any(port.name not in self.traced.initial for port in absent):

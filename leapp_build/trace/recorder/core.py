@@ -10,17 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from leapp_build.errors import Diagnostic
-from leapp_build.trace.frames import user_location
 from leapp_build.trace.recorder import canonical
-from leapp_build.trace.recorder.boundaries import BetweenNodes, InputAliases
-from leapp_build.trace.recorder.escapes import Escape, Kind, running_frames
+from leapp_build.trace.recorder.boundaries import InputAliases
+from leapp_build.trace.recorder.escapes import Kind
+from leapp_build.trace.recorder.exits import Exits
 from leapp_build.trace.recorder.layout import Layout, addresses_at, storage_of
-from leapp_build.trace.recorder.memory import Memory, View
+from leapp_build.trace.recorder.memory import View
 from leapp_build.trace.recorder.number_sentinels import Sentinels
-from leapp_build.trace.recorder.operators import Operator, describe, functional, unrepeatable
-from leapp_build.trace.recorder.print_or_assert import is_harmless
-from leapp_build.trace.recorder.tape import Tape
+from leapp_build.trace.recorder.operators import Operator, describe, fault_causes, functional, unrepeatable
 from leapp_build.trace.recorder.values import Form, Phase, Symbol, Value, reads_old_memory
 from leapp_build.trees import leaves, map_leaves
 
@@ -37,14 +34,14 @@ _INDICES = (torch.int32, torch.int64)
 _READERS = {"item", "_local_scalar_dense"}
 
 
-class Recorder:
+class Recorder(Exits):
     active: Recorder | None = None
 
     def __init__(self) -> None:
-        self.tape = Tape()
-        self.memory = Memory(self.tape)
+        super().__init__()
         self.paused = 0
-        self.between = BetweenNodes()
+        self.watches: list[Callable[[torch.Tensor], None]] = []
+        """Each hears of a write before it is made."""
         self.aliases = InputAliases()
         self.cleared: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
         """Memory that was zeroed outside any node."""
@@ -66,38 +63,12 @@ class Recorder:
         finally:
             self.paused -= 1
 
-    def is_traced(self, tensor: torch.Tensor) -> bool:
-        horizon = Phase.SETTLED if self.tape.open else Phase.CLOSED
-        return any(value.source is not None for value in self.memory.held(tensor, horizon))
-
     def may_be_pointer(self, index: torch.Tensor) -> bool:
         """Whether it is one integer that is older than the tick, as the head of a ring buffer is."""
         storage = storage_of(index)
         if storage is None or index.dtype not in _INDICES or storage.nbytes() != index.element_size():
             return False
         return not (held := self.memory.held(index, self.tape.horizon)) or reads_old_memory(held)
-
-    def refuse(self, message: str, hint: str) -> None:
-        if self.tape.open:
-            self.tape.open[-1].escapes.append(Escape(Diagnostic(message, user_location(), hint)))
-
-    def is_harmless_here(self) -> bool:
-        return is_harmless(running_frames(), self.tape.open[-1].opened_at if self.tape.open else {})
-
-    def leave(self, what: torch.Tensor | Value, kind: Kind, how: str, truth: bool | None = None) -> None:
-        """Note that Python now knows this value. `truth` is what a branch made of it."""
-        tape = self.tape
-        if isinstance(what, torch.Tensor):
-            if not (self.is_traced(what) or (tape.open and tape.open[-1].first)) or self.is_harmless_here():
-                return
-            what = self.memory.read(what)
-        elif self.is_harmless_here():
-            return
-        found = Escape.here(kind, how, running_frames(), None if what.source else what, truth)
-        if tape.open and (tick := tape.tick_of(what)) is not None:
-            tick.escapes.append(found)
-        elif what.source is not None and what.source.outputs and what.source.phase == Phase.CLOSED:
-            self.between.escapes[found] = what
 
     def dispatch(self, op: Any, args: tuple[Any, ...], kwargs: Named) -> Any:
         operator = describe(op)
@@ -109,7 +80,8 @@ class Recorder:
             args, kwargs = map_leaves(Symbol, lambda symbol: symbol.plain, self.sentinels.resolve((args, kwargs)))
         if not self.paused and (self.tape.open or self._continues_a_node(operator, named)):
             self.aliases.notice(operator, named, self.tape)
-            return self._record(operator, named, lambda: op(*args, **kwargs))
+            self._notice_faults(operator, named)
+            return self._record(operator, named, lambda: self._run(operator, args, kwargs))
         targets = self._before_writing(operator, named)
         result = op(*args, **kwargs)
         self.between.notice(operator, named, result)
@@ -122,6 +94,23 @@ class Recorder:
                 self.cleared.add(target.untyped_storage())
         return result
 
+    def _run(self, operator: Operator, args: Any, kwargs: Named) -> Any:
+        def run(given: Any) -> Any:
+            named = operator.bind(*given) | written
+            return operator.op(*[named.pop(name) for name in operator.positional[: len(args)]], **named)
+
+        if self.paths is None:
+            return operator.op(*args, **kwargs)
+        written = {name: value for name, value in operator.bind(args, kwargs).items() if name in operator.written}
+        return self.paths.attempt(run, (args, kwargs))
+
+    def _notice_faults(self, operator: Operator, named: Named) -> None:
+        for cause in fault_causes(operator, named) if self.tape.open else ():
+            if isinstance(cause, Symbol) or self.is_traced(cause):
+                self.may_fault(IndexError, RuntimeError, ValueError)
+            elif self.may_be_pointer(cause) and self.tape.open[-1].first and self.paths is None:
+                self.may_fault(IndexError, RuntimeError, if_state=self.memory.read(cause))
+
     def _continues_a_node(self, operator: Operator, named: Named) -> bool:
         unread = {*operator.outs, *(["self"] if operator.name in _OVERWRITES else [])}
         read = _tensors([argument for name, argument in named.items() if name not in unread])
@@ -131,6 +120,10 @@ class Recorder:
         targets = [] if operator.reshapes_in_place else _tensors([named.get(name) for name in operator.written])
         targets = [target for target in targets if storage_of(target) is not None]
         for target in targets:
+            for watch in self.watches:
+                watch(target)
+            if self.paths is not None and not self.paused:
+                self.paths.before_write(target)
             if (block := self.memory.find(target)) is not None:
                 block.before_write()
         return targets
@@ -263,14 +256,16 @@ class Recorder:
         memory.block(base)
         root, tick = parent.root if parent else base.detach(), tape.tick_of()
         for index, result in enumerate(results):
-            if result is base and not (indexed or memory.varies(base)):
+            # An old object must not change its meaning on one path, since that could not be undone for the next.
+            if result is base and (self.paths is not None or not (indexed or memory.varies(base))):
                 continue
             if tick is not None:
                 self._bind(result, View(Layout.of(result), root, tick, parent, step(index), indexed))
 
     def _view_of_list(self, operator: Operator, named: Named, results: list[torch.Tensor], unpacks: bool) -> None:
         for result, value in zip(results, self._emit(operator, named, results, unpacks), strict=True):
-            if (tick := self.tape.tick_of()) is not None:
+            is_old = self.paths is not None and any(result is each for each in _tensors(named))
+            if not is_old and (tick := self.tape.tick_of()) is not None:
                 pinned = self.memory.block(result).last_write, value
                 self._bind(result, View(Layout.of(result), result.detach(), tick, pinned=pinned))
 
@@ -348,7 +343,7 @@ class Recorder:
         args, kwargs = pure.unbind(map_leaves(Symbol, lambda symbol: symbol.plain, named))
         if "device" in pure.types:
             kwargs["device"] = targets[0].device
-        result = pure.op(*args, **kwargs)
+        result = self._run(pure, args, kwargs)
         if pure.name.startswith("_foreach_"):
             return self._emit(pure, named, result, unpacks=True)
         return self._emit(pure, named, list(leaves(result)), unpacks=not isinstance(result, torch.Tensor))
@@ -361,12 +356,25 @@ class Recorder:
         if name in _SIZES:
             self._size_to_script(named["self"], named.get("dim"))
         elif name in ("is_nonzero", "equal", "allclose"):
-            self._leave_all({} if self.script_checks_only else named, "branch", "", bool(result))
+            return result if self.script_checks_only else self._truth(name, named, result)
         elif name in _READERS and not self.script_checks_only:
             self._leave_all(named, "escape", self.calling or "a number in TorchScript")
         elif result is not None and name not in _READERS and not name.startswith(_METADATA):
             self._leave_all(named, "escape", f"`{operator.target}`")
         return result
+
+    def _truth(self, name: str, named: Named, result: bool) -> bool:
+        if self.paths is None:
+            self._leave_all(named, "branch", "", result)
+            return result
+        test = named["self"]
+        if name == "equal" and test.shape != named["other"].shape:
+            return False
+        if name != "is_nonzero":
+            rest = {key: each for key, each in named.items() if key != "self"}
+            each = self.dispatch(aten.eq.Tensor if name == "equal" else aten.isclose.default, (test,), rest)
+            test = self.dispatch(aten.all.default, (each,), {})
+        return self.branch(test, result)
 
     def _size_to_script(self, tensor: torch.Tensor, axis: int | None) -> None:
         """TorchScript mostly checks sizes. Where it freezes a dynamic axis, the runs at other sizes show it."""

@@ -14,9 +14,9 @@ import torch
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.ir.file_kinds import FileKind, advice
 from leapp_build.trace.frames import is_user_file, location, stack
-from leapp_build.trace.recorder.print_or_assert import condition
+from leapp_build.trace.recorder.source import condition
 
-Kind = Literal["branch", "escape", "size", "sensor", "rate"]
+Kind = Literal["branch", "escape", "fault", "size", "sensor", "rate"]
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _PLUMBING = tuple(_TORCH + name for name in ("_tensor.py", "overrides.py", "_ops.py", "utils" + os.sep))
@@ -28,6 +28,10 @@ _MESSAGES: dict[Kind, tuple[str, str]] = {
     "escape": (
         "a value that changes from tick to tick leaves the graph through {how}, and an export would freeze it",
         "keep it a tensor and use torch or NumPy functions on it; `.item()` and `.tolist()` are followed too",
+    ),
+    "fault": (
+        "this raises an error for some values, and the handler at {how} would carry on, which a graph cannot do",
+        "test for those values with an `if` before the operation, or let the error end the tick",
     ),
     "size": (
         "a size that varies is frozen here by {how}",
@@ -48,6 +52,8 @@ class Escape:
     """A recorded `Value` that depends on no input: the escape matters only if it turns out to depend on state."""
     truth: bool | None = field(default=None, compare=False)
     """For a branch, the way that it went."""
+    is_inside: bool = field(default=False, compare=False)
+    """Whether the node's own code did it, so that exploring the node's paths settles it."""
 
     @staticmethod
     def here(kind: Kind, how: str, frames: list[FrameType], if_state: Any = None, truth: bool | None = None) -> Escape:
@@ -59,7 +65,8 @@ class Escape:
         message, hint = _MESSAGES[kind]
         where = spots[-1] if spots else None
         if spots:
-            hint += f"; or, if it is the same on every tick, add `{spots[0]}` to the node's `assume`"
+            unless = "it never raises" if kind == "fault" else "it is the same on every tick"
+            hint += f"; or, if {unless}, add `{spots[0]}` to the node's `assume`"
         if any(frame.f_globals.get("__name__", "").startswith("onnxruntime.") for frame in frames[:1]):
             hint = "an ONNX Runtime session cannot be traced: " + advice(FileKind.ONNX, "FILE.onnx", "")
         details = f"in {spots[0]}: {spots[0].text.strip()}" if spots and spots[0] != where else ""
@@ -91,6 +98,8 @@ class Escape:
         where: Location | None = self.problem.where
         if self.kind == "rate":
             return Diagnostic(f"assumed that the robot runs each node on every tick (`{entry}`)", where, level="note")
+        if self.kind == "fault":
+            return Diagnostic(f"assumed that this line never raises an error (`{entry}`)", where, level="note")
         if self.kind == "sensor":
             return Diagnostic(
                 f"assumed that the robot supplies this value as an input (`{entry}`)", where, level="note"

@@ -7,15 +7,15 @@ from typing import Any
 
 import torch
 
-from leapp_build.aten.tensors import dtype_name, to_array
+from leapp_build.aten.tensors import dtype_name
 from leapp_build.ir import graph as ir
 from leapp_build.ir.builder import GraphBuilder
+from leapp_build.ir.conditionals import with_conditionals
 from leapp_build.ir.port import Dim, Port
-from leapp_build.ir.tensors import Array
-from leapp_build.trace.recorder.hidden_state import FirstTick, own
+from leapp_build.trace.recorder.hidden_state import Carried, own
 from leapp_build.trace.recorder.layout import Layout
 from leapp_build.trace.recorder.shapes import Axis
-from leapp_build.trace.recorder.values import Call, Constant, Form, Result, Value
+from leapp_build.trace.recorder.values import Call, Constant, Form, Result, Value, ancestry
 
 
 def dim_of(form: Form, axis: int, axes: Mapping[str, Axis]) -> Dim | None:
@@ -28,17 +28,24 @@ def dim_of(form: Form, axis: int, axes: Mapping[str, Axis]) -> Dim | None:
 
 
 def extract(
-    carried: FirstTick,
+    carried: Carried,
     inputs: Sequence[tuple[Port, Value]],
     outputs: Sequence[tuple[Port, Value]],
     names: Mapping[Layout, str],
     axes: Mapping[str, Axis],
-) -> tuple[ir.Graph, tuple[ir.Origin, ...], dict[str, Array]]:
-    order = carried.live()
+    predicates: Mapping[Call, Value],
+) -> tuple[ir.Graph, tuple[ir.Origin, ...], dict[str, Constant]]:
+    """`predicates` say when the calls matter that only some paths need. The constants are by weight."""
+
+    def parents(value: Value) -> list[Value]:
+        needed = predicates.get(value.call) if isinstance(value, Result) else None
+        return [needed, *carried.parents(value)] if needed else carried.parents(value)
+
+    order = ancestry([value for _, value in outputs], parents) if predicates else carried.live()
     builder = GraphBuilder()
     refs = {value: builder.declare(port) for port, value in inputs}
     weights: dict[str, ir.Ref] = {}
-    data: dict[str, Array] = {}
+    data: dict[str, Constant] = {}
     unnamed = 0
     for value in order:
         if isinstance(value, Constant) and value not in refs:
@@ -48,7 +55,7 @@ def extract(
             if name not in weights:
                 weight = ir.Weight(name, dtype_name(value.form.dtype), value.form.shape, owned is not None)
                 weights[name] = builder.declare(weight)
-                data[name] = to_array(value.data)
+                data[name] = value
             refs[value] = weights[name]
 
     def encode(argument: Any) -> Any:
@@ -74,7 +81,9 @@ def extract(
         if (ref := refs[value]).index < computed or ref in results:
             (ref,) = builder.add(ir.Op("aten.clone.default", (ref,), {}, (_described(value.form, axes),)), value.origin)
         results.append(ref)
-    return builder.finish(results, (port for port, _ in outputs)), tuple(builder.origins), data
+    graph = builder.finish(results, (port for port, _ in outputs))
+    guards = [refs[predicates[call]] if call in predicates else None for call in made]
+    return *with_conditionals(graph, builder.origins, guards + [None] * (len(graph.ops) - len(guards))), data
 
 
 def _described(form: Form, axes: Mapping[str, Axis]) -> ir.Value:

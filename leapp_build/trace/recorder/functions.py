@@ -20,7 +20,6 @@ from leapp_build.trace.recorder.numbers import TracedNumber, TracedSize, number,
 from leapp_build.trees import leaves, map_leaves
 
 _POINTERS = ("data_ptr", "__dlpack__", "__cuda_array_interface__", "untyped_storage", "storage", "__reduce_ex__")
-_TESTS = ("__bool__", "__contains__")
 _EXITS: dict[str, tuple[Kind, str]] = {
     "__float__": ("escape", "`float()` or `math`"),
     "__int__": ("escape", "`int()`"),
@@ -54,18 +53,16 @@ class FunctionMode(TorchFunctionMode):
             recorder.tape.open[-1].differentiates |= function.__name__ != "__get__" and False not in args[1:2]
         if name in _FACTS:
             return function(*args, **kwargs)
-        if name in _TESTS:
+        if name == "__contains__" and isinstance(args[1], torch.Tensor | int | float):
+            with self:
+                return bool((args[0] == args[1]).any())
+        if name == "__bool__":
             with recorder.pausing():
                 truth = function(*args, **kwargs)
             with without_modes():
-                recorder.leave(args[0], "branch", "", truth)
-            return truth
+                return recorder.branch(args[0], truth)
         if name in _EXITS or name in _TEXTS:
-            with without_modes():
-                if name in _EXITS:
-                    recorder.leave(args[0], *_EXITS[name])
-            with recorder.pausing():
-                return function(*args, **kwargs)
+            return self._exit(function, name, args, kwargs)
         if name in ("item", "tolist") and isinstance(args[0], torch.Tensor):
             return self._numbers(name, args[0])
         if name == "__deepcopy__" and recorder.is_traced(args[0]):
@@ -79,6 +76,17 @@ class FunctionMode(TorchFunctionMode):
         if name in _SIZES and isinstance(args[0], torch.Tensor):
             return self._size(name, function(*args, **kwargs), *args, **kwargs)
         return self._call(function, name, args, kwargs)
+
+    def _exit(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
+        recorder = self._recorder
+        if name == "__index__":
+            with without_modes():
+                return recorder.known(args[0], function(*args), *_EXITS[name])
+        if name in _EXITS:
+            with without_modes():
+                recorder.leave(args[0], *_EXITS[name])
+        with recorder.pausing():
+            return function(*args, **kwargs)
 
     def _control_flow(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
         """An operator that takes functions, as `torch.cond` and `torch.while_loop` do."""

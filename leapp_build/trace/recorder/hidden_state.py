@@ -29,7 +29,7 @@ from leapp_build.trace.recorder.values import (
 from leapp_build.trees import leaves, map_leaves
 
 DECLARE = "if it is state, declare it with `annotate.state_tensors` and `update_state`, or under `state:` in leapp.yaml"
-_TWO_TICKS = f"trace two ticks or more, which shows whether it carries over; {DECLARE}"
+TWO_TICKS = f"trace two ticks or more, which shows whether it carries over; {DECLARE}"
 
 
 @dataclass
@@ -38,6 +38,12 @@ class Hidden:
     """Its value on the next tick."""
     name: str
     certain: bool
+    initial: torch.Tensor | None = None
+    """Its value on the first tick, unless it is a constant that holds that."""
+    suffix: str = ""
+    """What its port's name has after the attribute's, such as `_length`."""
+    table: tuple[str, ...] = ()
+    """What each value of an integer stands for."""
 
 
 def own(value: Value, tick: NodeTick) -> Value:
@@ -48,20 +54,13 @@ def own(value: Value, tick: NodeTick) -> Value:
     return own(value.was, tick) if isinstance(value, Output) and value.was else value
 
 
-class FirstTick:
-    """What the first tick of a node computed, and what it leaves for the next."""
+class Carried:
+    """What a tick of a node computes, and what it leaves for the next."""
 
-    def __init__(
-        self, recorder: Recorder, tick: NodeTick, scan: ObjectScan, as_tensor: Callable[[Any], Any], recorded: bool
-    ) -> None:
-        self.recorded = recorded
-        self._recorder, self.tick, self.scan, self._as_tensor = recorder, tick, scan, as_tensor
+    def __init__(self, tick: NodeTick) -> None:
+        self.tick = tick
         self.results: dict[str, Value] = {}
         self.hidden: dict[Value, Hidden] = {}
-        self.problems: list[Diagnostic] = []
-        self.unconfirmed: list[Diagnostic] = []
-        """Problems unless a second tick is traced."""
-        self._previous: _Pairing | None = None
 
     def parents(self, value: Value) -> list[Value]:
         return [] if value in self.hidden else [own(each, self.tick) for each in operands(value)]
@@ -78,11 +77,28 @@ class FirstTick:
             done.update(new)
             roots += [self.hidden[value].following for value in new]
 
+
+class FirstTick(Carried):
+    """As the recording of the first tick shows it."""
+
+    def __init__(
+        self, recorder: Recorder, tick: NodeTick, scan: ObjectScan, as_tensor: Callable[[Any], Any], recorded: bool
+    ) -> None:
+        super().__init__(tick)
+        self.recorded = recorded
+        self._recorder, self.scan, self._as_tensor = recorder, scan, as_tensor
+        self.problems: list[Diagnostic] = []
+        self.unconfirmed: list[Diagnostic] = []
+        """Problems unless a second tick is traced."""
+        self._previous: _Pairing | None = None
+
     def search(self) -> None:
         """Find constants that were overwritten or reassigned. Runs when the tick closes, and as it settles."""
         moved = [slot for slot in self.scan.slots if slot.span and span_of(slot.now()) != slot.span]
         seen: set[Value] = set()
-        asked = ancestry([each.if_state for each in self.tick.escapes if each.if_state], self.parents)
+        asked = ancestry(
+            [each.if_state for each in (*self.tick.escapes, *self.tick.checks) if each.if_state], self.parents
+        )
         while new := [each for each in (*self.live(), *asked) if isinstance(each, Constant) and each not in seen]:
             seen.update(new)
             for constant in new:
@@ -90,7 +106,7 @@ class FirstTick:
         for slot in self.scan.slots:
             if slot.span is None and (now := slot.now()) is not None and self._holds_traced(now) and slot.is_read():
                 self.unconfirmed.append(
-                    Diagnostic(f"`{slot.name}` was unset, and now holds a value of this tick", hint=_TWO_TICKS)
+                    Diagnostic(f"`{slot.name}` was unset, and now holds a value of this tick", hint=TWO_TICKS)
                 )
 
     def _holds_traced(self, now: Any) -> bool:
@@ -123,7 +139,7 @@ class FirstTick:
             following = self._as_tensor(replaced[0].now())
             whole = replaced[0].span == layout[:2] and tuple(replaced[0].held.shape) == layout.shape
             if following is None or not whole or (following.dtype, following.shape) != (layout.dtype, layout.shape):
-                self.unconfirmed.append(Diagnostic(f"`{name}` is read here and then replaced", where, _TWO_TICKS))
+                self.unconfirmed.append(Diagnostic(f"`{name}` is read here and then replaced", where, TWO_TICKS))
                 return
             agree = len({span_of(slot.now()) for slot in lasting}) == 1
             self.hidden[constant] = Hidden(read(following), name, agree and any(slot.lasting for slot in replaced))
@@ -138,7 +154,7 @@ class FirstTick:
             self.hidden[constant] = Hidden(read(place), name, certain)
         elif constant not in self.hidden and lasting and not _holds(constant, place):
             self.unconfirmed.append(
-                Diagnostic(f"`{name}` is read here and then changed outside the graph", where, _TWO_TICKS)
+                Diagnostic(f"`{name}` is read here and then changed outside the graph", where, TWO_TICKS)
             )
 
     def compare(self, results: Mapping[str, Value], tick: NodeTick, previous: NodeTick | None) -> None:
@@ -161,7 +177,7 @@ class FirstTick:
         doubtful = [(value, self.hidden[value]) for value in self.live() if value in self.hidden]
         message = "`{}` is read here and then overwritten, and one tick cannot show whether it carries over"
         return self.unconfirmed + [
-            Diagnostic(message.format(each.name or "a tensor"), value.origin.where, _TWO_TICKS)
+            Diagnostic(message.format(each.name or "a tensor"), value.origin.where, TWO_TICKS)
             for value, each in doubtful
             if not each.certain
         ]

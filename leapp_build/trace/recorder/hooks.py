@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 
@@ -10,7 +12,7 @@ from leapp_build.aten.private.dispatch import without_modes
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.numbers import TracedNumber
 
-__all__ = ["TracedNumber", "branched", "escaped", "is_traced", "paused", "recording", "refuse"]
+__all__ = ["TracedNumber"]
 
 
 def recording() -> bool:
@@ -40,9 +42,23 @@ def branched(tensor: torch.Tensor) -> bool:
     """The truth of a tensor that Python is about to branch on."""
     with without_modes():
         truth = bool(tensor)
-        if recorder := Recorder.current():
-            recorder.leave(tensor, "branch", "", truth)
-        return truth
+        return recorder.branch(tensor, truth) if (recorder := Recorder.current()) else truth
+
+
+def known(tensor: torch.Tensor, plain: Any, how: str) -> Any:
+    """The number that Python is to have for a tensor of one element. Unless its paths can be listed, it escapes."""
+    with without_modes():
+        return recorder.known(tensor, plain, "escape", how) if (recorder := Recorder.current()) else plain
+
+
+def attempt(call: Callable[[Any], Any], arguments: Any) -> Any:
+    """On a path that the tick did not take, the call gets other data if it fails on these."""
+    return Recorder.active.attempt(call, arguments) if Recorder.active else call(arguments)
+
+
+def has_other_data() -> bool:
+    """Whether `attempt` has replaced any on this path, so that two computations of one value need not agree."""
+    return bool(Recorder.active and Recorder.active.paths and Recorder.active.paths.has_faulted)
 
 
 def refuse(message: str, hint: str) -> None:

@@ -22,7 +22,7 @@ from leapp_build.trace.recorder.shapes import SMALLEST, TRIALS
 from leapp_build.trace.recorder.values import Form, Symbol, Value
 from leapp_build.trees import map_leaves
 
-_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
+PYTHON_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 _ON_SIZES = ("add", "sub", "mul", "floordiv", "mod")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _TARGETS = {name: f"{name}.Tensor" for name in ("add", "sub", "mul", *_COMPARISONS)}
@@ -46,7 +46,7 @@ class TracedNumber:
     @property
     def tensor(self) -> torch.Tensor:
         with without_modes():
-            tensor = torch.tensor(self.symbol.plain, dtype=_DTYPES[type(self.symbol.plain)])
+            tensor = torch.tensor(self.symbol.plain, dtype=PYTHON_DTYPES[type(self.symbol.plain)])
             if (recorder := Recorder.current()) and recorder.tape.open:
                 recorder.memory.write(tensor, recorder.tape.cast(value_of(recorder.tape, self.symbol), tensor.dtype))
         return tensor
@@ -56,22 +56,19 @@ class TracedNumber:
         args, kwargs = map_leaves(TracedNumber, lambda each: each.leave("a torch function"), (args, kwargs or {}))
         return function(*args, **kwargs)
 
-    def leave(self, how: str, branch: bool = False) -> Any:
-        if (recorder := Recorder.current()) and recorder.tape.open:
-            with without_modes():
-                value = value_of(recorder.tape, self.symbol)
-                if branch:
-                    recorder.leave(value, "branch", how, bool(self.symbol.plain))
-                else:
-                    recorder.leave(value, "escape" if value.form.number is None else "size", how)
-        return self.symbol.plain
+    def leave(self, how: str) -> Any:
+        if not ((recorder := Recorder.current()) and recorder.tape.open):
+            return self.symbol.plain
+        with without_modes():
+            value = value_of(recorder.tape, self.symbol)
+            return recorder.known(value, self.symbol.plain, "escape" if value.form.number is None else "size", how)
 
     def __index__(self) -> int:
         plain = operator.index(self.symbol.plain)
         if (recorder := Recorder.current()) and recorder.tape.open:
             escapes = recorder.tape.open[-1].escapes
             before = len(escapes)
-            self.leave("its use as a Python integer")
+            plain = int(self.leave("its use as a Python integer"))
             self.asked.append((_instruction(), escapes, escapes[before:]))
         return plain
 
@@ -84,7 +81,12 @@ class TracedNumber:
         self.asked.clear()
 
     def __bool__(self) -> bool:
-        return bool(_binary("ne", self, 0) if type(self.symbol.plain) is not bool else self.leave("", branch=True))
+        if type(plain := self.symbol.plain) is not bool:
+            return bool(_binary("ne", self, 0))
+        if not ((recorder := Recorder.current()) and recorder.tape.open):
+            return plain
+        with without_modes():
+            return recorder.branch(value_of(recorder.tape, self.symbol), plain)
 
     def __float__(self) -> float:
         return float(self.leave("`float()` or `math`"))
@@ -119,16 +121,16 @@ class TracedNumber:
         return self
 
     def __abs__(self) -> Any:
-        return self._unary("abs", abs(self.symbol.plain))
+        return self._unary("abs", abs)
 
     def __floor__(self) -> Any:
-        return self._unary("floor", math.floor(self.symbol.plain))
+        return self._unary("floor", math.floor)
 
     def __ceil__(self) -> Any:
-        return self._unary("ceil", math.ceil(self.symbol.plain))
+        return self._unary("ceil", math.ceil)
 
     def __trunc__(self) -> Any:
-        return self._unary("trunc", math.trunc(self.symbol.plain))
+        return self._unary("trunc", math.trunc)
 
     def __invert__(self) -> Any:
         return _binary("sub", -1, self)
@@ -142,16 +144,22 @@ class TracedNumber:
     def __round__(self, digits: int | None = None) -> Any:
         if digits is not None:
             return round(self.leave("`round` with digits"), digits)
-        return self._unary("round", round(self.symbol.plain))
+        return self._unary("round", round)
 
-    def _unary(self, name: str, plain: Any) -> Any:
+    def _unary(self, name: str, compute: Callable[[Any], Any]) -> Any:
         if not ((recorder := Recorder.current()) and recorder.tape.open):
-            return plain
-        tape = recorder.tape
+            return compute(self.symbol.plain)
+        if name != "abs" and type(self.symbol.plain) is not float:
+            return _binary("add", self, 0)
+        if name != "abs":
+            recorder.may_fault(ValueError, OverflowError)
+        tape, plain = recorder.tape, recorder.attempt(lambda each: compute(plain_of(each)), self)
         with without_modes():
-            value = tape.cast(value_of(tape, self.symbol), torch.float64 if name != "abs" else _DTYPES[type(plain)])
+            value = tape.cast(
+                value_of(tape, self.symbol), torch.float64 if name != "abs" else PYTHON_DTYPES[type(plain)]
+            )
             return number(
-                recorder, plain, tape.cast(tape.op(f"{name}.default", value, like=value), _DTYPES[type(plain)])
+                recorder, plain, tape.cast(tape.op(f"{name}.default", value, like=value), PYTHON_DTYPES[type(plain)])
             )
 
 
@@ -177,7 +185,7 @@ class TracedSize(tuple[Any, ...]):
 
 
 def number(recorder: Recorder, plain: Any, value: Value | int) -> Any:
-    if isinstance(value, int) or type(plain) not in _DTYPES:
+    if isinstance(value, int) or type(plain) not in PYTHON_DTYPES:
         return plain
     symbol = Symbol(plain, value)
     if type(plain) is int:
@@ -206,12 +214,14 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         return _with_array(compute, left, right)
     if type(other) is not TracedNumber and not isinstance(other, numbers.Real):
         return NotImplemented
-    plain = compute(plain_of(left), plain_of(right))
     if not ((recorder := Recorder.current()) and recorder.tape.open):
-        return plain
+        return compute(plain_of(left), plain_of(right))
+    if name == "pow" or (name in ("truediv", "floordiv", "mod") and type(right) is TracedNumber):
+        recorder.may_fault(OverflowError, ZeroDivisionError)
+    plain = recorder.attempt(lambda sides: _real(compute(*map(plain_of, sides)), recorder), (left, right))
     if type(plain).__module__ == "numpy":
         plain = plain.item()
-    if type(plain) not in _DTYPES:
+    if type(plain) not in PYTHON_DTYPES:
         return compute(*map_leaves(TracedNumber, lambda each: each.leave("a complex number"), (left, right)))
     tape = recorder.tape
     with without_modes():
@@ -222,11 +232,18 @@ def _binary(name: str, left: Any, right: Any) -> Any:
             if name in _COMPARISONS and _is_settled(compute, plain, sides):
                 return plain
         floats = any(isinstance(each, float) or not isinstance(each, numbers.Integral) for each in (left, right))
-        dtype = (torch.float64 if floats else torch.int64) if name in _COMPARISONS else _DTYPES[type(plain)]
+        dtype = (torch.float64 if floats else torch.int64) if name in _COMPARISONS else PYTHON_DTYPES[type(plain)]
         operands = [tape.full([], side, dtype) for side in sides]
         options = {"rounding_mode": "floor"} if name == "floordiv" else {}
-        (value,) = tape.call(f"aten.{_TARGETS[name]}", operands, options, [Form(_DTYPES[type(plain)], ())])
+        (value,) = tape.call(f"aten.{_TARGETS[name]}", operands, options, [Form(PYTHON_DTYPES[type(plain)], ())])
         return number(recorder, plain, value)
+
+
+def _real(result: Any, recorder: Recorder) -> Any:
+    """On a path that the tick did not take, a root may meet a negative number that the path's test rules out."""
+    if recorder.paths is not None and (type(result) is complex or (type(result) is int and result.bit_length() > 63)):
+        raise ArithmeticError
+    return result
 
 
 def _with_array(compute: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:

@@ -23,7 +23,7 @@ import torch
 from leapp_build.aten.private.modules import module_attributes
 from leapp_build.trace.frames import is_user_file, stack
 from leapp_build.trace.recorder.layout import Layout, storage_of
-from leapp_build.trace.recorder.print_or_assert import is_in_loop
+from leapp_build.trace.recorder.source import is_in_loop
 
 _DEEPEST, _WIDEST, _MOST_OBJECTS = 6, 512, 20_000
 _NOT_SEARCHED = ("leapp_build", "logging", "torch.", "numpy", "typing")

@@ -10,6 +10,9 @@ from typing import Any
 import torch
 
 from leapp_build.aten.private.dispatch import schema
+from leapp_build.ir.conditionals import cause_of_faults
+from leapp_build.trace.recorder.values import Symbol
+from leapp_build.trees import leaves
 
 _SIZED_BY_DATA = {"argwhere", "nonzero_numpy", "masked_select", "unique_dim", "unique_consecutive", "_unique2"}
 _PLACEMENT = {"device", "layout", "pin_memory", "memory_format", "non_blocking"}
@@ -122,6 +125,22 @@ def unrepeatable(operator: Operator, named: Mapping[str, Any]) -> tuple[str, str
     if rate is not None or training:
         return "dropout is in training mode", "call `.eval()` on the model before the first tick"
     return no_formula(operator.name)
+
+
+def fault_causes(operator: Operator, named: Mapping[str, Any]) -> list[Any]:
+    """The arguments whose values can make the call raise an error."""
+    if operator.namespace != "aten" or (cause := _cause_of_faults(operator.name.rstrip("_"))) is None:
+        return []
+    given = [each for each in leaves(named) if isinstance(each, torch.Tensor | Symbol)]
+    integers = [each for each in given if isinstance(each, Symbol) or not each.is_floating_point()]
+    if cause == "divisor":
+        return given[1:2] if len(integers) == len(given) and named.get("rounding_mode", operator.name != "div") else []
+    return integers if cause == "index" else given
+
+
+@functools.cache
+def _cause_of_faults(name: str) -> str | None:
+    return "index" if name == "select" else cause_of_faults(name.lstrip("_"))
 
 
 def no_formula(function: str) -> tuple[str, str]:

@@ -56,8 +56,12 @@ class NodeTick:
     keepers: dict[Keeper, None] = field(default_factory=dict)
     escapes: list[Escape] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
-    opened_at: dict[int, int] = field(default_factory=dict)
-    """The line that each running frame was on when the tick began, by the frame's id."""
+    opened_at: dict[int, tuple[str, int]] = field(default_factory=dict)
+    """The file and line that each running frame was on when the tick began, by the frame's id."""
+    has_checks: bool = False
+    """Whether a traced value reached a line that seems only to check or print it."""
+    checks: list[Escape] = field(default_factory=list)
+    """Such lines, for values that may turn out to be state."""
     on_constant: Callable[[Constant], None] | None = None
     differentiates: bool = False
     draws: Draws = field(default_factory=Draws)
@@ -209,13 +213,15 @@ def reads_old_memory(values: list[Value]) -> bool:
     return any(isinstance(value, Constant) and value.place is not None for value in ancestry(values))
 
 
-def evaluate(root: Value) -> torch.Tensor | None:
-    """The data of a value that is computed from constants alone.
+def evaluate(root: Value, given: Mapping[Value, torch.Tensor] | None = None) -> torch.Tensor | None:
+    """The data of a value that is computed from constants and the `given` values alone.
 
     `aten.interpreter` cannot do this: it needs a `Graph`, whose inputs and weights are known only when the trace ends.
     """
-    known: dict[Value, Any] = {}
-    for value in ancestry([root]):
+    known: dict[Value, Any] = dict(given or {})
+    for value in ancestry([root], lambda each: [] if each in known else operands(each)):
+        if value in known:
+            continue
         if isinstance(value, Constant):
             known[value] = value.data.cpu()
         elif isinstance(value, Result):

@@ -1,0 +1,308 @@
+"""Decides whether a node's Python needs exploring, and explores it.
+
+The recording of a tick is the whole truth if the tick decides nothing by a traced value, calls nothing that can give
+another result next time, and changes nothing but tensors. Any other tick is run again, along each of its paths.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from leapp_build.errors import Diagnostic
+from leapp_build.trace.frames import stack
+from leapp_build.trace.python.explore import Explored, Plan, Subject, explore, too_large
+from leapp_build.trace.python.fragment import Fragment
+from leapp_build.trace.python.heap import MISSING, Snapshot, TooLarge, names_in
+from leapp_build.trace.python.outline import Address, changed_slots
+from leapp_build.trace.python.outside import Outside, changes_outside
+from leapp_build.trace.python.paths import unrecorded
+from leapp_build.trace.python.replay import Interface
+from leapp_build.trace.python.runtime import Runtime
+from leapp_build.trace.python.sharing import Spans
+from leapp_build.trace.python.stops import Refusal
+from leapp_build.trace.python.unknown import Unknown
+from leapp_build.trace.python.variables import read
+from leapp_build.trace.python.watch import Repeat, Running, Watch
+from leapp_build.trace.recorder.core import Recorder
+from leapp_build.trace.recorder.escapes import Escape
+from leapp_build.trace.recorder.hidden_state import TWO_TICKS, FirstTick
+from leapp_build.trace.recorder.modules import Modules
+from leapp_build.trace.recorder.object_scan import span_of
+from leapp_build.trace.recorder.values import Constant, NodeTick, Phase, ancestry, same_data
+
+_IN_ONE_FUNCTION = (
+    "call `input_tensors` and `output_tensors` from one function whose source file is present, or declare the node "
+    "in leapp.yaml"
+)
+_CHANGES_OUTSIDE = "an output depends on `{}`, which changes between the node's ticks and is not an input"
+_MAKE_INPUT = "pass it through `annotate.input_tensors`, or change it inside the node"
+
+
+class PythonCheck:
+    def __init__(self, recorder: Recorder, repeat: Repeat | None, assume: Sequence[str], probes: bool) -> None:
+        self._probes = probes
+        self._recorder, self._assume, self.watch = recorder, assume, Watch(repeat)
+        recorder.watches.append(self.watch.before_write)
+        self.found: Explored | Refusal | None = None
+        self.assumptions: list[Escape] = []
+        self._changed: list[str] = []
+        """The Python values that the first tick changed or, once there is one, the second."""
+        self._subject: Subject | None = None
+        self._closed: Snapshot | None = None
+        self._running: Running | None = None
+        self._fragment: Fragment | None = None
+        self._truths: dict[Any, set[bool | None]] = {}
+        self._is_needed = False
+        self._ticks = 1
+
+    @property
+    def has_branches(self) -> bool:
+        return isinstance(self.found, Explored)
+
+    def at_outputs(self, tick: NodeTick, interface: Interface, modules: Modules, first: FirstTick) -> None:
+        if tick.first:
+            subject = Subject(self._recorder, self.watch, interface, modules, tick, self._assumed, self._probes)
+            self._at_first_outputs(subject, first)
+        elif self._ticks == 2 and self._changed and self._closed and isinstance(self.found, Refusal):
+            with unrecorded(), contextlib.suppress(TooLarge):
+                self._changed = self._changes(self._closed, self._closed.again(), None)
+
+    def at_inputs(self) -> None:
+        """Before each tick but the first."""
+        self._ticks += 1
+        if self._ticks == 2:
+            self._at_second_inputs()
+            self._recorder.watches.remove(self.watch.before_write)
+        self._at_later_inputs()
+
+    def consequence(
+        self, refusal: Refusal, recorded: Sequence[Diagnostic], escapes: Iterable[Escape]
+    ) -> tuple[list[Escape], Diagnostic]:
+        """What stands in the way since the paths could not be explored, and the warning if nothing does."""
+        problem, where = refusal.problem, refusal.problem.where
+        doubt = replace(problem, message=f"the node's paths could not all be run: {problem.message}", level="warning")
+        if refusal.certain or (recorded and where):
+            places = [(where.file, where.line, self.watch.function_at(where))] if where else []
+            places += [place for each in escapes if each.problem.where == where for place in each.places]
+            return [Escape(problem, "escape", tuple(places))], doubt
+        message = "the tick changes `{}`, and whether an output depends on that is not known: " + problem.message
+        hint = problem.hint + "; or, if none does, add `{}` to the node's `assume`"
+        changed = [] if recorded else self._changed
+        problems = {
+            name: Diagnostic(message.replace("{}", name, 1), where, hint.replace("{}", name)) for name in changed
+        }
+        return [Escape(each, "escape", test=name) for name, each in problems.items()], doubt
+
+    def unproven(self, explored: Explored) -> list[Diagnostic]:
+        """What a single tick leaves open: the code around the node may set its own variables anew for each."""
+        variables = {id(cell) for running in self.watch.running for cell in running.cells.values()}
+        message = "`{}` is read here and then replaced, and one tick cannot show whether it carries over"
+        return [
+            Diagnostic(message.format(port.path), port.value.origin.where, TWO_TICKS)
+            for port in explored.ports
+            if port.holder in variables
+        ]
+
+    def _assumed(self, escape: Escape) -> bool | None:
+        if not any(map(escape.is_named_by, self._assume)):
+            return None
+        self.assumptions += [] if escape in self.assumptions else [escape]
+        truths = self._truths.get(escape.places, set())
+        return bool(next(iter(truths)) if len(truths) == 1 else escape.truth)
+
+    def _at_first_outputs(self, subject: Subject, first: FirstTick) -> None:
+        self._subject, watch = subject, self.watch
+        for escape in subject.tick.escapes:
+            self._truths.setdefault(escape.places, set()).add(escape.truth)
+        with unrecorded(), contextlib.suppress(TooLarge):
+            self._find_fragment()
+            self._closed = watch.start.again()
+            self._changed = self._changes(watch.start, self._closed, first)
+            watch.written.clear()
+            self._is_needed = bool(self._changed or first.unconfirmed or watch.calls_out or watch.steps_iterators)
+        self._is_needed |= self._decides(subject, first)
+        if watch.is_too_large or self._closed is None:
+            self.found = Refusal(too_large(), certain=False)
+        elif self._is_needed:
+            self.found = self._explore(Outside())
+
+    def _at_second_inputs(self) -> None:
+        running, closed = self._running, self._closed
+        if running is None or closed is None or self.watch.is_too_large:
+            return
+        with unrecorded(), contextlib.suppress(TooLarge):
+            running.update(self._variables())
+            outside = changes_outside(self.watch, closed, self._recorder)
+            self._closed = closed.again() if self._changed else closed
+            mentioned = self._mentioned()
+            outside.values = [each for each in outside.values if self._last_name(each) in mentioned]
+            if not (outside.values or (self._is_needed and self._bears_on_result(outside))):
+                return
+        self.found = self._explore(outside)
+
+    def _at_later_inputs(self) -> None:
+        """Compiled code writes behind our back, as a simulator does into its own arrays."""
+        if not isinstance(found := self.found, Explored):
+            return
+        with unrecorded():
+            for value in found.live:
+                if isinstance(value, Constant) and value.place is not None and value.needed is None:
+                    holders = found.state.paths.old.meeting(span_of(value.place))
+                    if holders and id(holders[0]) not in self.watch.saved and not same_data(value.data, value.place):
+                        name = self.watch.start.name_of(id(holders[0]))
+                        self.found = Refusal(Diagnostic(_CHANGES_OUTSIDE.format(name), value.origin.where, _MAKE_INPUT))
+                        return
+
+    def _find_fragment(self) -> None:
+        lines = {id(frame): frame.f_lineno for frame in stack()}
+        for running in self.watch.running:
+            code = running.frame.f_code
+            if id(running.frame) in lines and (code.co_name == "<module>" or not code.co_name.startswith("<")):
+                self._running, self._fragment = running, Fragment.of_tick(code, running.line, lines[id(running.frame)])
+                running.update(self._variables())
+                return
+
+    def _variables(self) -> frozenset[str]:
+        return self._fragment.shared if self._fragment else frozenset()
+
+    def _changes(self, start: Snapshot, end: Snapshot, first: FirstTick | None) -> list[str]:
+        """All but a tensor of its own that is replaced by one of the same form, which the recording follows."""
+        slots, found = list(changed_slots(start, end)), []
+        held = [item for content in start.contents.values() for item in content.fields.values()] if slots else []
+        spans = Spans(item for item in held if id(item) in start.arrays)
+        names = self._running and self._running.frame.f_globals
+        is_script = self._running is not None and names is self._running.frame.f_locals
+
+        def is_followed(before: Any, after: Any) -> bool:
+            span = span_of(before) if id(before) in start.arrays and type(before) is type(after) else None
+            if span is None or (before.dtype, before.shape) != (after.dtype, after.shape):
+                return False
+            return first is None or (span[0] in first.scan.starts and not spans.meeting(span)[1:])
+
+        for number, *key in slots:
+            old, new = start.contents[number].fields, end.contents[number].fields
+            is_variable = is_script and key and getattr(start.contents[number].holder, "names", None) is names
+            if is_variable and key[0] not in self._variables():
+                continue
+            pairs = ((old.get(each, MISSING), new.get(each, MISSING)) for each in key or {**old, **new})
+            if not key or any(before is not after and not is_followed(before, after) for before, after in pairs):
+                found.append(start.name_of(number, *key))
+        return found
+
+    def _decides(self, subject: Subject, first: FirstTick) -> bool:
+        tick = subject.tick
+        escapes = [each for each in (*tick.escapes, *tick.checks) if each.is_inside and self._assumed(each) is None]
+        on_state = ancestry([each.if_state for each in escapes if each.if_state], first.parents)
+        on_inputs = any(each.if_state is None and each.kind in ("branch", "escape") for each in escapes)
+        return on_inputs or tick.has_checks or any(value in first.hidden for value in on_state)
+
+    def _mentioned(self) -> frozenset[str]:
+        fragment = self._fragment
+        is_direct = self._running is self.watch.running[0] and fragment is not None and bool(fragment.in_tick)
+        nodes = () if fragment is None else fragment.in_tick if is_direct else fragment.body
+        attributes = {node.attr for each in nodes for node in ast.walk(each) if isinstance(node, ast.Attribute)}
+        texts = {str(node.value) for each in nodes for node in ast.walk(each) if isinstance(node, ast.Constant)}
+        codes = [*self.watch.codes, *(each.frame.f_code for each in self.watch.running if each is not self._running)]
+        codes = codes[: len(self.watch.codes) + self.watch.running.index(self._running)]  # type: ignore[arg-type]
+        return read(*nodes).union(attributes, texts, *map(names_in, codes), *(code.co_freevars for code in codes))
+
+    def _last_name(self, address: Address) -> str:
+        return next(
+            (step for step in reversed(self.watch.start.name_of(*address).split(".")) if not step.isdigit()), ""
+        )
+
+    def _bears_on_result(self, outside: Outside) -> bool:
+        if not isinstance(self.found, Explored):
+            return bool(outside.renewed)
+        facts = self.found.state.paths.facts
+        renews = outside.renewed & {*facts.slots, *(slot[0] for slot in facts.slots), *facts.memory}
+        return bool(renews or self._read_from_outside(self.found, outside))
+
+    def _explore(self, outside: Outside) -> Explored | Refusal:
+        subject, running, repeat = self._subject, self._running, self.watch.repeat
+        assert subject is not None
+        if repeat is not None:
+            return self._try(Plan(lambda _: repeat.run), outside)
+        found: Explored | Refusal = Refusal(
+            Diagnostic("the node's statements cannot be run again", hint=_IN_ONE_FUNCTION), False
+        )
+        if running is None:
+            return found
+        unknown = self._unknown(outside.values)
+        if self._fragment is not None:
+            plan = Plan(self._maker(self._fragment), False, unknown, outside.renewed)
+            passes_values = bool(unknown) and not (running is self.watch.running[0] and self._fragment.in_tick)
+            found = self._try(replace(plan, starts_early=passes_values), outside)
+            if passes_values and isinstance(found, Refusal) and not found.certain:
+                found = self._try(plan, outside)
+        # What the loop does between two ticks may be what the node lacks, as in `counter += 1` or `last = action`.
+        lacks = isinstance(found, Refusal) and (
+            found.problem.hint in (_MAKE_INPUT, _IN_ONE_FUNCTION) or "update_state" in found.problem.hint
+        )
+        if lacks and (loop := Fragment.of_loop(running.frame.f_code, running.line)):
+            whole = self._try(plan := Plan(self._maker(loop), whole_loop=True), Outside())
+            if isinstance(whole, Explored):
+                facts = whole.state.paths.facts
+                explained = {*facts.slots, *facts.memory, *((key,) for key in facts.memory)}
+                values = [each for each in outside.values if not explained & {each, each[:1]}]
+                arrays = {key: each for key, each in outside.arrays.items() if not explained & {each[0], each[0][:1]}}
+                whole = self._try(replace(plan, unknown=self._unknown(values)), Outside(values, arrays))
+            found = whole if isinstance(whole, Explored) else found
+        return found
+
+    def _maker(self, fragment: Fragment) -> Callable[[Runtime], Callable[[], Any]]:
+        running = self._running
+        assert running is not None
+        return lambda runtime: fragment.function(runtime, running.frame.f_globals, running.cells)
+
+    def _unknown(self, addresses: Sequence[Address]) -> dict[Address, Unknown]:
+        start, found = self.watch.start, dict[Address, Unknown]()
+        for address in addresses:
+            slots = [address] if address[1:] else start.slots_holding(start.contents[address[0]].holder)
+            name = start.name_of(*address)
+            unknown = Unknown(Diagnostic(_CHANGES_OUTSIDE.format(name), self.watch.line_of(name), _MAKE_INPUT))
+            found |= {slot: unknown for slot in slots if not start.contents[slot[0]].is_frozen}
+        return found
+
+    def _try(self, plan: Plan, outside: Outside) -> Explored | Refusal:
+        assert self._subject is not None
+        try:
+            explored = explore(self._subject, plan)
+        except Refusal as refusal:
+            return refusal.with_traceback(None)
+        with unrecorded():
+            return self._read_from_outside(explored, outside) or self._read_from_other_node(explored) or explored
+
+    def _read_from_outside(self, explored: Explored, outside: Outside) -> Refusal | None:
+        changed = {id(array): address for address, array in outside.arrays.values()}
+        spans, start = Spans(array for _, array in outside.arrays.values()), self.watch.start
+        for value in explored.live:
+            if isinstance(value, Constant) and value.layout and (arrays := spans.meeting(value.layout[:2])):
+                name = start.name_of(*changed[id(arrays[0])])
+                return Refusal(Diagnostic(_CHANGES_OUTSIDE.format(name), value.origin.where, _MAKE_INPUT))
+        names = {start.name_of(*address) for address in changed.values()}
+        for port in explored.ports:
+            if port.path in names:
+                return Refusal(Diagnostic(_CHANGES_OUTSIDE.format(port.path), port.value.origin.where, _MAKE_INPUT))
+        return None
+
+    def _read_from_other_node(self, explored: Explored) -> Refusal | None:
+        assert self._subject is not None
+        memory, node = self._subject.recorder.memory, self._subject.tick.node
+        for value in explored.live:
+            if isinstance(value, Constant) and value.place is not None:
+                for held in memory.held(value.place, Phase.SETTLED):
+                    if held.source is not None and held.source.node != node:
+                        return Refusal(from_another_node(held.source.node, node, value))
+        return None
+
+
+def from_another_node(other: str, node: str, value: Any) -> Diagnostic:
+    message = f"this uses a value of the node `{other}` that is not an input of `{node}`"
+    return Diagnostic(
+        message, value.origin.where, "make it an output there, and pass it through `annotate.input_tensors` here"
+    )

@@ -1,0 +1,161 @@
+"""Python's functions of numbers, for numbers that are traced. Each gives NotImplemented if none of them is."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+
+from leapp_build.trace.numpy import bridge
+from leapp_build.trace.numpy.scalar import TracedScalar
+from leapp_build.trace.python.conditions import TRUE
+from leapp_build.trace.python.leaves import leaf_of
+from leapp_build.trace.python.merge import merged
+from leapp_build.trace.python.paths import Paths, unrecorded
+from leapp_build.trace.recorder.numbers import TracedNumber
+
+_ELEMENTWISE = (
+    *("sin", "cos", "tan", "atan", "sinh", "cosh", "tanh", "asinh", "exp", "exp2", "expm1", "erf", "erfc"),
+    *("isnan", "isinf", "isfinite", "atan2", "copysign"),
+)
+_WITH_DOMAIN = ("asin", "acos", "acosh", "atanh", "log1p", "log2", "log10", "sqrt", "pow", "fmod", "lgamma")
+_SPLITTER = 2.0**27 + 1
+
+
+def as_number(value: Any) -> Any:
+    """A tensor, an array or a NumPy scalar with one element as a Python number, which is traced if that is."""
+    kind = type(value)
+    if kind is TracedScalar or (kind is np.ndarray and value.size == 1 and value.dtype.kind in "biuf"):
+        value = bridge.as_tensor(value)
+    return value.item() if isinstance(value, torch.Tensor) and value.numel() == 1 else value
+
+
+def is_traced(value: Any) -> bool:
+    with unrecorded():
+        return issubclass(type(value), bridge.CARRIERS) and bridge.is_traced(value)
+
+
+def _tensor(value: Any, dtype: torch.dtype = torch.float64) -> torch.Tensor:
+    value = as_number(value)
+    return value.tensor.to(dtype) if type(value) is TracedNumber else torch.tensor(value, dtype=dtype)
+
+
+def _float(paths: Paths, value: Any) -> Any:
+    return _tensor(value).item()
+
+
+def _int(paths: Paths, value: Any) -> Any:
+    if isinstance(value := as_number(value), float):
+        paths.recorder.may_fault(ValueError, OverflowError)
+    return _tensor(value, torch.int64).item()
+
+
+def _whole(name: str) -> Callable[..., Any]:
+    def whole(paths: Paths, value: Any) -> Any:
+        is_float = isinstance(value := as_number(value), float)
+        return _int(paths, getattr(torch, name)(_tensor(value)) if is_float else value)
+
+    return whole
+
+
+def _round(paths: Paths, number: Any, ndigits: Any = None) -> Any:
+    if ndigits is None:
+        return _whole("round")(paths, number)
+    if type(number) is not TracedNumber or type(ndigits) is not int or not 0 <= ndigits <= 8:
+        return NotImplemented
+    if not isinstance(number, float):
+        return number
+    # Python rounds the exact product. Where the rounded one lies halfway, the sign of its error decides.
+    x, scale = _tensor(number), 10.0**ndigits
+    scaled, spread = x * scale, x * _SPLITTER
+    high = spread - (spread - x)
+    error = (high * scale - scaled) + (x - high) * scale
+    halfway = (scaled - scaled.floor() == 0.5) & (error != 0)
+    rounded = torch.where(halfway, torch.where(error > 0, scaled.ceil(), scaled.floor()), scaled.round())
+    return torch.where(scaled.abs() < 2.0**52, rounded / scale, x).item()
+
+
+def _by_torch(name: str, has_domain: bool) -> Callable[..., Any]:
+    def function(paths: Paths, *numbers: Any) -> Any:
+        if has_domain:
+            paths.recorder.may_fault(ValueError)
+        return getattr(torch, name)(*map(_tensor, numbers)).item()
+
+    return function
+
+
+def _log(paths: Paths, x: Any, *base: Any) -> Any:
+    log = _by_torch("log", has_domain=True)
+    return log(paths, x) / log(paths, *base) if base else log(paths, x)
+
+
+def _hypot(paths: Paths, *sides: Any) -> Any:
+    return functools.reduce(torch.hypot, map(_tensor, sides)).abs().item()
+
+
+def _isclose(paths: Paths, a: Any, b: Any, *, rel_tol: Any = 1e-09, abs_tol: Any = 0.0) -> Any:
+    a, b = _tensor(a), _tensor(b)
+    allowed = torch.maximum(_tensor(rel_tol) * torch.maximum(a.abs(), b.abs()), _tensor(abs_tol))
+    return ((a == b) | (a.isfinite() & b.isfinite() & ((a - b).abs() <= allowed))).item()
+
+
+def _extreme(is_better: Callable[[Any, Any], Any], of_integers: Callable[..., torch.Tensor]) -> Callable[..., Any]:
+    def pick(paths: Paths, best: Any, other: Any) -> Any:
+        if all(isinstance(each, int) and not isinstance(each, bool) for each in (best, other)):
+            return of_integers(_tensor(best, torch.int64), _tensor(other, torch.int64)).item()
+        if not is_traced(test := is_better(other, best)):
+            return other if test else best
+        with unrecorded():
+            truth, *sides = (leaf_of(each, paths.recorder) for each in (test, other, best))
+            assert truth is not None
+            better = paths.logic.formula(truth.value, bool(truth.data))
+            conditions = [better, paths.logic.unless(TRUE, better)]
+            return merged(paths.recorder, paths.logic, conditions, list(filter(None, sides)), int(not truth.data))
+
+    def extreme(paths: Paths, *values: Any) -> Any:
+        if not values[1:] and not isinstance(values[0], list | tuple | np.ndarray) and not hasattr(values[0], "maxlen"):
+            return NotImplemented
+        items = list(values if values[1:] else values[0])
+        if not items or not all(isinstance(each, int | float | np.number) for each in items):
+            return NotImplemented
+        return functools.reduce(functools.partial(pick, paths), items)
+
+    return extreme
+
+
+def _truths(combine: Callable[[torch.Tensor], torch.Tensor]) -> Callable[..., Any]:
+    def truths(paths: Paths, values: Iterable[Any]) -> Any:
+        if isinstance(values, torch.Tensor | np.ndarray) and values.ndim == 1:
+            return combine(values if isinstance(values, torch.Tensor) else bridge.as_tensor(values)).item()
+        return NotImplemented
+
+    return truths
+
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    float: _float,
+    int: _int,
+    round: _round,
+    min: _extreme(operator.lt, torch.minimum),
+    max: _extreme(operator.gt, torch.maximum),
+    any: _truths(lambda values: values.bool().any()),
+    all: _truths(lambda values: values.bool().all()),
+    **{getattr(math, name): _by_torch(name, False) for name in _ELEMENTWISE if hasattr(math, name)},
+    **{getattr(math, name): _by_torch(name, True) for name in _WITH_DOMAIN},
+    **{getattr(math, name): _whole(name) for name in ("floor", "ceil", "trunc")},
+    math.fabs: _by_torch("abs", False),
+    math.log: _log,
+    math.hypot: _hypot,
+    math.dist: lambda paths, p, q: _hypot(paths, *(_tensor(a) - _tensor(b) for a, b in zip(p, q, strict=True))),
+    math.fsum: lambda paths, values: sum(
+        (_tensor(each) for each in values), torch.zeros((), dtype=torch.float64)
+    ).item(),
+    math.isclose: _isclose,
+    math.radians: lambda paths, x: _float(paths, x) * (math.pi / 180),
+    math.degrees: lambda paths, x: _float(paths, x) * (180 / math.pi),
+}

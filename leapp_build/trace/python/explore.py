@@ -1,0 +1,221 @@
+"""Runs a node's tick from every mode of its state and along every path, until that shows nothing new."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any
+
+from leapp_build.errors import Diagnostic
+from leapp_build.trace.annotations import listening
+from leapp_build.trace.loading import failure_of
+from leapp_build.trace.numpy.reentrancy import programs_work
+from leapp_build.trace.patches import table
+from leapp_build.trace.patches.apply import applied, replaced
+from leapp_build.trace.python.coverage import Coverage
+from leapp_build.trace.python.facts import Facts
+from leapp_build.trace.python.heap import MOST_OBJECTS, TooLarge
+from leapp_build.trace.python.outline import Address
+from leapp_build.trace.python.paths import Paths, unrecorded
+from leapp_build.trace.python.replay import Interface, Replay
+from leapp_build.trace.python.runtime import Runtime
+from leapp_build.trace.python.sandbox import Sandbox
+from leapp_build.trace.python.state import State
+from leapp_build.trace.python.stops import Refusal, Restart
+from leapp_build.trace.python.transitions import Joined, StatePort
+from leapp_build.trace.python.unknown import Unknown
+from leapp_build.trace.python.watch import Watch, is_iterator
+from leapp_build.trace.recorder.boundaries import InputAliases
+from leapp_build.trace.recorder.core import Recorder
+from leapp_build.trace.recorder.escapes import Escape
+from leapp_build.trace.recorder.modules import Modules
+from leapp_build.trace.recorder.values import NodeTick, Phase, Refused, Value, ancestry, operands
+
+
+@dataclass
+class Subject:
+    """A node whose first tick has run."""
+
+    recorder: Recorder
+    watch: Watch
+    interface: Interface
+    modules: Modules
+    tick: NodeTick
+    assumed: Callable[[Escape], bool | None]
+    probes: bool
+    """Whether the code may also run on inputs that it never saw."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    make: Callable[[Runtime], Callable[[], Any]]
+    """Gives the function that runs the tick."""
+    whole_loop: bool = False
+    unknown: dict[Address, Unknown] = field(default_factory=dict)
+    renewed: set[int | Address] = field(default_factory=set)
+    starts_early: bool = False
+    """Whether the code before the first input passes Python values in, so that it must see the unknown ones too."""
+
+
+@dataclass
+class Explored:
+    state: State
+    joined: Joined
+    inputs: dict[str, Any]
+    ports: list[StatePort]
+    """Those that an output depends on."""
+    live: list[Value]
+    notes: list[Diagnostic]
+    coverage: Coverage
+
+
+def explore(subject: Subject, plan: Plan) -> Explored:
+    """Raises Refusal. The program's objects are left as they were found."""
+    runtime, watch = Runtime(), subject.watch
+    facts = Facts(unknown=dict(plan.unknown), renewed=plan.renewed)
+    facts.slots = dict.fromkeys(plan.unknown)
+    try:
+        with _aside(subject, runtime) as sandbox:
+            _forget_iterators(watch, facts)
+            sandbox.rewrite(watch.codes)
+            run = plan.make(runtime)
+            while True:
+                runtime.has_unknowns = bool(facts.unknown)
+                try:
+                    explored = _round(subject, plan, facts, runtime, sandbox, run)
+                    break
+                except Restart:
+                    continue
+                except Refusal as refusal:
+                    if not facts.read_log(refusal.problem):
+                        raise
+            if subject.probes and (any(port.by_mode for port in explored.ports) or _has_live_tests(explored)):
+                # Where no path acts on the world, the code runs as it was written. Else it still skips those calls.
+                runtime.paths = None
+                if not runtime.has_skipped:
+                    sandbox.put_code_back()
+                    sandbox.rewrites, runtime.sandbox = False, None
+                explored.coverage.search(run, sandbox, watch.repeat.ranges if watch.repeat else {})
+            return explored
+    except TooLarge:
+        raise Refusal(too_large(), certain=False) from None
+    except (Exception, Restart) as error:
+        raise Refusal(failure_of(error, "following the node's Python"), certain=False) from None
+
+
+def _has_live_tests(explored: Explored) -> bool:
+    return not set(explored.live).isdisjoint(explored.state.paths.logic.tests)
+
+
+def too_large() -> Diagnostic:
+    message = f"the node can reach more than {MOST_OBJECTS:,} Python objects, too many to look through for state"
+    return Diagnostic(message, hint="keep large data in arrays, or out of the node's reach")
+
+
+@contextlib.contextmanager
+def _aside(subject: Subject, runtime: Runtime) -> Iterator[Sandbox]:
+    """Sets the recording aside, and shuts the world out."""
+    watch, recorder = subject.watch, subject.recorder
+
+    def on_new_code(code: CodeType, names: dict[str, Any]) -> None:
+        watch.later_codes.add(code)
+        with unrecorded():
+            known = len(watch.start.contents), len(watch.start.arrays)
+            watch.start.add_globals(code, names)
+            if known != (len(watch.start.contents), len(watch.start.arrays)):
+                now[0].contents = watch.start.contents | now[0].contents
+                if runtime.paths is not None:
+                    runtime.paths.end(Restart())
+
+    kept = {name: getattr(recorder, name) for name in ("tape", "memory", "paths", "between")}
+    with watch.rewound() as now, replaced(recorder, kept | {"aliases": InputAliases(), "watches": []}):
+        sandbox = runtime.sandbox = Sandbox(runtime, on_new_code)
+        try:
+            with sandbox.entered(watch.start.opaque.values()):
+                yield sandbox
+        finally:
+            runtime.paths = runtime.sandbox = None
+
+
+def _forget_iterators(watch: Watch, facts: Facts) -> None:
+    """Where one stands cannot be read, nor put back."""
+    start = watch.start
+    for number, held in start.opaque.items():
+        if is_iterator(held):
+            name, hint = start.name_of(number), "keep a counter or an index in its place, or make its values an input"
+            message = f"an output depends on `{name}`, an iterator, which the trace cannot look into"
+            unknown = Unknown(Diagnostic(message, watch.line_of(name), hint))
+            slots = [slot for slot in start.slots_holding(held) if not start.contents[slot[0]].is_frozen]
+            facts.unknown |= dict.fromkeys(slots, unknown)
+            facts.slots |= dict.fromkeys(slots)
+
+
+def _round(
+    subject: Subject, plan: Plan, facts: Facts, runtime: Runtime, sandbox: Sandbox, run: Callable[[], Any]
+) -> Explored:
+    recorder, start, first = subject.recorder, subject.watch.start, subject.tick
+    tick = NodeTick(first.node, first.serial, first=True, opened_at=first.opened_at)
+    with unrecorded():
+        paths = Paths(recorder, tick, start, facts)
+        paths.tape.axes, paths.tape.open, paths.assumed = recorder.tape.axes, [tick], subject.assumed
+        recorder.tape, recorder.memory, recorder.paths = paths.tape, paths.journal.memory, paths
+        runtime.paths, runtime.not_made, sandbox.end = paths, {}, paths.end
+        state = State(paths, subject.watch.line_of)
+        replay = Replay(subject.interface, paths, lambda: state.enter(paths.mode), state.leave, plan.whole_loop)
+        paths.own = [replay.results]
+        state.begin()
+
+    def once() -> None:
+        replay.results.clear()
+        with unrecorded():
+            state.enter(paths.mode) if plan.starts_early else start.restore()
+        with listening(replay), sandbox.running(), programs_work():
+            run()
+        replay.end()
+
+    with applied(table.node(recorder)), applied(table.first_tick(*subject.modules.hooks(paths.tape, lambda _: None))):
+        if any(given.kind.form.trials for given in subject.interface.inputs.values()):
+            paths.tape.on_variation()
+        for number, _ in enumerate(state.modes):  # The list grows as the runs find modes.
+            if not state.has_learnt:
+                paths.each(number, once)
+    unexplained = {each.places for each in tick.escapes if each.kind and paths.assumed(each) is None}
+    if state.has_learnt or not unexplained <= facts.need_integers:
+        facts.need_integers |= unexplained
+        raise Restart
+    if not state.transitions:
+        failure = paths.failures[0] if paths.failures else Diagnostic("")
+        raise Refusal(Diagnostic(f"the tick could not be run again: {failure.details}", failure.where), certain=False)
+    with unrecorded():
+        explored = _finish(state, replay, runtime)
+    tick.phase = Phase.CLOSED
+    return explored
+
+
+def _finish(state: State, replay: Replay, runtime: Runtime) -> Explored:
+    paths, joined = state.paths, Joined(state)
+    by_value = {port.value: port for port in joined.ports}
+    live = ancestry(list(joined.results.values()), lambda value: _parents(value, by_value))
+    for value in live:
+        if isinstance(value, Refused):
+            raise Refusal(value.problem, paths.doubts.get(value.problem, True))
+    for escape in paths.tick.escapes:
+        if escape.if_state is None and paths.assumed(escape) is None:
+            raise Refusal(escape.problem, certain=False)
+    if changing := [value for value in paths.overwritten if value in set(live)]:
+        message = "this reads memory that the tick then writes, and that no attribute or variable holds"
+        hint = "keep it in an attribute, or declare it as state"
+        raise Refusal(Diagnostic(message, changing[0].origin.where, hint), certain=False)
+    hint = "an exported model does nothing but compute; have the code around it act on one of its outputs"
+    notes = [
+        Diagnostic(f"`{name}` is called on only some paths, and is not part of the export", where, hint, "warning")
+        for where, name in runtime.not_made
+    ]
+    ports = [by_value[each] for each in live if each in by_value]
+    return Explored(state, joined, replay.values, ports, live, notes, Coverage(state, joined, replay))
+
+
+def _parents(value: Value, ports: dict[Any, StatePort]) -> list[Value]:
+    return [ports[value].following] if value in ports else operands(value)

@@ -1,0 +1,55 @@
+"""What the runs of a tick have shown so far. Each new fact voids the runs that assumed otherwise."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from leapp_build.errors import Diagnostic
+from leapp_build.ir.tensors import Array
+from leapp_build.trace.python.leaves import Kind
+from leapp_build.trace.python.outline import Address
+from leapp_build.trace.python.unknown import Unknown, refusal_of
+
+
+@dataclass
+class Facts:
+    slots: dict[Address, None] = field(default_factory=dict)
+    """Those that a tick changes."""
+    varying: set[tuple[Address, Kind]] = field(default_factory=set)
+    """The leaves that do not always hold the same."""
+    floats: set[Address] = field(default_factory=set)
+    """Numbers that are an int at one time and a float at another."""
+    listed: set[Address] = field(default_factory=set)
+    """Integers whose value Python needs to know, so that each value is a mode of its own."""
+    memory: dict[int, tuple[torch.Tensor, Array]] = field(default_factory=dict)
+    """The tensors that a tick writes into, with the addresses that it writes."""
+    renewed: set[int | Address] = field(default_factory=set)
+    """The objects and slots that the code around the node makes anew for each tick."""
+    shared: set[Address] = field(default_factory=set)
+    written: set[Address] = field(default_factory=set)
+    """Leaves whose memory another slot holds too, and leaves that are written into. One that is both is no copy."""
+    unknown: dict[Address, Unknown] = field(default_factory=dict)
+    logs: set[Address] = field(default_factory=set)
+    """Containers that change their length. Each is first taken for a log, and so for unknown."""
+    as_logs: set[Diagnostic] = field(default_factory=set)
+    """What an output that depended on one of those would be refused with."""
+    first_excess: Diagnostic | None = None
+    """The limit that the state passed before its counters were listed."""
+    need_integers: set[Any] = field(default_factory=set)
+    """The lines at which Python must know a traced integer."""
+    merge_points: set[Any] = field(default_factory=set)
+    """The sites within which a path has forked."""
+    keep_aliases: set[Any] = field(default_factory=set)
+    """The sites whose merged tensors turned out to be written into."""
+
+    def read_log(self, problem: Diagnostic) -> bool:
+        """If the problem is that a supposed log is read, it is a log no more."""
+        unknowns = {address: refusal_of(unknown).problem for address, unknown in self.unknown.items()}
+        if problem not in self.as_logs:
+            return False
+        self.unknown = {address: self.unknown[address] for address, own in unknowns.items() if own != problem}
+        self.as_logs.remove(problem)
+        return True

@@ -1,0 +1,324 @@
+"""Snapshots of the Python objects that a tick can reach: what each holds, how that has changed, and the way back."""
+
+from __future__ import annotations
+
+import collections
+import enum
+import functools
+import operator
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from leapp_build.aten.private.modules import module_fields, set_module_field
+from leapp_build.trace.frames import is_our_file
+from leapp_build.trace.python.libraries import role_of_file
+from leapp_build.trace.python.placement import Placement
+
+MOST_OBJECTS = 200_000
+MISSING: Any = type("Missing", (), {"__repr__": lambda _: "unset"})()
+SEQUENCES = (list, collections.deque)
+
+Key = Any
+"""An attribute's name, a position, or a 1-tuple of a dict's key or a set's member."""
+Slot = tuple[int, Key]
+"""The id of a holder, and a key in it."""
+
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, slice, type(...), torch.dtype})
+_CONTAINERS = (*SEQUENCES, dict, set)
+_Result = TypeVar("_Result")
+
+
+def _by_class(function: Callable[[Any], _Result]) -> Callable[[Any], _Result]:
+    return functools.lru_cache(maxsize=4096)(function)
+
+
+class TooLarge(Exception):
+    pass
+
+
+@dataclass(eq=False, slots=True)
+class Content:
+    holder: Any
+    fields: dict[Key, Any]
+
+    @property
+    def is_frozen(self) -> bool:
+        return isinstance(self.holder, tuple | frozenset | MethodType | BuiltinFunctionType | functools.partial)
+
+    def has_the_keys_of(self, other: Content) -> bool:
+        return (
+            list(self.fields) == list(other.fields)
+            if isinstance(self.holder, dict)
+            else (self.fields.keys() == other.fields.keys())
+        )
+
+    def is_like(self, other: Content) -> bool:
+        same = len(self.fields) == len(other.fields) and all(
+            map(operator.is_, *(each.fields.values() for each in (self, other)))
+        )
+        return same and list(self.fields) == list(other.fields)
+
+
+@dataclass(frozen=True, eq=False)
+class Globals:
+    """A module's variables, as one holder. Only those that running code names are looked into."""
+
+    names: dict[str, Any]
+
+
+class Snapshot:
+    def __init__(self) -> None:
+        self.contents: dict[int, Content] = {}
+        self.arrays: dict[int, Any] = {}
+        self.placements: dict[int, Placement] = {}
+        self.opaque: dict[int, Any] = {}
+        """Objects that cannot be looked into."""
+        self.found_in: dict[int, Slot | str] = {}
+        """The slot in which each object was first found, or its name if it is a root."""
+        self.globals: dict[int, Globals] = {}
+        self._codes: set[tuple[CodeType, int]] = set()
+
+    def again(self, roots: Iterable[tuple[str, Any]] = ()) -> Snapshot:
+        """The same holders as they are now, with all that they have come to hold."""
+        later = Snapshot()
+        later.contents, later.arrays, later.opaque = dict(self.contents), dict(self.arrays), dict(self.opaque)
+        later.found_in, later.globals, later._codes = dict(self.found_in), dict(self.globals), set(self._codes)
+        later.placements = self.placements | {number: Placement(self.arrays[number]) for number in self.moved()}
+        pending: list[tuple[Slot | str, Any]] = []
+        for number, old in self.contents.items():
+            if not old.is_frozen and not (new := Content(old.holder, fields_of(old.holder) or {})).is_like(old):
+                later.contents[number] = new
+                changed = (key for key, item in new.fields.items() if item is not old.fields.get(key, MISSING))
+                pending += [((number, key), new.fields[key]) for key in changed]
+        later._scan([*pending, *roots])
+        return later
+
+    def add(self, roots: Iterable[tuple[str, Any]]) -> None:
+        self._scan(roots)
+
+    def add_globals(self, code: CodeType, names: dict[str, Any]) -> None:
+        """What the code, which is about to run, can reach by its global names."""
+        if (code, id(names)) in self._codes:
+            return
+        self._codes.add((code, id(names)))
+        used, namespaces = sorted(names_in(code)), [names]
+        for namespace in namespaces:
+            holder = self.globals.setdefault(id(namespace), Globals(namespace))
+            if id(holder) not in self.contents:
+                self.contents[id(holder)], self.found_in[id(holder)] = Content(holder, fields_of(holder) or {}), ""
+            fields = self.contents[id(holder)].fields
+            self._scan(((id(holder), name), fields[name]) for name in used if name in fields)
+            modules = [vars(each) for name in used if type(each := fields.get(name)) is ModuleType]
+            namespaces += [each for each in modules if _is_programs(each) and not any(each is n for n in namespaces)]
+
+    def changed_since(self, earlier: Snapshot) -> Iterator[tuple[Content, Content]]:
+        for number, old in earlier.contents.items():
+            if (new := self.contents.get(number, old)) is not old and not new.is_like(old):
+                yield old, new
+
+    def moved(self) -> list[int]:
+        return [number for number, placement in self.placements.items() if placement.has_changed]
+
+    def restore(self) -> None:
+        for number in self.moved():
+            self.placements[number].restore()
+        for content in self.contents.values():
+            now = content if content.is_frozen else Content(content.holder, fields_of(content.holder) or {})
+            if not now.is_like(content):
+                _write(content, now)
+
+    def slots_holding(self, value: Any) -> list[Slot]:
+        return [
+            (number, key)
+            for number, each in self.contents.items()
+            for key, item in each.fields.items()
+            if item is value
+        ]
+
+    def name_of(self, number: int, *keys: Key) -> str:
+        """The path to a holder or into it, such as `rnn.hidden.0`. A module's path starts at the outermost module."""
+        path, place = list(keys), self.found_in.get(number, "")
+        while not isinstance(place, str):
+            if self._is_module(number) and not self._is_module(place[0]):
+                place = ""
+                break
+            number, key = place
+            path.insert(0, key)
+            place = self.found_in.get(number, "")
+        steps = [str(key[0] if isinstance(key, tuple) else key) for key in (place, *path)]
+        return ".".join(step for step in steps if step not in ("", "self", "cell_contents", "__self__", "__class__"))
+
+    def _is_module(self, number: int) -> bool:
+        return number in self.contents and isinstance(self.contents[number].holder, torch.nn.Module)
+
+    def _scan(self, roots: Iterable[tuple[Slot | str, Any]]) -> None:
+        pending = collections.deque(roots)
+        while pending:
+            place, value = pending.popleft()
+            if (kind := type(value)) in _ATOMS or (number := id(value)) in self.found_in:
+                continue
+            self.found_in[number] = place
+            if issubclass(kind, torch.Tensor | np.ndarray):
+                self.arrays[number], self.placements[number] = value, Placement(value)
+            elif (fields := fields_of(value)) is None:
+                self.opaque[number] = value
+            else:
+                self.contents[number] = Content(value, fields)
+                if len(self.contents) > MOST_OBJECTS:
+                    raise TooLarge
+                pending += [((number, key), item) for key, item in fields.items() if type(item) not in _ATOMS]
+                pending += _implied(number, value)
+
+
+def fields_of(holder: Any) -> dict[Key, Any] | None:
+    """None for what cannot be looked into, or has nothing inside."""
+    kind: Any = type(holder)
+    if kind is CellType:
+        try:
+            return {"cell_contents": holder.cell_contents}
+        except ValueError:
+            return {}
+    if kind is Globals:
+        # While a node runs, the recorder's `len` is among them.
+        return {name: value for name, value in holder.names.items() if name[:2] != "__" and name != "len"}
+    if issubclass(kind, torch.nn.Module):
+        return module_fields(holder)
+    if issubclass(kind, type):
+        if not _is_programs_class(holder) or issubclass(holder, enum.Enum):
+            return None
+        return {name: item for name, item in vars(holder).items() if _is_data(name, item)}
+    if kind is MethodType or (kind is BuiltinFunctionType and isinstance(holder.__self__, _CONTAINERS)):
+        return {"__self__": holder.__self__}
+    if kind is functools.partial:
+        return {"func": holder.func, "args": holder.args, "keywords": holder.keywords}
+    if kind is FunctionType:
+        return None if is_our_file(holder.__code__.co_filename) else dict(vars(holder))
+    fields: dict[Key, Any] | None = None
+    if issubclass(kind, (*SEQUENCES, tuple)):
+        fields = dict(enumerate(_base(kind).__iter__(holder)))
+    elif issubclass(kind, dict):
+        fields = {(key,): item for key, item in _base(kind).items(holder)}
+    elif issubclass(kind, set | frozenset):
+        fields = {(member,): member for member in holder}
+    if (slots := _slots_of(kind)) is not None:
+        fields = (fields or {}) | _own_dict(holder)
+        fields |= {name: item for name, slot in slots.items() if (item := _slot_value(slot, holder)) is not MISSING}
+    return fields
+
+
+def put(holder: Any, key: Key, value: Any) -> None:
+    """Set a field, or remove it with MISSING, without running any of the program's code."""
+    kind: Any = type(holder)
+    if type(key) is int:
+        _base(kind).__setitem__(holder, key, value)
+    elif type(key) is tuple:
+        _base(kind).__setitem__(holder, key[0], value)
+    elif issubclass(kind, torch.nn.Module):
+        set_module_field(holder, key, *([] if value is MISSING else [value]))
+    elif issubclass(kind, type):
+        type.__delattr__(holder, key) if value is MISSING else type.__setattr__(holder, key, value)
+    elif kind is CellType or key in (_slots_of(kind) or ()):
+        object.__delattr__(holder, key) if value is MISSING else object.__setattr__(holder, key, value)
+    else:
+        names = holder.names if kind is Globals else _own_dict(holder)
+        names.pop(key) if value is MISSING else names.update({key: value})
+
+
+@functools.lru_cache(maxsize=4096)
+def names_in(code: CodeType) -> frozenset[str]:
+    """The globals, attributes and texts that the code mentions, or the functions within it."""
+    inner = [names_in(each) for each in code.co_consts if isinstance(each, CodeType)]
+    return frozenset(code.co_names).union(*inner, (each for each in code.co_consts if type(each) is str))
+
+
+def _write(content: Content, now: Content) -> None:
+    holder, base = content.holder, _base(type(content.holder))
+    items = {key: item for key, item in content.fields.items() if type(key) is not str}
+    if base is not None and list(items) != [key for key in now.fields if type(key) is not str]:
+        base.clear(holder)
+        if base is set:
+            base.update(holder, items.values())
+        elif issubclass(base, SEQUENCES):
+            base.extend(holder, items.values())
+        now = Content(holder, fields_of(holder) or {})
+    for key in [*content.fields, *(key for key in now.fields if key not in content.fields)]:
+        if (item := content.fields.get(key, MISSING)) is not now.fields.get(key, MISSING) and base is not set:
+            put(holder, key, item)
+
+
+def _implied(number: int, value: Any) -> Iterator[tuple[Slot | str, Any]]:
+    """What an object gives access to without holding it in a field."""
+    if type(value) is FunctionType:
+        yield from zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        yield (number, "__defaults__"), value.__defaults__
+        yield (number, "__kwdefaults__"), value.__kwdefaults__
+    elif type(value) is MethodType:
+        yield "", value.__func__
+    elif isinstance(value, type):
+        yield from ((base.__name__, base) for base in value.__mro__[1:])
+    elif _is_programs_class(type(value)):
+        yield type(value).__name__, type(value)
+
+
+@_by_class
+def _base(kind: Any) -> Any:
+    bases = (collections.OrderedDict, *_CONTAINERS, tuple)
+    return next((base for base in bases if issubclass(kind, base)), None)
+
+
+@_by_class
+def _slots_of(kind: type) -> dict[str, Any] | None:
+    """None unless the instances keep their state in attributes."""
+    module = str(kind.__module__)
+    plain = kind is SimpleNamespace or module in ("argparse", "collections") or module.startswith("torch.distributions")
+    if issubclass(kind, enum.Enum | ModuleType) or not (plain or _is_programs_class(kind)):
+        return None
+    members = (pair for each in kind.__mro__ if _is_programs_class(each) for pair in vars(each).items())
+    return {name: item for name, item in members if type(item) is MemberDescriptorType and not name.startswith("__")}
+
+
+@_by_class
+def _is_programs_class(kind: type) -> bool:
+    module = sys.modules.get(kind.__module__) if isinstance(kind.__module__, str) else None
+    if module is not None and hasattr(module, "__file__"):
+        return _is_programs(vars(module))
+    return kind.__module__ == "__main__" or (module is None and bool(kind.__flags__ & 1 << 9))
+
+
+def _is_programs(names: dict[str, Any]) -> bool:
+    path = names.get("__file__")
+    return isinstance(path, str) and path.endswith((".py", ".pyc")) and role_of_file(path) == "program"
+
+
+def _is_data(name: str, item: Any) -> bool:
+    return not (name.startswith(("__", "_abc_")) or hasattr(type(item), "__get__"))
+
+
+def _own_dict(holder: Any) -> dict[str, Any]:
+    try:
+        found = object.__getattribute__(holder, "__dict__")
+    except AttributeError:
+        return {}
+    return found if type(found) is dict else {}
+
+
+def _slot_value(slot: Any, holder: Any) -> Any:
+    try:
+        return slot.__get__(holder)
+    except AttributeError:
+        return MISSING

@@ -1,0 +1,64 @@
+"""Which code a tick may run on a side that it has not really taken."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from pathlib import PurePath
+from types import CodeType, FrameType
+from typing import Any, Literal
+
+from leapp_build.code_owner import STANDARD_LIBRARY, owner_of, site_folder
+
+Role = Literal["program", "computes", "prints", "acts"]
+"""`program` code is rewritten, so that each call that it makes is seen. `acts` is whatever is not known to be safe."""
+
+_COMPUTES = (
+    *("abc", "bisect", "builtins", "cmath", "collections", "collections_abc", "contextlib", "contextvars", "copy"),
+    *("copyreg", "dataclasses", "decimal", "enum", "fractions", "functools", "heapq", "importlib", "inspect"),
+    *("itertools", "keyword", "math", "numbers", "operator", "random", "re", "sre", "statistics", "string", "textwrap"),
+    *("types", "typing", "weakref", "weakrefset"),
+    *("einops", "leapp_build", "ml_dtypes", "mpmath", "networkx", "numpy", "optree", "packaging", "scipy", "sympy"),
+    *("torch", "typing_extensions", "warp"),
+)
+_STARTS_AND_STOPS = os.path.join("api", "script.py")
+_PRINTS = ("logging", "pprint", "traceback", "warnings")
+_EXCEPT = re.compile(
+    r"torch\.(serialization|hub|distributed|multiprocessing|onnx|utils\.(tensorboard|data)|jit\._serialization)\b"
+    r"|numpy\.lib\._?npyio|scipy\.(io|datasets)\b"
+)
+
+
+@functools.cache
+def role_of_module(name: str) -> Role:
+    """For compiled code, which has no source to rewrite."""
+    package = name.partition(".")[0].lstrip("_")
+    if package in _PRINTS:
+        return "prints"
+    return "computes" if package in _COMPUTES and not _EXCEPT.match(name) else "acts"
+
+
+def role_of_code(code: CodeType, names: dict[str, Any]) -> Role:
+    """`names` are its globals. They tell whose a generated method is, such as a dataclass's `__init__`."""
+    if (path := code.co_filename) != "<string>":
+        return role_of_file(path)
+    return "computes" if "_tuple_new" in names else role_of_file(names.get("__file__") or path)
+
+
+def role_of_frame(frame: FrameType) -> Role:
+    return role_of_code(frame.f_code, frame.f_globals)
+
+
+@functools.cache
+def role_of_file(path: str) -> Role:
+    owner = owner_of(path)
+    if owner in ("ours", "generated"):
+        return "acts" if path.endswith(_STARTS_AND_STOPS) else "computes"
+    if owner == "user":
+        return "program"
+    if path.startswith("<frozen "):
+        return role_of_module(path.removeprefix("<frozen ").removesuffix(">"))
+    inside = PurePath(path.removeprefix(site_folder(path) or STANDARD_LIBRARY).lstrip("/\\"))
+    role = role_of_module(name := ".".join(inside.with_suffix("").parts))
+    return "program" if role == "acts" and owner == "installed" and not _EXCEPT.match(name) else role

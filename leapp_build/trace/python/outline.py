@@ -1,0 +1,159 @@
+"""What some slots of a snapshot hold, taken apart into structure and leaves.
+
+Two states with the same structure differ only in their leaves, so one state can stand for both.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from leapp_build.trace.python.heap import MISSING, SEQUENCES, Key, Snapshot, fields_of, put
+from leapp_build.trace.python.leaves import Leaf, leaf_of
+from leapp_build.trace.python.unknown import Unknown
+from leapp_build.trace.recorder.core import Recorder
+
+Address = tuple[Any, ...]
+"""The id of a holder that is older than the paths, and the keys that lead from it to a value."""
+
+_BY_VALUE = (
+    type(None),
+    str,
+    bytes,
+    int,
+    complex,
+    range,
+    type(...),
+    enum.Enum,
+    torch.dtype,
+    torch.device,
+    np.dtype,
+    CodeType,
+)
+
+
+class Position(int):
+    """A key into a list or a deque, whose items may move."""
+
+
+class Fixed(NamedTuple):
+    """A value that is the same on every path with this structure."""
+
+    kind: type
+    value: Any
+
+
+class Holder(NamedTuple):
+    kind: type
+    keys: Any
+    extra: Any = None
+
+
+class Same(NamedTuple):
+    """An object that is older than the paths, or that the outline has met before."""
+
+    place: int | Address
+
+
+class Opaque(NamedTuple):
+    """A new object that cannot be looked into."""
+
+    number: int
+
+
+@dataclass
+class Outline:
+    snapshot: Snapshot
+    is_old: Callable[[int], bool]
+    recorder: Recorder
+    skipped: Callable[[Address], bool] = lambda _: False
+    parts: dict[Address, Hashable | Leaf] = field(default_factory=dict)
+    held: dict[Address, Any] = field(default_factory=dict)
+    _met: dict[int, Address] = field(default_factory=dict)
+
+    @property
+    def leaves(self) -> dict[Address, Leaf]:
+        return {address: part for address, part in self.parts.items() if isinstance(part, Leaf)}
+
+    def add(self, addresses: Iterable[Address]) -> Outline:
+        """An address with no key stands for all that the holder holds."""
+        for number, *keys in addresses:
+            content = self.snapshot.contents[number]
+            if keys:
+                self._add((number, *keys), content.fields.get(keys[0], MISSING))
+            else:
+                self._open((number,), content.holder, content.fields)
+        return self
+
+    def _add(self, address: Address, value: Any, can_be_replaced: bool = True) -> None:
+        kind, number = type(value), id(value)
+        self.held[address] = value
+        if kind is Unknown or self.skipped(address):
+            self.parts[address] = Fixed(Unknown, None)
+        elif can_be_replaced and not issubclass(kind, enum.Enum) and (leaf := leaf_of(value, self.recorder)):
+            self.parts[address] = leaf
+        elif value is MISSING or issubclass(kind, _BY_VALUE) or kind in (float, slice):
+            self.parts[address] = Fixed(kind, repr(value) if kind in (float, slice) else value)
+        elif not issubclass(kind, tuple) and (self.is_old(number) or number in self._met):
+            self.parts[address] = Same(self._met.get(number, number))
+        elif (content := self.snapshot.contents.get(number)) is None:
+            self.parts[address] = Same(number) if isinstance(value, type) else Opaque(number)
+        else:
+            self._met[number] = address
+            self._open(address, value, content.fields, issubclass(kind, tuple) or not content.is_frozen)
+
+    def _open(self, address: Address, holder: Any, fields: dict[Key, Any], can_be_replaced: bool = True) -> None:
+        kind, keys = type(holder), list(fields)
+        extra = holder.maxlen if hasattr(kind, "maxlen") else getattr(holder, "__func__", None)
+        if kind is FunctionType:
+            extra = holder.__code__, tuple(map(id, (holder.__defaults__, *(holder.__closure__ or ()))))
+        ordered = issubclass(kind, (dict, tuple, *SEQUENCES))
+        self.held[address] = holder
+        self.parts[address] = Holder(kind, tuple(keys) if ordered else frozenset(keys), extra)
+        if not issubclass(kind, set | frozenset):
+            for key in keys if ordered else sorted(keys):
+                step = Position(key) if type(key) is int and issubclass(kind, SEQUENCES) else key
+                self._add((*address, step), fields[key], can_be_replaced)
+
+
+def changed_slots(start: Snapshot, end: Snapshot) -> dict[Address, None]:
+    """Each slot that holds another object, and each container that has other keys."""
+    found: dict[Address, None] = {}
+    for old, new in end.changed_since(start):
+        if isinstance(old.holder, (*SEQUENCES, set)) or (isinstance(old.holder, dict) and not new.has_the_keys_of(old)):
+            found[id(old.holder),] = None
+            continue
+        for key in {**old.fields, **new.fields}:
+            if old.fields.get(key, MISSING) is not new.fields.get(key, MISSING):
+                found[id(old.holder), key] = None
+    return found
+
+
+def without_repeats(addresses: Iterable[Address]) -> list[Address]:
+    found = dict.fromkeys(addresses)
+    return [address for address in found if len(address) == 1 or address[:1] not in found]
+
+
+def assign(snapshot: Snapshot, address: Address, value: Any) -> None:
+    """Put a value at an address, in the real objects."""
+
+    def into(holder: Any, keys: Address) -> Any:
+        key = int(keys[0]) if type(keys[0]) is Position else keys[0]
+        item = value
+        if keys[1:]:
+            child = (fields_of(holder) or {})[key]
+            if (item := into(child, keys[1:])) is child:
+                return holder
+        if isinstance(holder, tuple) and type(key) is int:
+            items = (*holder[:key], item, *holder[key + 1 :])
+            return type(holder)(*items) if hasattr(holder, "_make") else type(holder)(items)
+        put(holder, key, item)
+        return holder
+
+    into(snapshot.contents[address[0]].holder, address[1:])

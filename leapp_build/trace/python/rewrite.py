@@ -1,0 +1,336 @@
+"""Rewrites a function's source so that a statement can be run again, and so that each call is seen before it is made.
+
+A statement becomes a closure that `region` runs once for each path through it:
+
+    if speed > 1:          def closure():
+        return limit   ->      if speed > 1:
+                                   return ("return", limit)
+                           jump = runtime.region(site, closure)
+                           if jump: return jump[1]
+
+Branches themselves are not rewritten: they ask a traced value for its truth, as they do in code that has no source.
+"""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import copy
+import functools
+import linecache
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from types import CodeType
+from typing import Any
+
+from leapp_build.trace.python.variables import (
+    COMPREHENSIONS,
+    FUNCTIONS,
+    Live,
+    Liveness,
+    Names,
+    bound,
+    captured,
+    in_scope,
+    jumps_out_of,
+    parameters,
+    read,
+)
+
+_CLOSURE = "_leapp_closure"
+_ANNOTATIONS = __future__.annotations.compiler_flag
+_JUMP, _RUNTIME, _SITE = "_leapp_jump", "\0runtime", "\0site"
+_IN_FUNCTION, _IN_CLOSURE = object(), object()
+_READS_ITS_FRAME = {"locals", "vars", "globals", "dir", "super"}
+_SUSPENDS = (ast.Yield, ast.YieldFrom, ast.Await)
+_REPEATABLE = (ast.If, ast.While, ast.For, ast.Match, ast.Assign, ast.AugAssign, ast.Expr, ast.Return, ast.Assert)
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """A piece of source at whose end paths can be merged."""
+
+    variables: Names
+    """Those of its function that nothing outside the function can see."""
+    live: Live
+    is_loop_body: bool = False
+
+
+@dataclass(frozen=True)
+class Definition:
+    node: ast.AST
+    owner: str | None
+    """The innermost class around it, which mangles its private names."""
+
+
+@functools.lru_cache(maxsize=256)
+def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
+    try:
+        tree = ast.parse(text)
+    except (SyntaxError, ValueError):
+        return {}
+    found = {("<module>", 1): [Definition(tree, None)]}
+    pending: list[tuple[ast.AST, str | None]] = [(tree, None)]
+    for node, owner in pending:
+        if isinstance(node, FUNCTIONS):
+            line = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+            found.setdefault((getattr(node, "name", "<lambda>"), line), []).append(Definition(node, owner))
+        inner = node.name if isinstance(node, ast.ClassDef) else owner
+        pending += [(child, inner) for child in ast.iter_child_nodes(node)]
+    return found
+
+
+def definition_of(code: CodeType) -> Definition | None:
+    """None if the source is gone, or does not tell which of a line's lambdas this is."""
+    line = 1 if code.co_name == "<module>" else code.co_firstlineno
+    found = _definitions("".join(linecache.getlines(code.co_filename))).get((code.co_name, line), [])
+    names = {*code.co_names, *code.co_varnames, *code.co_freevars, *code.co_cellvars}
+    if found[1:]:
+        found = [each for each in found if read(each.node.body) <= names]  # type: ignore[attr-defined]
+    return found[0] if len(found) == 1 else None
+
+
+def rewritten(code: CodeType, runtime: object) -> CodeType | None:
+    if (definition := definition_of(code)) is None or not isinstance(definition.node, FUNCTIONS):
+        return None
+    new = compiled(definition, code, code.co_freevars, runtime)
+    return new if new.co_freevars == code.co_freevars else None
+
+
+def compiled(definition: Definition, like: CodeType, free: Sequence[str], runtime: object) -> CodeType:
+    """The function's code, with `free` as the variables that it shares with its surroundings."""
+    constants: dict[str, object] = {_RUNTIME: runtime}
+    node = _Expressions(constants).visit(copy.deepcopy(definition.node))
+    node.decorator_list = []
+    inner = [ast.Expr(node) if isinstance(node, ast.Lambda) else node]
+    if definition.owner:
+        inner = statements(f"class {definition.owner}: BODY", BODY=inner)
+    named = definition.owner or getattr(node, "name", None)
+    declared = [ast.Global([named])] if named and named not in free else []
+    outer = statements(f"def outer({', '.join(free)}): BODY", BODY=[*declared, *inner])
+    module = ast.fix_missing_locations(ast.Module(outer, []))
+    found = compile(module, like.co_filename, "exec", flags=like.co_flags & _ANNOTATIONS, dont_inherit=True)
+    for _ in range(3 if definition.owner else 2):
+        found = [each for each in found.co_consts if isinstance(each, CodeType)][-1]
+    return _linked(found, constants, like.co_name)
+
+
+def is_rewritten(code: CodeType) -> bool:
+    return _ends_with(code, _IN_FUNCTION) or is_closure(code)
+
+
+def is_closure(code: CodeType) -> bool:
+    """Whether it is one statement of a rewritten function. It bears that function's name."""
+    return _ends_with(code, _IN_CLOSURE)
+
+
+def _ends_with(code: CodeType, label: object) -> bool:
+    return bool(code.co_consts) and code.co_consts[-1] is label
+
+
+def _linked(code: CodeType, constants: dict[str, object], name: str) -> CodeType:
+    """Our objects take the place of their labels, so that no name is added to the user's module."""
+    name = name if code.co_name == _CLOSURE else code.co_name
+    linked = [_linked(each, constants, name) if isinstance(each, CodeType) else each for each in code.co_consts]
+    linked = [constants.get(each, each) if isinstance(each, str) else each for each in linked]
+    label = _IN_CLOSURE if code.co_name == _CLOSURE else _IN_FUNCTION
+    return code.replace(co_consts=(*linked, label), co_name=name)
+
+
+def statements(source: str, like: ast.AST | None = None, **parts: Any) -> list[Any]:
+    """Parse a template, in which a name in capitals stands for an expression or a list of statements."""
+
+    class Fill(ast.NodeTransformer):
+        def visit_Expr(self, node: ast.Expr) -> Any:
+            filled = self.visit(node.value)
+            return filled if isinstance(filled, list) else ast.copy_location(ast.Expr(filled), node)
+
+        def visit_Name(self, node: ast.Name) -> Any:
+            return parts.get(node.id, node)
+
+    tree = ast.parse(source)
+    for node in ast.walk(tree) if like else ():
+        if hasattr(node, "lineno"):
+            node.lineno = node.end_lineno = like.lineno  # type: ignore[attr-defined, union-attr]
+            node.col_offset = node.end_col_offset = 0  # type: ignore[attr-defined]
+    return list(Fill().visit(tree).body)
+
+
+def _runtime(name: str, like: ast.AST, *args: ast.expr) -> ast.expr:
+    call = ast.Call(ast.Attribute(ast.Constant(_RUNTIME), name, ast.Load()), list(args), [])
+    for node in (call, call.func):
+        ast.copy_location(node, like).end_lineno = like.lineno  # type: ignore[attr-defined]
+        node.end_col_offset = node.col_offset
+    return call
+
+
+def _site(constants: dict[str, object], site: Site) -> ast.expr:
+    constants[label := f"{_SITE}{len(constants)}"] = site
+    return ast.Constant(label)
+
+
+def _contains(nodes: Iterable[ast.AST], kinds: Any) -> bool:
+    return any(isinstance(node, kinds) for node in in_scope(nodes))
+
+
+class _Expressions(ast.NodeTransformer):
+    """Routes through the runtime what a traced or unknown value could not intercept by itself."""
+
+    def __init__(self, constants: dict[str, object]) -> None:
+        self._constants = constants
+        self._self: str | None = None
+        self._in_function = False
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
+        outer, positional = (self._self, self._in_function), [*node.args.posonlyargs, *node.args.args]
+        self._self, self._in_function = positional[0].arg if positional else None, True
+        looks_at_frame = read(*node.body) & {"locals", "vars", "eval", "exec"}
+        seen_later = captured(node.body)
+        node.body = [self.visit(each) for each in node.body]
+        self._self, self._in_function = outer
+        if not looks_at_frame:
+            _Regions(node, seen_later, self._constants).wrap_function()
+        return node
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> Any:
+        outer, self._in_function = self._in_function, False
+        self.generic_visit(node)
+        self._in_function = outer
+        return node
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
+        if not self._in_function:
+            return node
+        return ast.copy_location(self.visit(ast.Assign([node.target], node.value)) if node.value else ast.Pass(), node)
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        self.generic_visit(node)
+        name = node.func.id if isinstance(node.func, ast.Name) else ""
+        if name == "super" and not node.args and self._self:
+            node.args = [ast.Name("__class__", ast.Load()), ast.Name(self._self, ast.Load())]
+        elif name not in _READS_ITS_FRAME:
+            node.func = _runtime("callee", node, node.func)
+        return node
+
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        self.generic_visit(node)
+        names = {ast.Is: "is_", ast.IsNot: "is_not", ast.In: "in_", ast.NotIn: "not_in"}
+        name = names.get(type(node.ops[0])) if len(node.ops) == 1 else None
+        return _runtime(name, node, node.left, *node.comparators) if name else node
+
+    def visit_Subscript(self, node: ast.Subscript) -> Any:
+        self.generic_visit(node)
+        if not isinstance(node.slice, ast.Constant):
+            node.value = _runtime("indexed", node, node.value)
+        return node
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> Any:
+        for part in node.values:
+            if isinstance(part, ast.FormattedValue):
+                part.value = _runtime("shown", node, self.visit(part.value))
+        return _runtime("text", node, node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> Any:
+        self.generic_visit(node)
+        formats = isinstance(node.op, ast.Mod) and isinstance(getattr(node.left, "value", None), str)
+        return _runtime("percent", node, node.left, node.right) if formats else node
+
+    def visit_Match(self, node: ast.Match) -> Any:
+        self.generic_visit(node)
+        node.subject = _runtime("subject", node.subject, node.subject)
+        return node
+
+    def generic_visit(self, node: ast.AST) -> Any:
+        super().generic_visit(node)
+        if isinstance(node, COMPREHENSIONS) and self._in_function:
+            part = "value" if isinstance(node, ast.DictComp) else "elt"
+            element = getattr(node, part)
+            if not _contains([element], (*_SUSPENDS, ast.NamedExpr)):
+                (closure,) = statements("lambda: ('return', ELEMENT)", element, ELEMENT=element)
+                run = _runtime("region", element, _site(self._constants, Site(Names(), Live())), closure.value)
+                setattr(node, part, ast.Subscript(run, ast.Constant(1), ast.Load()))
+        return node
+
+
+@dataclass(frozen=True)
+class _Place:
+    in_closure: bool = False
+    in_loop: bool = False
+    """Whether the innermost loop lies inside the innermost closure, so that `break` can reach it."""
+
+
+class _Regions:
+    def __init__(self, function: ast.FunctionDef, seen_later: Names, constants: dict[str, object]) -> None:
+        self._function, self._constants = function, constants
+        declarations = [node for node in in_scope(function.body) if isinstance(node, ast.Global | ast.Nonlocal)]
+        self._globals, self._nonlocals = (
+            Names(name for node in declarations if isinstance(node, kind) for name in node.names)
+            for kind in (ast.Global, ast.Nonlocal)
+        )
+        self._locals = (bound(function.body) | parameters(function)) - self._globals - self._nonlocals
+        self._live = Live(always=seen_later)
+        self._liveness = Liveness()
+
+    def wrap_function(self) -> None:
+        function = self._function
+        body = [*function.body, *statements("return None", function.body[-1])]
+        self._liveness.before(body, self._live)
+        unbound = sorted(self._locals - parameters(function))
+        function.body = [
+            *self._declarations(self._globals, self._nonlocals),
+            *(statements(f"if 0: {' = '.join(unbound)} = None", function) if unbound else []),
+            *self._region(body, self._live, _Place()),
+        ]
+
+    def _declarations(self, global_names: Names, shared: Names) -> list[ast.stmt]:
+        kinds = ((ast.Global, global_names), (ast.Nonlocal, shared))
+        return [kind(sorted(names)) for kind, names in kinds if names]
+
+    def _region(self, block: list[ast.stmt], live: Live, place: _Place, is_loop_body: bool = False) -> list[ast.stmt]:
+        if _contains(block, _SUSPENDS):
+            return self._block(block, place)
+        first, names, jumps = block[0], bound(block), jumps_out_of(block)
+        single = len(block) == 1 and isinstance(first, _REPEATABLE)
+        inside = self._inside(first, _Place(True)) if single else self._block(block, _Place(True))
+        body = [*self._declarations(names & self._globals, names - self._globals), *inside]
+        site = _site(self._constants, Site(self._locals, live, is_loop_body))
+        run = _runtime("region", first, site, ast.Name(_CLOSURE, ast.Load()))
+        result = statements(f"def {_CLOSURE}(): BODY\n{_JUMP} = RUN", first, BODY=body, RUN=run)
+        for jump in sorted(jumps - ({"continue"} if is_loop_body else set())):
+            value = statements(f"{_JUMP}[1]", first)[0].value
+            leave = self._jump(jump, value, first, place)
+            result += statements(f"if {_JUMP} and {_JUMP}[0] == {jump!r}: LEAVE", first, LEAVE=leave)
+        return result
+
+    def _block(self, block: list[ast.stmt], place: _Place) -> list[ast.stmt]:
+        result = []
+        for node in block:
+            repeatable = (
+                isinstance(node, _REPEATABLE) and node in self._liveness.of and not _contains([node], _SUSPENDS)
+            )
+            result += self._region([node], self._liveness.of[node], place) if repeatable else self._inside(node, place)
+        return result
+
+    def _inside(self, node: ast.stmt, place: _Place) -> list[ast.stmt]:
+        if isinstance(node, ast.Return | ast.Break | ast.Continue):
+            return self._jump(type(node).__name__.lower(), getattr(node, "value", None), node, place)
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            return [ast.copy_location(ast.Pass(), node)]
+        if isinstance(node, ast.For | ast.While):
+            live = self._liveness.of.get(node.body[-1], self._live)
+            node.body = self._region(node.body, live, replace(place, in_loop=True), is_loop_body=True)
+            node.orelse = self._block(node.orelse, place)
+        elif not isinstance(node, (*FUNCTIONS, ast.ClassDef)):
+            parts: list[Any] = [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())]
+            for part in parts:
+                for name in ("body", "orelse", "finalbody"):
+                    if hasattr(part, name):
+                        setattr(part, name, self._block(getattr(part, name), place))
+        return [node]
+
+    def _jump(self, jump: str, value: ast.expr | None, like: ast.AST, place: _Place) -> list[ast.stmt]:
+        if jump == "return":
+            source = "return ('return', VALUE)" if place.in_closure else "return VALUE"
+        else:
+            source = jump if place.in_loop else f"return ({jump!r}, None)"
+        return statements(source, like, VALUE=value or ast.Constant(None))

@@ -1,0 +1,274 @@
+"""What rewritten code calls. In any other thread, and once the runs are over, each method does what Python would."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import operator
+import os
+import sys
+import threading
+from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+import torch
+
+from leapp_build.errors import Diagnostic, Location
+from leapp_build.trace.frames import user_location
+from leapp_build.trace.numpy import bridge
+from leapp_build.trace.python.arithmetic import FUNCTIONS, as_number, is_traced
+from leapp_build.trace.python.conditions import TRUE
+from leapp_build.trace.python.leaves import leaf_of
+from leapp_build.trace.python.paths import Paths, unrecorded
+from leapp_build.trace.python.rewrite import Site
+from leapp_build.trace.python.sandbox import Sandbox, name_of, role_of
+from leapp_build.trace.python.unknown import Unknown, first_unknown, refusal_of
+from leapp_build.trace.recorder.escapes import Escape, running_frames
+from leapp_build.trace.recorder.numbers import TracedNumber
+from leapp_build.trees import array_like_members, leaves
+
+_MARK = "\U0010fffd"
+"""Stands in a text for a traced value, while the text is put together."""
+_TEXTS = (str, repr, format, ascii)
+_SEQUENCES = (list, tuple, collections.deque, str, range)
+_CHANGES_BY_ITSELF = (
+    "time",
+    "datetime",
+    "queue",
+    "socket",
+    "select",
+    "threading",
+    "multiprocessing",
+    "secrets",
+    "uuid",
+)
+_AS_INPUT = "make it an input of the node, or count the ticks in place of reading a clock"
+
+
+class Runtime(threading.local):
+    paths: Paths | None = None
+    sandbox: Sandbox | None = None
+
+    def __init__(self) -> None:
+        self.has_unknowns = False
+        self.not_made: dict[tuple[Location | None, str], None] = {}
+        """The calls that act on the world and that only some paths make."""
+        self.has_skipped = False
+        """Whether a path would do more to the world than print."""
+        self._shown: list[Unknown] = []
+
+    def region(self, site: Site, closure: FunctionType) -> Any:
+        return closure() if self.paths is None else self.paths.region(site, closure)
+
+    def callee(self, function: Any) -> Any:
+        """What to call in its place. The call is made from the program's own frame, where that can be."""
+        if self.sandbox is None or type(function) is Unknown:
+            return function
+        if function is os._exit or function is os.abort:
+            return sys.exit
+        role = role_of(function)
+        if role == "program":
+            if type(plain := function.__func__ if type(function) is MethodType else function) is FunctionType:
+                self.sandbox.prepare(plain)
+            return function
+        if role != "computes":
+            return functools.partial(self._skip, function, role == "acts", self._escapes())
+        if self.paths is None:
+            return function
+        is_builtin = type(function) in (BuiltinFunctionType, type)
+        owner = function.__self__ if type(function) is BuiltinFunctionType else None
+        if is_builtin and (function in FUNCTIONS or function in _TEXTS or function is type or type(owner) is str):
+            return functools.partial(self._builtin, function)
+        if isinstance(owner, dict) and function.__name__ == "get":
+            return lambda key, default=None: self.indexed(owner)[key] if self.in_(key, owner) else default
+        keeps = isinstance(owner, list | dict | set | collections.deque) or function is setattr
+        return functools.partial(self._absorbing, function) if self.has_unknowns and not keeps else function
+
+    def is_(self, left: Any, right: Any) -> Any:
+        if left is right or self.paths is None:
+            return left is right
+        if unknown := [each for each in (left, right) if type(each) is Unknown]:
+            return unknown[0]
+        if TracedNumber in (type(left), type(right)) and isinstance(left, bool) and isinstance(right, bool):
+            return left == right
+        return False
+
+    def is_not(self, left: Any, right: Any) -> Any:
+        return same if type(same := self.is_(left, right)) is Unknown else same ^ True
+
+    def in_(self, item: Any, container: Any) -> Any:
+        if self.paths is not None and Unknown in (type(item), type(container)):
+            return item if type(item) is Unknown else container
+        if self.paths is not None and isinstance(container, dict | set | frozenset) and self._is_key(item):
+            return any(item == key for key in sorted(filter(_is_number, container)))
+        return _contains(container, item)
+
+    def not_in(self, item: Any, container: Any) -> Any:
+        return found if type(found := self.in_(item, container)) is Unknown else not found
+
+    def indexed(self, container: Any) -> Any:
+        is_plain = type(container) in _SEQUENCES or isinstance(container, dict | torch.nn.ModuleList)
+        return _Indexed(container, self.paths) if is_plain and self.paths is not None else container
+
+    def subject(self, value: Any) -> Any:
+        """`match` compares True and False by identity, and finds its way by a value's real type."""
+        if type(value) is Unknown:
+            raise refusal_of(value)
+        if type(value) in (tuple, list):
+            items = [*map(self.subject, value)]
+            return value if all(map(operator.is_, items, value)) else type(value)(items)
+        return bool(value) if type(value) is TracedNumber and isinstance(value, bool) else value
+
+    def shown(self, value: Any) -> Any:
+        if self.paths is None or (unknown := self._text_of(value)) is None:
+            return value
+        self._shown[:] = [unknown]
+        return _Marked()
+
+    def text(self, text: str) -> Any:
+        return self._shown[0] if _MARK in text and self._shown else text
+
+    def percent(self, template: str, values: Any) -> Any:
+        unknown = None if self.paths is None else self._text_of(values)
+        return template % values if unknown is None else unknown
+
+    def unknown(self, problem: Diagnostic, certain: bool = True) -> Unknown:
+        self.has_unknowns = True
+        return Unknown(problem, certain)
+
+    def _escapes(self) -> int:
+        return len(self.paths.tick.escapes) if self.paths else 0
+
+    def _skip(self, function: Any, acts: bool, escapes: int, /, *args: Any, **kwargs: Any) -> Unknown:
+        name, where, paths = name_of(function), user_location(), self.paths
+        self.has_skipped |= function is not print or "file" in kwargs
+        if paths is not None:
+            # What left the graph only to be this call's argument goes nowhere.
+            here = [(file, function) for file, _, function in Escape.here("escape", "", running_frames()).places]
+            later = paths.tick.escapes[escapes:]
+            paths.tick.escapes[escapes:] = [
+                e for e in later if [(f, name) for f, _, name in e.places][-1:] != here[-1:]
+            ]
+            if acts and paths.is_open and (paths.condition != TRUE or paths.mode):
+                self.not_made[where, name] = None
+        if paths is not None and _any_traced((args, kwargs)):
+            return self.unknown(Escape.here("escape", f"compiled code (`{name}`)", running_frames()).problem)
+        owner = getattr(function, "__self__", None)
+        homes = (getattr(each, "__module__", None) for each in (function, owner, type(owner)))
+        varies = any(str(home).lstrip("_").startswith(_CHANGES_BY_ITSELF) for home in homes)
+        message = f"an output depends on what `{name}` gives, which the trace cannot look into"
+        hint = _AS_INPUT if varies else "do this before the first tick"
+        hint += f"; or, if it is the same on every tick, add `{where}` to the node's `assume`" if where else ""
+        return self.unknown(Diagnostic(message, where, hint), varies)
+
+    def _builtin(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        assert self.paths is not None
+        if function is type and len(args) == 1 and type(args[0]) is not Unknown:
+            return args[0].__class__ if issubclass(type(args[0]), bridge.CARRIERS) else type(args[0])
+        if function in (min, max) and len(args) == 1 and hasattr(type(args[0]), "__next__"):
+            args = (list(args[0]),)
+        if function not in FUNCTIONS:
+            unknown = self._text_of((args, kwargs))
+            return function(*args, **kwargs) if unknown is None else unknown
+        if (unknown := first_unknown((args, kwargs))) is not None:
+            return unknown
+        takes = not kwargs or function not in (min, max, int)
+        if takes and _any_traced((args, kwargs)) and not (function is int and args[1:]):
+            if self.paths.assumed(Escape.here("escape", "", running_frames())) is not None:
+                return function(*bridge.plain(args), **kwargs)
+            if (result := FUNCTIONS[function](self.paths, *args, **kwargs)) is not NotImplemented:
+                return result
+        return function(*args, **kwargs)
+
+    def _absorbing(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        home = str(getattr(function, "__module__", None) or "")
+        if (unknown := first_unknown((args, kwargs))) is None or home.startswith(("leapp_build", "collections")):
+            return function(*args, **kwargs)
+        direct = any(type(each) is Unknown for each in args)
+        if function in (list, tuple, dict, zip, enumerate, len, isinstance, getattr, hasattr) and not direct:
+            return function(*args, **kwargs)
+        others = (each for each in (getattr(function, "__self__", None), *args, *kwargs.values()))
+        if any(
+            isinstance(each, torch.Tensor | np.ndarray)
+            or (callable(each) and type(each) is not Unknown and not isinstance(each, type))
+            for each in others
+        ):
+            return function(*args, **kwargs)  # It may write to them, or call them.
+        return unknown
+
+    def _text_of(self, values: Any) -> Unknown | None:
+        if (unknown := first_unknown(values)) is not None or not _any_traced(values):
+            return unknown
+        message = "an output depends on this text, which is made of a value that changes from tick to tick"
+        return self.unknown(Diagnostic(message, user_location(), "decide by the number itself"))
+
+    def _is_key(self, item: Any) -> bool:
+        return isinstance(item, int | float | np.generic) and is_traced(item)
+
+
+class _Marked:
+    def __format__(self, spec: str) -> str:
+        return _MARK
+
+    def __repr__(self) -> str:
+        return _MARK
+
+
+class _Indexed:
+    """A list, a tuple or a dict, which a traced key picks from."""
+
+    def __init__(self, container: Any, paths: Paths) -> None:
+        self._container, self._paths = container, paths
+
+    def __getitem__(self, key: Any) -> Any:
+        if type(key) is Unknown:
+            return key
+        items = self._container
+        is_table = type(items) in _SEQUENCES and len(items) > 2 and _is_index(key)
+        if is_table and (kinds := set(map(type, items))) <= {int, float}:
+            dtype = torch.float64 if float in kinds else torch.int64
+            return torch.tensor(list(items), dtype=dtype)[as_number(key) + 0].item()
+        return items[self._key(key)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._container[self._key(key)] = value
+
+    def __delitem__(self, key: Any) -> None:
+        del self._container[self._key(key)]
+
+    def _key(self, key: Any) -> Any:
+        if isinstance(self._container, dict):
+            if isinstance(key, int | float | np.generic) and is_traced(key):
+                return next((each for each in filter(_is_number, self._container) if key == each), key)
+            return key
+        if not _is_index(key):
+            return key
+        self._paths.recorder.may_fault(IndexError)
+        count, index = len(self._container), as_number(key)
+        wrapped = index % count if count else index
+        with unrecorded():
+            leaf = leaf_of(wrapped, self._paths.recorder)
+        assert leaf is not None
+        found = self._paths.choose(leaf.value, range(count - 1))
+        return count - 1 if found is None else found
+
+
+def _is_index(key: Any) -> bool:
+    if isinstance(key, torch.Tensor | np.ndarray):
+        return "int" in str(key.dtype) and key.reshape(-1).shape[0] == 1 and is_traced(key)
+    return isinstance(key, int | np.integer | np.bool_) and is_traced(key)
+
+
+def _is_number(key: Any) -> bool:
+    return isinstance(key, int | float)
+
+
+def _any_traced(values: Any) -> bool:
+    members: Callable[[Any], Any] = lambda each: None if type(each) is Unknown else array_like_members(each)  # noqa: E731
+    return any(map(is_traced, leaves(values, members)))
+
+
+def _contains(container: Any, item: Any) -> bool:
+    return item in container

@@ -1,0 +1,382 @@
+"""The state that a tick leaves for the next, as modes and registers.
+
+A *mode* is one structure that the changed slots can have: which Enum, which text, unset or not, how long. A *register*
+is a number or a tensor in them that varies. The tick is run from each mode with its registers traced, which shows the
+modes that can follow. Once no run shows a new mode, slot or register, the runs cover every tick there will ever be.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from leapp_build.errors import Diagnostic, Location
+from leapp_build.trace.numpy import bridge
+from leapp_build.trace.python import limits
+from leapp_build.trace.python.conditions import Condition
+from leapp_build.trace.python.heap import SEQUENCES, Snapshot
+from leapp_build.trace.python.journal import overwrite
+from leapp_build.trace.python.leaves import Kind, Leaf, made
+from leapp_build.trace.python.merge import shared_leaves
+from leapp_build.trace.python.outline import (
+    Address,
+    Fixed,
+    Holder,
+    Opaque,
+    Outline,
+    Position,
+    Same,
+    assign,
+    changed_slots,
+    without_repeats,
+)
+from leapp_build.trace.python.paths import Paths
+from leapp_build.trace.python.sharing import Span, Spans, overlap
+from leapp_build.trace.python.stops import Refusal, Restart
+from leapp_build.trace.python.unknown import Unknown, refusal_of
+from leapp_build.trace.recorder.layout import Layout
+from leapp_build.trace.recorder.object_scan import span_of
+from leapp_build.trace.recorder.values import Form, Input, Value, same_data
+
+_CONTAINERS = (*SEQUENCES, dict, set)
+_INT, _FLOAT = (Kind("number", Form(dtype, ())) for dtype in (torch.int64, torch.float64))
+
+
+def column_of(address: Address) -> tuple[Address, int | None]:
+    """The items of a list share one register, in which each has a row."""
+    for depth, key in enumerate(address):
+        if type(key) is Position:
+            return (*address[:depth], ..., *address[depth + 1 :]), int(key)
+    return address, None
+
+
+@dataclass(eq=False)
+class Register:
+    address: Address
+    kind: Kind
+    value: Input
+    rows: int | None = None
+
+
+@dataclass(eq=False)
+class Mode:
+    snapshot: Snapshot
+    parts: dict[Address, Any]
+    """A Leaf for each register and each constant tensor, and the structure for all else."""
+
+
+@dataclass(eq=False)
+class Transition:
+    """One path through a tick."""
+
+    mode: int
+    condition: Condition
+    following: int
+    results: dict[str, Value]
+    leaves: dict[Address, Leaf]
+    memory: dict[int, Value]
+
+
+@dataclass
+class State:
+    paths: Paths
+    line_of: Callable[[str], Location | None]
+    modes: list[Mode] = field(default_factory=list)
+    registers: dict[tuple[Address, Kind], Register] = field(default_factory=dict)
+    memory: dict[int, Input] = field(default_factory=dict)
+    transitions: list[Transition] = field(default_factory=list)
+    has_learnt: bool = False
+
+    def __post_init__(self) -> None:
+        self._facts, self._start, self._recorder = self.paths.facts, self.paths.start, self.paths.recorder
+        self._numbers: dict[Hashable, int] = {}
+        self._seen: dict[Any, Any] = {}
+        self._made = Spans(())
+        self._made_for: dict[int, Address] = {}
+        holders = collections.Counter(
+            id(item) for each in self._start.contents.values() for item in each.fields.values()
+        )
+        self._by_value = {
+            number
+            for number, content in self._start.contents.items()
+            if type(content.holder) in _CONTAINERS and holders[number] == 1 and self._has_a_slot(number)
+        }
+        self.paths.on_write, self.paths.list_integers = self._on_write, self._list_integers
+
+    def name_of(self, address: Address) -> str:
+        return self._start.name_of(address[0], *(key for key in address[1:] if key is not ...))
+
+    def begin(self) -> None:
+        """Find the first mode."""
+        self._start.restore()
+        self._mode_of(self._start)
+
+    def enter(self, number: int, plain: Mapping[Value, torch.Tensor] | None = None) -> None:
+        """Put the program in a mode. Its registers are traced, unless they are to hold `plain` data."""
+        mode, recorder = self.modes[number], self._recorder
+        self._start.restore()
+        mode.snapshot.restore()
+        for key, (tensor, addresses) in self._facts.memory.items():
+            self._trace_memory(key, tensor, addresses) if plain is None else overwrite(tensor, plain[self.memory[key]])
+        objects: dict[Address, Any] = {}
+        for address, part in mode.parts.items():
+            if address in self._facts.unknown:
+                assign(mode.snapshot, address, self._facts.unknown[address])
+            elif isinstance(part, Same) and part.place in objects:
+                assign(mode.snapshot, address, objects[part.place])
+            elif isinstance(part, Fixed) and part.kind is int:
+                assign(mode.snapshot, address, part.value)
+            elif isinstance(part, Leaf):
+                register, row = self.register_at(address, part.kind)
+                if register is None and id(part.held) in self._start.arrays:
+                    continue
+                if plain is None:
+                    value, data = self.value_at(address, part.kind) or part.value, part.data
+                else:
+                    value, data = None, plain[register.value][... if row is None else row] if register else part.data
+                objects[address] = made(part.kind, value, data, recorder)
+                assign(mode.snapshot, address, objects[address])
+        self._made, self._made_for = Spans(objects.values()), {id(each): key for key, each in objects.items()}
+
+    def register_at(self, address: Address, kind: Kind) -> tuple[Register | None, int | None]:
+        column, row = column_of(address)
+        if (column, kind) not in self._facts.varying:
+            return None, None
+        column, row = (address, None) if kind.form.trials else (column, row)
+        if (column, kind) not in self.registers:
+            value = Input(kind.form, self.paths.tape.origin(), self.paths.tick)
+            self.registers[column, kind] = Register(column, kind, value)
+        register = self.registers[column, kind]
+        if row is not None and row >= (register.rows or 0):
+            register.rows, register.value.form = row + 1, Form(kind.form.dtype, (row + 1, *kind.form.shape))
+        return register, row
+
+    def value_at(self, address: Address, kind: Kind) -> Value | None:
+        register, row = self.register_at(address, kind)
+        if register is None or row is None:
+            return None if register is None else register.value
+        return self.paths.tape.op("select.int", register.value, 0, row, like=register.value, shape=kind.form.shape)
+
+    def leave(self, results: dict[str, Value]) -> None:
+        """Note where the running path ends."""
+        end, memory = self._start.again(), self._recorder.memory
+        self._learn_memory()
+        for number in set(self._start.moved()) - self._facts.renewed:
+            problem = self._problem((number,), "is given other memory or another shape in place", "assign a new tensor")
+            self.paths.end(Refusal(problem, certain=False))
+        changed = (each for each in changed_slots(self._start, end) if not self._facts.renewed & {each, each[0]})
+        if new := [each for each in map(self._slot, changed) if each not in self._facts.slots]:
+            self._facts.slots |= dict.fromkeys(new)
+            self.has_learnt = True
+            self._structure(self._start)
+        following, leaves = self._mode_of(end)
+        held = {key: memory.read(tensor) for key, (tensor, _) in self._facts.memory.items()}
+        if not self.paths.is_void:
+            self.transitions.append(Transition(self.paths.mode, self.paths.condition, following, results, leaves, held))
+
+    def outline(self, snapshot: Snapshot) -> Outline:
+        def is_old(number: int) -> bool:
+            return number in self._start.found_in and number not in self._by_value
+
+        outline = Outline(snapshot, is_old, self._recorder, self._facts.unknown.__contains__)
+        return outline.add(without_repeats(self._facts.slots))
+
+    def _has_a_slot(self, number: int) -> bool:
+        place = self._start.found_in[number]
+        return (
+            not isinstance(place, str)
+            and place[1] in (parent := self._start.contents[place[0]]).fields
+            and not parent.is_frozen
+        )
+
+    def _slot(self, address: Address) -> Address:
+        """A container that only one slot holds is the same state whether it is changed or replaced."""
+        if len(address) == 1 and address[0] in self._by_value:
+            slot: Any = self._start.found_in[address[0]]
+            address = slot[:1] if isinstance(self._start.contents[slot[0]].holder, SEQUENCES) else slot
+        return address
+
+    def _trace_memory(self, key: int, tensor: torch.Tensor, addresses: Any) -> None:
+        tape, memory, layout = self.paths.tape, self._recorder.memory, Layout.of(tensor)
+        value = self.memory.setdefault(key, Input(Form.of(tensor), tape.origin(), self.paths.tick))
+        own = layout.addresses()
+        if len(places := np.flatnonzero(np.isin(own, addresses))) == len(own):
+            memory.label(tensor, value, self.paths.tick)
+        else:
+            index = tape.literal(torch.tensor(places))
+            some = tape.op("index_select.default", tape.flatten(value), 0, index, like=value, shape=[len(places)])
+            memory.write(tensor, some, own[places])
+
+    def _learn_memory(self) -> None:
+        for place, scattered in self.paths.journal.memory.written:
+            layout = Layout.of(place)
+            addresses = layout.addresses() if scattered is None else scattered
+            holders = self.paths.old.meeting(layout[:2])
+            if any(id(holder) in self._facts.renewed for holder in holders):
+                continue
+            for holder in sorted(holders, key=lambda each: -np.diff(span_of(each) or (0, 0))[0]):
+                tensor = holder.detach() if isinstance(holder, torch.Tensor) else bridge.as_tensor(holder)
+                if Layout.of(tensor).repeats or tensor.dtype != place.dtype:
+                    continue
+                inside = np.isin(addresses, Layout.of(tensor).addresses())
+                known = self._facts.memory.get(id(holder), (tensor, addresses[:0]))[1]
+                if len(both := np.union1d(known, addresses[inside])) > len(known):
+                    self._facts.memory[id(holder)], self.has_learnt = (tensor, both), True
+                if not len(addresses := addresses[~inside]):
+                    break
+            else:
+                self._refuse(
+                    (id(holders[0]),),
+                    "is written through a view that does not fit its elements",
+                    "write into it directly",
+                )
+
+    def _mode_of(self, snapshot: Snapshot) -> tuple[int, dict[Address, Leaf]]:
+        parts = self._structure(snapshot)
+        key = tuple(
+            (address, (Leaf, part.kind) if isinstance(part, Leaf) else (type(part), part))
+            for address, part in parts.items()
+        )
+        if key not in self._numbers:
+            self._numbers[key] = len(self.modes)
+            self.modes.append(Mode(snapshot, parts))
+            if len(self.modes) > limits.MOST_MODES:
+                self._too_many(self._most_varied(), f"takes the state past {limits.MOST_MODES} modes")
+        return self._numbers[key], {address: part for address, part in parts.items() if isinstance(part, Leaf)}
+
+    def _structure(self, snapshot: Snapshot) -> dict[Address, Any]:
+        outline = self.outline(snapshot)
+        parts: dict[Address, Any] = outline.parts
+        columns = {column_of(each)[0] for each in shared_leaves(outline.leaves, snapshot, set())}
+        if shared := columns - self._facts.shared:
+            self._facts.shared |= shared
+            self.has_learnt |= bool(shared & self._facts.written)
+        self._keep_aliases(parts)
+        for address, part in parts.items():
+            if isinstance(part, Leaf):
+                parts[address] = self._settle(address, part)
+            elif isinstance(part, Holder) and issubclass(part.kind, _CONTAINERS):
+                self._notice_length(address, part, parts)
+            elif isinstance(part, Opaque):
+                held = type(outline.held[address]).__name__
+                self._give_up(
+                    address, Unknown(self._problem(address, f"holds a new {held}, which the trace cannot look into"))
+                )
+            elif part == Fixed(Unknown, None) and address not in self._facts.unknown:
+                refusal = refusal_of(outline.held[address])
+                if refusal.problem in self._facts.as_logs:
+                    self._give_up(address, outline.held[address])
+                    continue
+                message = f"{refusal.problem.message}; `{self.name_of(address)}` carries it to the next tick"
+                self._give_up(address, Unknown(replace(refusal.problem, message=message), refusal.certain))
+        return parts
+
+    def _keep_aliases(self, parts: dict[Address, Any]) -> None:
+        """A register is a copy. Memory that is written into, and that two names reach, must stay one."""
+        written = Spans(tensor for tensor, _ in self._facts.memory.values())
+        leaves = {key: part for key, part in parts.items() if isinstance(part, Leaf) and part.kind.has_memory}
+        aliased = self._facts.shared & self._facts.written
+        kept = Spans(leaf.held for key, leaf in leaves.items() if column_of(key)[0] in aliased)
+        first: dict[Span | None, Address] = {}
+        for address, leaf in leaves.items():
+            span = span_of(leaf.held)
+            if written.meeting(span) or (kept.meeting(span) and self.paths.old.meeting(span)):
+                tensor = leaf.held if leaf.kind.family == "tensor" else bridge.as_tensor(leaf.held)
+                if self._recorder.memory.varies(tensor):
+                    self._refuse(address, "keeps a view, at a traced index, of memory that is written", "keep a copy")
+                parts[address] = Fixed(Layout, (leaf.kind.family, Layout.of(tensor)))
+            elif kept.meeting(span) and (other := first.setdefault(span, address)) != address:
+                if leaves[other].kind != leaf.kind:
+                    self._refuse(
+                        address, f"is a view of `{self.name_of(other)}`, and one is written into", "keep a copy"
+                    )
+                parts[address] = Same(other)
+            elif kept.meeting(span) and any(each != span and overlap(each, span) for each in first):
+                self._refuse(address, "shares a part of its memory with other state that is written", "keep a copy")
+
+    def _settle(self, address: Address, leaf: Leaf) -> Any:
+        facts, column = self._facts, column_of(address)[0]
+        if leaf.kind in (_INT, _FLOAT) and self._seen.setdefault((column, "kind"), leaf.kind) != leaf.kind:
+            self.has_learnt |= column not in facts.floats
+            facts.floats.add(column)
+        if leaf.kind == _INT and column in facts.floats:
+            leaf = Leaf(_FLOAT, leaf.held, self.paths.tape.cast(leaf.value, torch.float64), leaf.data.double())
+        if leaf.kind == _INT and column in facts.listed:
+            if (known := int(leaf.data) if leaf.value.source is None else self.paths.integer(leaf.value)) is None:
+                self._refuse(
+                    address, "is used where Python must know it, and has no bound", "limit it with `min` and `max`"
+                )
+            return Fixed(int, known)
+        if (column, leaf.kind) not in facts.varying:
+            before = self._seen.setdefault((address, leaf.kind), leaf.data)
+            if leaf.value.source is not None or not same_data(before, leaf.data):
+                facts.varying.add((column, leaf.kind))
+                self.has_learnt = True
+        self.register_at(address, leaf.kind)
+        return leaf
+
+    def _notice_length(self, address: Address, holder: Holder, parts: dict[Address, Any]) -> None:
+        length = len(holder.keys)
+        if self._seen.setdefault((address, "length"), length) == length or Position in map(type, address):
+            return
+        if address not in self._facts.logs:
+            self._facts.logs.add(address)
+            # Through an object that is in it, the program could change something else.
+            if not any(isinstance(part, Same) and key[: len(address)] == address for key, part in parts.items()):
+                self._facts.as_logs.add(problem := self._problem(address, "changes its length"))
+                self._give_up(address, Unknown(problem))
+        elif address not in self._facts.unknown and length > limits.MOST_ITEMS:
+            self._too_many(address, f"grows past {limits.MOST_ITEMS} items, and an output depends on it")
+
+    def _give_up(self, address: Address, unknown: Unknown) -> None:
+        if (row := column_of(address))[1] is not None:
+            address = row[0][: row[0].index(...)]
+        slots = [address] if address[1:] else self._start.slots_holding(self._start.contents[address[0]].holder)
+        if slots and not any(self._start.contents[slot[0]].is_frozen for slot in slots):
+            self._facts.unknown |= dict.fromkeys(slots, unknown)
+            self._facts.slots |= {slot[:2]: None for slot in slots if (slot[0],) not in self._facts.slots}
+            self.has_learnt = True
+        elif address not in self._facts.logs:
+            self.paths.end(refusal_of(unknown))
+
+    def _on_write(self, span: Span | None) -> None:
+        for each in self._made.meeting(span):
+            if (column := column_of(self._made_for[id(each)])[0]) not in self._facts.written:
+                self._facts.written.add(column)
+                self.has_learnt |= column in self._facts.shared
+
+    def _list_integers(self, inputs: list[Value]) -> None:
+        integers = {each.value: each.address for each in self.registers.values() if each.kind == _INT}
+        if inputs and all(each in integers for each in inputs):
+            self._facts.listed.update(integers[each] for each in inputs)  # type: ignore[index]
+            self.paths.end(Restart())
+
+    def _most_varied(self) -> Address:
+        seen: dict[Address, set[Any]] = collections.defaultdict(set)
+        for mode in self.modes:
+            for address, part in mode.parts.items():
+                seen[address].add(part.kind if isinstance(part, Leaf) else part)
+        return max(seen, key=lambda address: len(seen[address]))
+
+    def _too_many(self, address: Address, problem: str) -> None:
+        """A counter may be what bounds it. Then only some of the counter's values go with each length."""
+        tested = set(self.paths.tested_inputs())
+        counters = {each.address for each in self.registers.values() if each.kind == _INT and each.value in tested}
+        hint = "give it a bound, such as a deque's `maxlen`, or keep it in a tensor of fixed size"
+        self._facts.first_excess = self._facts.first_excess or self._problem(address, problem, hint)
+        if counters and not self._facts.listed:
+            self._facts.listed |= counters
+            self.paths.end(Restart())
+        self.paths.end(Refusal(self._facts.first_excess))
+
+    def _problem(self, address: Address, problem: str, hint: str = "") -> Diagnostic:
+        hint = hint or "keep in it only numbers, tensors, arrays, Enums and texts, or make it an input"
+        return Diagnostic(f"`{(name := self.name_of(address))}` {problem}", self.line_of(name), hint)
+
+    def _refuse(self, address: Address, problem: str, hint: str) -> Any:
+        self.paths.end(Refusal(self._problem(address, problem, hint)))

@@ -1,0 +1,28 @@
+"""What ends a run of a tick early. None of these is an Exception, so the program's own handlers let them pass."""
+
+from __future__ import annotations
+
+from leapp_build.errors import Diagnostic
+
+
+class Stop(BaseException):
+    pass
+
+
+class Restart(Stop):
+    """Something was learnt that the runs so far did not allow for."""
+
+
+class Finished(Stop):
+    """The path has reached the node's outputs."""
+
+
+class Impossible(Stop):
+    """No input takes this path."""
+
+
+class Refusal(Stop):
+    def __init__(self, problem: Diagnostic, certain: bool = True) -> None:
+        """If it is not `certain`, we could not follow the code, which may yet do nothing wrong."""
+        super().__init__(problem)
+        self.problem, self.certain = problem, certain

@@ -1,0 +1,108 @@
+"""Where Python wants to know a traced value, the recorder asks the explorer of paths, or notes an escape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Protocol
+
+import torch
+
+from leapp_build.errors import Diagnostic
+from leapp_build.trace.frames import user_location
+from leapp_build.trace.recorder.boundaries import BetweenNodes
+from leapp_build.trace.recorder.escapes import Escape, Kind, running_frames
+from leapp_build.trace.recorder.handlers import handler_of
+from leapp_build.trace.recorder.memory import Memory
+from leapp_build.trace.recorder.print_or_assert import is_harmless
+from leapp_build.trace.recorder.tape import Tape
+from leapp_build.trace.recorder.values import Phase, Value
+
+
+class Explorer(Protocol):
+    """Runs a tick once for each path through it. See `trace/python/paths.py`."""
+
+    has_faulted: bool
+
+    def decide(self, value: Value, outcome: bool) -> bool: ...
+
+    def guess(self, problem: Diagnostic, certain: bool) -> bool: ...
+
+    def integer_here(self, value: Value) -> int | None: ...
+
+    def attempt(self, call: Callable[[Any], Any], arguments: Any) -> Any: ...
+
+    def before_write(self, target: torch.Tensor) -> None: ...
+
+
+class Exits:
+    def __init__(self) -> None:
+        self.tape = Tape()
+        self.memory = Memory(self.tape)
+        self.between = BetweenNodes()
+        self.paths: Explorer | None = None
+        """Set while a tick is run again."""
+
+    def is_traced(self, tensor: torch.Tensor) -> bool:
+        horizon = Phase.SETTLED if self.tape.open else Phase.CLOSED
+        return any(value.source is not None for value in self.memory.held(tensor, horizon))
+
+    def refuse(self, message: str, hint: str) -> None:
+        if self.tape.open:
+            self.tape.open[-1].escapes.append(Escape(Diagnostic(message, user_location(), hint), is_inside=True))
+
+    def is_harmless_here(self) -> bool:
+        """Whether the line seems only to check or print the value. Inside a node, exploring its paths will tell."""
+        tick = self.tape.open[-1] if self.tape.open else None
+        if self.paths is not None or not is_harmless(running_frames(), tick.opened_at if tick else {}):
+            return False
+        for each in self.tape.open:
+            each.has_checks = True
+        return True
+
+    def leave(self, what: torch.Tensor | Value, kind: Kind, how: str, truth: bool | None = None) -> None:
+        """Note that Python now knows this value. `truth` is what a branch made of it."""
+        tape = self.tape
+        may_be_state = bool(tape.open) and tape.open[-1].first and self.paths is None
+        if isinstance(what, torch.Tensor):
+            if not (may_be_state or self.is_traced(what)):
+                return
+            what = self.memory.read(what)
+        if what.source is None and self.paths is not None:
+            return
+        if (what.source is not None or not tape.open) and self.is_harmless_here():
+            return
+        found = Escape.here(kind, how, frames := running_frames(), None if what.source else what, truth)
+        if tape.open and (tick := tape.tick_of(what)) is not None:
+            is_check = what.source is None and is_harmless(frames, tick.opened_at)
+            (tick.checks if is_check else tick.escapes).append(replace(found, is_inside=True))
+        elif what.source is not None and what.source.outputs and what.source.phase == Phase.CLOSED:
+            self.between.escapes[found] = what
+
+    def branch(self, what: torch.Tensor | Value, truth: bool) -> bool:
+        """The way that Python is to go. `truth` is what the data says."""
+        if self.paths is None:
+            self.leave(what, "branch", "", truth)
+            return truth
+        return self.paths.decide(self.memory.read(what) if isinstance(what, torch.Tensor) else what, truth)
+
+    def known(self, what: torch.Tensor | Value, plain: Any, kind: Kind, how: str) -> Any:
+        """The number that Python is to have. `plain` is what the data says."""
+        if self.paths is not None and type(plain) in (int, bool):
+            found = self.paths.integer_here(self.memory.read(what) if isinstance(what, torch.Tensor) else what)
+            if found is not None:
+                return type(plain)(found)
+        self.leave(what, kind, how)
+        return plain
+
+    def attempt(self, call: Callable[[Any], Any], arguments: Any) -> Any:
+        """Compute on data, which on a path that the tick did not take may be unfit for it."""
+        return call(arguments) if self.paths is None else self.paths.attempt(call, arguments)
+
+    def may_fault(self, *kinds: type, if_state: Value | None = None) -> None:
+        """The running operation raises one of these for some data. A graph cannot go on to a handler then."""
+        if not self.tape.open:
+            return
+        tick, frames = self.tape.open[-1], running_frames()
+        if (handler := handler_of(kinds, frames, tick.opened_at)) is not None:
+            tick.escapes.append(replace(Escape.here("fault", str(handler), frames, if_state), is_inside=True))

@@ -1,0 +1,72 @@
+"""Whether the running code would carry on after an exception, which makes that exception a branch."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Iterable, Iterator, Mapping
+from types import FrameType
+from typing import Any
+
+from leapp_build.errors import Location
+from leapp_build.trace.frames import location
+from leapp_build.trace.recorder.source import always_raises, source_of
+
+Lines = Mapping[int, tuple[str, int]]
+"""The file and line that each running frame was on when the tick began, by the frame's id."""
+
+
+def may_be_caught(frames: Iterable[FrameType], opened_at: Lines) -> bool:
+    """Any `with` counts, as its manager may swallow an exception, and so does code that has no source."""
+    for frame in frames:
+        if not source_of(frame).statements:
+            return True
+        if any(isinstance(node, ast.With) or _handlers(node) for node in _around(frame, opened_at)):
+            return True
+    return False
+
+
+def handler_of(kinds: tuple[type, ...], frames: Iterable[FrameType], opened_at: Lines) -> Location | None:
+    """The `except` or `suppress` inside the tick that would take one of these exceptions and carry on."""
+    for frame in frames:
+        for node in _around(frame, opened_at):
+            calls = [
+                item.context_expr for item in getattr(node, "items", ()) if isinstance(item.context_expr, ast.Call)
+            ]
+            takers: list[tuple[Any, Any]] = [
+                *((each, [each.type] if each.type else [ast.Name("Exception")]) for each in _handlers(node)),
+                *((call, call.args) for call in calls if ast.unparse(call.func).endswith("suppress")),
+            ]
+            for taker, caught in takers:
+                if any(_may_match(each, kinds, frame) for each in caught):
+                    return location(frame.f_code.co_filename, taker.lineno)
+        if id(frame) in opened_at:
+            break
+    return None
+
+
+def _around(frame: FrameType, opened_at: Lines) -> Iterator[ast.Try | ast.With]:
+    """Those that guard the running line, and that began after the tick did."""
+    source, path = source_of(frame), frame.f_code.co_filename
+    for statement in source.statements.get(frame.f_lineno, [])[:1]:
+        for node in source.enclosing(statement):
+            if isinstance(node, ast.Try | ast.With):
+                lines = range(node.body[0].lineno, (node.body[-1].end_lineno or 0) + 1)
+                if frame.f_lineno in lines and not any(
+                    file == path and line in lines for file, line in opened_at.values()
+                ):
+                    yield node
+
+
+def _handlers(node: ast.AST) -> list[ast.ExceptHandler]:
+    return [handler for handler in getattr(node, "handlers", ()) if not always_raises(handler.body)]
+
+
+def _may_match(caught: ast.expr, kinds: tuple[type, ...], frame: FrameType) -> bool:
+    if isinstance(caught, ast.Tuple):
+        return any(_may_match(each, kinds, frame) for each in caught.elts)
+    first, *rest = ast.unparse(caught).split(".")
+    found = frame.f_globals.get(first, getattr(builtins, first, None))
+    for name in rest:
+        found = getattr(found, name, None)
+    return not isinstance(found, type) or any(issubclass(kind, found) or issubclass(found, kind) for kind in kinds)
