@@ -12,7 +12,7 @@ from torch import fx
 from leapp_build.aten.interpreter import interpret, resolve_arguments, resolve_target
 from leapp_build.aten.private.export import COND
 from leapp_build.ir.builder import GraphBuilder
-from leapp_build.ir.graph import Graph, Op, Ref, TorchName
+from leapp_build.ir.graph import VARYING, Graph, Op, Ref, TorchName, Value
 from leapp_build.ir.port import Dim, Port
 
 OP_INDEX = "leapp_op_index"
@@ -52,13 +52,27 @@ def _branches(op: Op, body: Graph, operands: Sequence[Ref]) -> Iterator[Graph]:
     for taken in (True, False):
         builder = GraphBuilder(*(ports[ref] for ref in operands))
         inner = dict(zip(operands, builder.given, strict=True))
-        refs = [inner[ref] for ref in inputs]
-        for each in body.ops if taken else ():
-            refs += builder.add(each.renumbered(refs))
-        results = [refs[result.index] for result in body.results] if taken else [inner[ref] for ref in otherwise]
+        refs, results = [inner[ref] for ref in inputs], [inner[ref] for ref in otherwise]
+        if taken:
+            for each in body.ops:
+                refs += builder.add(each.renumbered(refs))
+            pairs = zip(body.results, results, strict=True)
+            results = [_sized_like(builder, refs[result.index], other) for result, other in pairs]
         layout = {"memory_format": TorchName("contiguous_format")}
         copies = (Op("aten.clone.default", (ref,), layout, (builder.values[ref.index],)) for ref in results)
         yield builder.finish(builder.add(copy)[0] for copy in copies)
+
+
+def _sized_like(builder: GraphBuilder, result: Ref, other: Ref) -> Ref:
+    """torch gives each input's axis a symbol of its own. Branches that differ in it could not give a size of 1."""
+    value = builder.values[result.index]
+    sizes = tuple(
+        builder.add(Op("aten.sym_size.int", (other, axis), {}, (Value("int64", None),)))[0]
+        if isinstance(size, str) and size != VARYING
+        else -1
+        for axis, size in enumerate(value.shape or ())
+    )
+    return result if set(sizes) <= {-1} else builder.add(Op("aten.expand.default", (result, sizes), {}, (value,)))[0]
 
 
 def export_at_ports(module: torch.nn.Module, ports: Sequence[Port], **options: Any) -> torch.export.ExportedProgram:

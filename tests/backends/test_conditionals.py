@@ -165,7 +165,7 @@ def test_the_checker_looks_into_conditionals(programs):
 def test_a_side_that_is_not_taken_does_not_fault(programs, backend, kind, tmp_path):
     module, graph, origins = programs[kind]
     model = export(backend, ExportJob(graph, origins=origins), module.weights, tmp_path)
-    check(module, find_backend(backend).load(model, tmp_path), (3,) if kind is Controller else (2, 3, 7))
+    check(module, find_backend(backend).load(model, tmp_path), (3,) if kind is Controller else (1, 3, 7))
 
 
 @pytest.mark.parametrize("backend", ["onnx", "onnx-torchscript"])

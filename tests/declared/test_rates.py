@@ -47,7 +47,7 @@ PIPELINE = {
         },
     }
 }
-BACKENDS = {"on_onnx": {"backend": "onnx", "link": True}, "on_jit": {"backend": "jit"}}
+BACKENDS = {"on_onnx": {"backend": "onnx", "link": True}, "on_jit": {"backend": "jit"}, "on_pt2": {"backend": "pt2"}}
 
 
 def manifest(pipelines):
@@ -63,7 +63,7 @@ def project(tmp_path_factory):
     return project
 
 
-@pytest.mark.parametrize("spec", ["on_onnx/on_onnx", "on_onnx/linked/on_onnx", "on_jit/on_jit"])
+@pytest.mark.parametrize("spec", ["on_onnx/on_onnx", "on_onnx/linked/on_onnx", "on_jit/on_jit", "on_pt2/on_pt2"])
 def test_a_node_runs_on_every_third_tick_and_holds_in_between(project, spec):
     exec((project.root / "code_.py").read_text(), names := {})
     manager = InferenceManager(str(project.root / "build" / f"{spec}.yaml"))
