@@ -56,8 +56,11 @@ out = scipy.signal.lfilter([0.5, 0.5], [1.0, 0.2], obs)
 out = scipy.ndimage.uniform_filter1d(obs, 3)
 out = scipy.linalg.blas.sdot(obs, obs)
 out = scipy.linalg.expm(obs[:4].reshape(2, 2))[0, 0]
-out = Rotation.from_quat(obs[:4]).apply([0, 0, -1.0])[0]
-out = TURN.apply(obs[:3].astype(float))[0]
+out = Rotation.from_rotvec(obs.reshape(2, 3)).mean().as_quat()
+out = Rotation.align_vectors([0, 0, 1.0], obs[:3])[0].as_quat()
+out = Rotation.from_davenport(obs[:3], "e", 0.3).as_quat()
+out = TURN.as_euler("xyz", degrees=q[0] > 0)
+both = Rotation.identity(2); both[0] = Rotation.from_quat(obs[:4]); out = both.as_quat()
 out = np.random.default_rng(0).beta(1, obs**2)
 out = np.random.RandomState(0).poisson()
 row = obs.reshape(2, 3)[q[:2].argmax()]; row[:] = 0; out = 1

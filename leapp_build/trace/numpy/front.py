@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from leapp_build.trace.numpy import bridge, follow, memory
+from leapp_build.trace.numpy import bridge, follow, memory, rotation
 from leapp_build.trace.numpy.compiled_call_guard import CompiledCallGuard
 from leapp_build.trace.numpy.reentrancy import own_work, this_thread
 
@@ -53,6 +53,7 @@ class _TracedValues:
     def entered(self, values: Iterable[Any], callee: str) -> None:
         with own_work():
             arrays = [np.asarray(each) if bridge.exposes_memory(each) else each for each in values]
+            arrays = rotation.quaternions_in(arrays)
             reached = [each for each in arrays if issubclass(type(each), self.types)]
             bridge.escape([*reached, *self._exposed.values()], f"compiled code (`{callee}`)")
             self._exposed.clear()

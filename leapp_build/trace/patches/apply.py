@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from importlib.machinery import ModuleSpec
+from types import ModuleType
 from typing import Any
 
 from leapp_build.trace.patches import c_types
@@ -55,6 +57,39 @@ def shadowed(namespaces: Iterable[dict[str, Any]], name: str, value: Any) -> Ite
     finally:
         for names in changed:
             names.pop(name, None)
+
+
+@contextmanager
+def once_imported(name: str, patch: Callable[[ModuleType], Patch]) -> Iterator[None]:
+    """A patch of a module that we must not import ourselves: it applies now, or as soon as the program imports it."""
+    with ExitStack() as stack:
+        if name in sys.modules:
+            stack.enter_context(patch(sys.modules[name]))
+        else:
+            finder = _AfterImport(name, lambda module: stack.enter_context(patch(module)))
+            sys.meta_path.insert(0, finder)
+            stack.callback(lambda: finder in sys.meta_path and sys.meta_path.remove(finder))
+        yield
+
+
+class _AfterImport:
+    def __init__(self, name: str, then: Callable[[ModuleType], object]) -> None:
+        self._name, self._then = name, then
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        others = (each.find_spec(name, path, target) for each in sys.meta_path if not isinstance(each, _AfterImport))
+        if name != self._name or (spec := next(filter(None, others), None)) is None:
+            return None
+        loader: Any = spec.loader
+        execute = loader.exec_module
+
+        def execute_and_patch(module: ModuleType) -> None:
+            execute(module)
+            if self in sys.meta_path:
+                self._then(module)
+
+        loader.exec_module = execute_and_patch
+        return spec
 
 
 class _Replacement:

@@ -25,10 +25,10 @@ from leapp_build.aten.private.scalars import functions_taking
 from leapp_build.trace.frames import user_namespaces
 from leapp_build.trace.noise import in_python
 from leapp_build.trace.noise.in_torch import with_noise
-from leapp_build.trace.numpy import front, methods, noise, routines, ufuncs
+from leapp_build.trace.numpy import front, methods, noise, rotation, routines, ufuncs
 from leapp_build.trace.numpy.crossings import Crossings
 from leapp_build.trace.numpy.reentrancy import hooked, own_work, this_thread
-from leapp_build.trace.patches.apply import Patch, applied, rebound, replaced, shadowed
+from leapp_build.trace.patches.apply import Patch, applied, once_imported, rebound, replaced, shadowed
 from leapp_build.trace.patches.c_types import constructor_of
 from leapp_build.trace.recorder import replacements
 from leapp_build.trace.recorder.core import Recorder
@@ -93,6 +93,7 @@ def _numpy() -> Iterator[Patch]:
         yield replaced(cls, {"__new__": staticmethod(hooked(constructor_of(cls), routines.scalar_type))})
     yield rebound({native: hooked(native, handler) for native, handler in routines.UNDISPATCHED.items()})
     yield from _generators()
+    yield once_imported(rotation.MODULE, lambda scipy: replaced(scipy.Rotation, rotation.replacements(scipy.Rotation)))
     yield Crossings()
     yield guard  # It calls `sys.settrace` at a node's first NumPy operation.
 
