@@ -43,7 +43,7 @@ def replay(traced, inputs, seeds):
 
 def assert_followed(make, inputs, ticks=1):
     traced, results = trace(make, inputs, ticks)
-    assert [str(each) for each in traced.pipeline.node("node").refusals] == []
+    assert not (refused := traced.pipeline.node("node").refusals), refused[0]
     for got, want in zip(results, eager(make, inputs, range(ticks)), strict=True):
         for index, expected in enumerate(want):
             np.testing.assert_array_equal(np.array(got[index]), expected, strict=True, err_msg=f"result {index}")

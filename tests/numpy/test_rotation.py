@@ -49,7 +49,7 @@ def test_the_graph_gives_what_scipy_gives(source):
 def agrees(step, values):
     values = np.array(values, float)
     traced = trace(lambda: step, lambda rng: {"x": np.roll(values, 1, 0)})[0]
-    assert not traced.pipeline.node("node").refusals
+    assert not (refused := traced.pipeline.node("node").refusals), refused[0]
     node = traced.nodes["node"]
     weights = {name: torch.tensor(each) for name, each in node.weights.items()}
     np.testing.assert_allclose(run_graph(node.graph, weights, [torch.tensor(values)])[0], step(values), atol=1e-7)
@@ -57,10 +57,10 @@ def agrees(step, values):
 
 def test_every_sequence_of_euler_angles_and_its_gimbal_locks():
     tilts = (0, np.pi / 2, -np.pi / 2, np.pi, 0.4, -2.0)
-    turns = [Rotation.from_euler(seq, [0.7, tilt, -1.9]) for seq in SEQUENCES for tilt in tilts]
+    quats = [Rotation.from_euler(seq, [0.7, tilt, -1.9]).as_quat() for seq in SEQUENCES for tilt in tilts]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        agrees(lambda x: np.stack([Rotation(x).as_euler(seq) for seq in SEQUENCES]), [r.as_quat() for r in turns])
+        agrees(lambda x: np.stack([Rotation(x).as_euler(seq) for seq in SEQUENCES]), [*quats, *np.eye(4)])
 
 
 def test_no_turn_and_half_turns():

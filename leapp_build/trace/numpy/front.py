@@ -53,7 +53,8 @@ class _TracedValues:
     def entered(self, values: Iterable[Any], callee: str) -> None:
         with own_work():
             arrays = [np.asarray(each) if bridge.exposes_memory(each) else each for each in values]
-            arrays = rotation.quaternions_in(arrays)
+            if callee != "__reduce_ex__":  # `copy` calls it, and then copies the array in the open.
+                arrays = rotation.quaternions_in(arrays)
             reached = [each for each in arrays if issubclass(type(each), self.types)]
             bridge.escape([*reached, *self._exposed.values()], f"compiled code (`{callee}`)")
             self._exposed.clear()

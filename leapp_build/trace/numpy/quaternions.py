@@ -139,11 +139,12 @@ def as_angles(quat: Tensor, axes: Array, extrinsic: bool) -> Tensor:
     """
     first, middle, last = axes if extrinsic else axes[::-1]
     offset = math.atan2(last @ np.cross(first, middle), last @ first)
-    sign = -1.0 if offset < 0 else 1.0
-    offset, middle = sign * offset, sign * middle
-    turn = np.append(math.sin(offset / 2) * middle, math.cos(offset / 2))
+    signs = np.array([1, 1, -1.0 if offset < 0 else 1][:: 1 if extrinsic else -1])
+    offset += math.pi * (offset < 0)
+    # Of any length. With whole numbers an angle of exactly π comes out on the same side as in SciPy.
+    turn = np.append(middle, 1) if offset == math.pi / 2 else np.append(np.sin(offset / 2) * middle, np.cos(offset / 2))
     frame = np.array([_UNITS[_W], *(np.append(each, 0) for each in (first, middle, np.cross(first, middle)))])
-    points = (quat @ constant_like(np.einsum("i,ijk,nk->jn", turn, _PRODUCT, frame))).unflatten(-1, (2, 2))
+    points = _times(quat, np.einsum("i,ijk,nk->jn", turn, _PRODUCT, frame)).unflatten(-1, (2, 2))
     half_sum, half_difference = torch.atan2(points[..., 1], points[..., 0]).unbind(-1)
     near, far = _length(points).squeeze(-1).unbind(-1)
     tilt = 2 * torch.atan2(far, near)
@@ -151,5 +152,13 @@ def as_angles(quat: Tensor, axes: Array, extrinsic: bool) -> Tensor:
     outer = [half_sum - half_difference, half_sum + half_difference][:: 1 if extrinsic else -1]
     # In gimbal lock the first angle takes the whole turn.
     whole = 2 * torch.where(upright, half_sum, -half_difference if extrinsic else half_difference)
-    angles = torch.stack([torch.where(locked, whole, outer[0]), sign * (tilt - offset), outer[1] * ~locked], -1)
+    angles = torch.stack([torch.where(locked, whole, outer[0]), tilt - offset, outer[1] * ~locked], -1)
+    angles = angles * constant_like(signs) if signs.min() < 0 else angles
     return angles - 2 * math.pi * angles.sign() * (angles.abs() > math.pi)
+
+
+def _times(quat: Tensor, table: Array) -> Tensor:
+    """A sum would lose the sign of a zero, which tells π from -π."""
+    if (np.count_nonzero(table, 0) > 1).any():
+        return quat @ constant_like(table)
+    return quat.index_select(-1, constant_like(np.abs(table).argmax(0))) * constant_like(table.sum(0))

@@ -172,6 +172,8 @@ def _call(name: str, native: Callable[..., Any], /, *args: Any, **kwargs: Any) -
         args[0] if name == "__init__" else result,
     )
     want = np.float64(made) if type(made) is float else quaternions_in(made)
+    if name == "__pow__":
+        want = natively(np.copy, [want], {})  # `r ** 1` is on the memory of `r`.
     if np.lib.NumpyVersion(sys.modules["scipy"].__version__) < _OLDEST:
         unfollowed(f"{title} of a SciPy older than {_OLDEST}", lambda *_, **__: None, *operands, **options)
         return result
