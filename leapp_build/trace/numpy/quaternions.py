@@ -71,11 +71,12 @@ def magnitude(quat: Tensor) -> Tensor:
 
 
 def as_matrix(quat: Tensor) -> Tensor:
-    return (_outer(quat, quat) @ constant_like(_MATRIX)).unflatten(-1, (3, 3))
+    result: Tensor = (_outer(quat, quat) @ constant_like(_MATRIX)).unflatten(-1, (3, 3))
+    return result
 
 
 def from_matrix(matrix: Tensor) -> Tensor:
-    """Each row of `rows` is a multiple of the quaternion. The one with the largest diagonal member is the most exact."""
+    """Each row of `rows` is a multiple of the quaternion. That with the largest diagonal member is the most exact."""
     flat = matrix.flatten(-2)
     rows = (flat @ constant_like(_MATRIX.T) + constant_like(_UNITS.ravel())).unflatten(-1, (4, 4))
     diagonal = flat[..., ::4]
@@ -91,7 +92,8 @@ def nearest_rotation(matrix: Tensor) -> Tensor:
     cofactors = constant_like(np.einsum("abr,cds->acbdrs", crossing, crossing).reshape(81, 9))
     for _ in range(_POLAR_STEPS):
         flat = normalized(flat) + normalized(_outer(flat, flat) @ cofactors)
-    return (normalized(flat) * math.sqrt(3)).unflatten(-1, (3, 3))
+    result: Tensor = (normalized(flat) * math.sqrt(3)).unflatten(-1, (3, 3))
+    return result
 
 
 def apply(quat: Tensor, vectors: Tensor, backwards: bool) -> Tensor:

@@ -195,7 +195,7 @@ def _call(name: str, native: Callable[..., Any], /, *args: Any, **kwargs: Any) -
 
 
 def replacements(rotation: type) -> dict[str, Any]:
-    """For every method that reads quaternions: before SciPy 1.17 they are compiled code, and hold their array unseen."""
+    """For every method that reads quaternions: before SciPy 1.17 they are compiled, and hold their array unseen."""
 
     def replacement(name: str, method: Any) -> Any:
         handler = functools.partial(_call, name)

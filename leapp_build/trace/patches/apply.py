@@ -68,7 +68,7 @@ def once_imported(name: str, patch: Callable[[ModuleType], Patch]) -> Iterator[N
         else:
             finder = _AfterImport(name, lambda module: stack.enter_context(patch(module)))
             sys.meta_path.insert(0, finder)
-            stack.callback(lambda: finder in sys.meta_path and sys.meta_path.remove(finder))
+            stack.callback(lambda: sys.meta_path.remove(finder) if finder in sys.meta_path else None)
         yield
 
 
