@@ -29,6 +29,8 @@ class Diagnostic:
     level: Literal["error", "warning", "note"] = "error"
     details: str = ""
     """Preformatted lines, such as the user's stack frames."""
+    op: int | None = None
+    """The index of the operation at `where`, in a note that stays stored when the user's lines move."""
 
     def __str__(self) -> str:
         lines = [f"{self.where}: {self.message}" if self.where else self.message]

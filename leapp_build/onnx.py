@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -30,6 +30,7 @@ from leapp_build.ir.target import Target
 from leapp_build.ir.verdict import Tolerance
 from leapp_build.runtime.models import load_model
 from leapp_build.validate.compare import compare
+from leapp_build.validate.tolerances import for_dtypes, halves_behind
 
 __all__ = [
     *("VerificationError", "VerificationResult", "WeightStatus"),
@@ -83,8 +84,8 @@ def export(
     dynamic_axes: Mapping[str, Mapping[int, str] | Sequence[int]] | None = None,
     dynamic_shapes: Any = None,
     verify: bool = False,
-    rtol: float = Tolerance.rtol,
-    atol: float = Tolerance.atol,
+    rtol: float | None = None,
+    atol: float | None = None,
     backend: str = "onnx",
     onnxruntime: str | None = None,
     **options: Any,
@@ -113,7 +114,8 @@ def export(
             warnings.warn(str(note), stacklevel=2)
         if verify:
             inputs, expected = captured.example()
-            _check(folder / saved.files[0], inputs, expected, list(saved.outputs.values()), Tolerance(rtol, atol), True)
+            names, halves = list(saved.outputs.values()), set[str]().union(*halves_behind(captured.graph).values())
+            _check(folder / saved.files[0], inputs, expected, names, Tolerance.given(rtol, atol), True, halves)
         sides = [name for name in saved.files[1:] if name != saved.parameters.get("weights_path")]
         if path:
             for name in sides:
@@ -135,8 +137,8 @@ def verify(
     example_inputs: Any,
     *,
     input_names: Sequence[str] | None = None,
-    rtol: float = Tolerance.rtol,
-    atol: float = Tolerance.atol,
+    rtol: float | None = None,
+    atol: float | None = None,
     raise_on_mismatch: bool = False,
 ) -> VerificationResult:
     """Run `model` in ONNX Runtime and compare it with `expected`, a tensor or any nesting of them.
@@ -158,7 +160,7 @@ def verify(
         path = Path(scratch, "model.onnx") if isinstance(model, onnx.ModelProto) else Path(model)
         if isinstance(model, onnx.ModelProto):
             path.write_bytes(model.SerializeToString())
-        return _check(path, inputs, expected, outputs, Tolerance(rtol, atol), raise_on_mismatch)
+        return _check(path, inputs, expected, outputs, Tolerance.given(rtol, atol), raise_on_mismatch)
 
 
 def is_supported(target: Any, *, opset_version: int = DEFAULT_OPSET, backend: str = "onnx") -> bool:
@@ -231,7 +233,13 @@ def _tensors_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
 
 
 def _check(
-    path: Path, inputs: Sequence[Any], expected: Any, names: Sequence[str], tolerance: Tolerance, raises: bool
+    path: Path,
+    inputs: Sequence[Any],
+    expected: Any,
+    names: Sequence[str],
+    tolerance: Tolerance,
+    raises: bool,
+    computed_in: Collection[str] = (),
 ) -> VerificationResult:
     fed, wanted = (
         [to_array(each) if isinstance(each, torch.Tensor) else np.asarray(each) for each in side]
@@ -242,7 +250,10 @@ def _check(
         found = model(fed)
     except Exception as error:
         raise VerificationError(f"ONNX Runtime cannot run the model on these inputs: {error}") from error
-    differences = {name: compare(got, want, tolerance) for name, got, want in zip(names, found, wanted, strict=False)}
+    differences = {
+        name: compare(got, want, for_dtypes(tolerance, {want.dtype.name, *computed_in}, [want]))
+        for name, got, want in zip(names, found, wanted, strict=False)
+    }
     mismatches = [f"`{name}` {each.problem}" for name, each in differences.items() if each.problem]
     if len(wanted) != len(names):
         mismatches.insert(0, f"the model has {len(names)} outputs, expected {len(wanted)}")

@@ -137,19 +137,21 @@ def compile_graph(
     visualize: bool = True,
     verbose: bool | None = None,
     validate: bool = True,
-    rtol: float = 1e-3,
-    atol: float = 1e-5,
+    rtol: float | None = None,
+    atol: float | None = None,
     strict: bool = True,
     graph_configs: GraphConfigs | None = None,
 ) -> dict[str, bool] | bool:
     """Export, validate and publish what was traced. Only what changed since the last run is exported again.
 
     Returns whether each node passed validation, or True where none ran. With `strict`, a node that fails raises
-    ValidationError and the previous bundle stays.
+    ValidationError and the previous bundle stays. `rtol` and `atol` default to 1e-3 and 1e-5, or to more for what is
+    computed in half precision.
     """
     if not isinstance(graph_configs, GraphConfigs | None):
         raise TypeError(f"`graph_configs` must be a GraphConfigs, not {type(graph_configs).__name__}")
-    if not (rtol >= 0 and atol >= 0):
+    tolerance = {name: value for name, value in (("rtol", rtol), ("atol", atol)) if value is not None}
+    if not all(value >= 0 for value in tolerance.values()):
         raise ValueError("`rtol` and `atol` cannot be negative")
     export = _current
     if export is not None and export.running is not None:
@@ -167,18 +169,20 @@ def compile_graph(
     from leapp_build.engine.script import build_script
     from leapp_build.ir.files import PIPELINE_FILE
     from leapp_build.ir.serial import to_data
-    from leapp_build.ir.verdict import Tolerance, Tolerances
+    from leapp_build.trace.probes.edges import probe_saved_edges
 
     traced, validate = Path(export.saved.name), validate and not export.dry_run
     pipeline = dataclasses.replace(export.pipeline, configs=configs or {})
     (traced / PIPELINE_FILE).write_text(json.dumps(to_data(pipeline)), encoding="utf-8")
+    if validate:
+        probe_saved_edges(pipeline, traced)
     with logging_to_stderr(export.verbose if verbose is None else verbose):
         outcome = build_script(
             export.folder.name,
             traced,
             export.folder.parent,
             validate=validate,
-            tolerances=Tolerances(Tolerance(rtol, atol)),
+            tolerance=tolerance,
             strict=strict,
             visualize=visualize,
             progress=LoggedProgress(),

@@ -52,14 +52,14 @@ def add_runtime_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_tolerance_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--rtol", type=float, default=Tolerance.rtol, help="relative tolerance (default: %(default)g)")
-    parser.add_argument("--atol", type=float, default=Tolerance.atol, help="absolute tolerance (default: %(default)g)")
+    parser.add_argument("--rtol", type=float, help="relative tolerance (default: 0.001, more in half precision)")
+    parser.add_argument("--atol", type=float, help="absolute tolerance (default: 1e-05, more in half precision)")
 
 
 def tolerance_of(args: argparse.Namespace) -> Tolerance:
-    if not all(0 <= each < math.inf for each in (args.rtol, args.atol)):
+    if not all(each is None or 0 <= each < math.inf for each in (args.rtol, args.atol)):
         raise UsageError("--rtol and --atol must be finite and not negative")
-    return Tolerance(args.rtol, args.atol)
+    return Tolerance.given(args.rtol, args.atol)
 
 
 def manifest_file(args: argparse.Namespace) -> Path:

@@ -27,7 +27,7 @@ from leapp_build.ir.recipe import DeclaredRecipe, EntryRecipe, Supply
 from leapp_build.ir.serial import to_data
 from leapp_build.ir.target import Target
 from leapp_build.ir.tensors import load_tensors
-from leapp_build.ir.verdict import Verdict
+from leapp_build.ir.verdict import Tolerances, Verdict
 from leapp_build.manifest.settings import NO_BACKEND, NodeSettings
 from leapp_build.runtime.checksums import SUMS_FILE, write_sums
 
@@ -94,10 +94,10 @@ def validate(
     settings = {node.name: each for node, _, each in members}
     backends = {node: find_backend(each.backend) for node, each in settings.items()}
     job = _export_job(parts[name].trace, parts[name].node, settings[name])
-    own = validate_node(parts[name], backends[name], job, settings[name].tolerances, workspace.threads)
+    tolerances = _tolerances(parts, settings)
+    own = validate_node(parts[name], backends[name], job, tolerances[name], workspace.threads)
     if own.failures or not any(edge.feedback and edge.source != edge.target for edge in loop):
         return to_data(own)
-    tolerances = {node: each.tolerances for node, each in settings.items()}
     joint = validate_loop([(parts[node], backends[node]) for node in parts], loop, tolerances, workspace.threads)
     return to_data(Verdict(own.checks + joint.checks, joint.failures, own.notes + joint.notes))
 
@@ -165,7 +165,7 @@ def bundle(
         from leapp_build.bundle.link import add_linked
 
         folder, strict = out / LINKED_FOLDER, all(each.strict for each in settings.values())
-        tolerances = {node: each.tolerances for node, each in settings.items()}
+        tolerances = _tolerances(parts, settings)
         notes += add_linked(pipeline, parts, folder, tolerances, strict=strict, target=target, draw=draw)
         write_sums(folder)
     write_sums(out)
@@ -183,13 +183,19 @@ def codegen(
     parts = _parts(workspace, members)
     exported = (node.name for node, _, each in members if each.backend != NO_BACKEND)
     origins = {node: load_origins(parts[node].trace.origins) for node in exported if parts[node].trace.origins.exists()}
-    traced = Traced(parts, {node.name: each.tolerances for node, _, each in members}, origins)
+    traced = Traced(parts, _tolerances(parts, {node.name: each for node, _, each in members}), origins)
     failures = add_to_bundle(out / f"{name}.yaml", languages, traced)
     if failures and all(each.strict for _, _, each in members):
         raise ValidationError(*failures)
     (out / SUMS_FILE).unlink()
     write_sums(out)
     return {"notes": to_data([replace(each, level="warning") for each in failures])}
+
+
+def _tolerances(parts: Mapping[str, Part], settings: Mapping[str, NodeSettings]) -> dict[str, Tolerances]:
+    from leapp_build.validate.tolerances import for_node
+
+    return {node: for_node(each.tolerances, parts[node]) for node, each in settings.items()}
 
 
 def _link(source: str, target: str) -> None:

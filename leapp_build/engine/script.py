@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import shutil
-from dataclasses import asdict
+from collections.abc import Mapping
 from pathlib import Path
 
 from leapp_build.engine.build import open_context, run_build
@@ -16,7 +16,6 @@ from leapp_build.engine.store.local import STATE_FOLDER, TaskResult
 from leapp_build.engine.workers.pool import Pool
 from leapp_build.ir.files import PIPELINE_FILE
 from leapp_build.ir.recipe import EntryRecipe
-from leapp_build.ir.verdict import Tolerances
 from leapp_build.manifest.model import PipelineConfig, Settings
 from leapp_build.reports.outcome import BuildOutcome, Progress
 
@@ -27,13 +26,16 @@ def build_script(
     save_path: Path,
     *,
     validate: bool,
-    tolerances: Tolerances,
+    tolerance: Mapping[str, float],
     strict: bool,
     visualize: bool,
     progress: Progress,
 ) -> BuildOutcome:
-    """`traced` is a saved Trace. The bundle goes to `save_path/name`, and the store beside it."""
-    settings = Settings(validation={**asdict(tolerances.default), "strict": strict})
+    """`traced` is a saved Trace. The bundle goes to `save_path/name`, and the store beside it.
+
+    `tolerance` has those of `rtol` and `atol` that the script gave.
+    """
+    settings = Settings(validation={**tolerance, "strict": strict})
     config = PipelineConfig(name, name, defaults=settings, recipe=EntryRecipe(name))
     # As in LEAPP, every node is validated before a failure is raised.
     options = BuildOptions(validate=validate, picture=visualize, keep_going=True)

@@ -6,10 +6,12 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Final, Literal
 
 from leapp_build.ir.port import Port
 from leapp_build.ir.tensors import Array, load_metadata, load_tensors, numpy_dtype, save_tensors
+
+EDGE: Final = "edge"
 
 
 @dataclass(frozen=True)
@@ -22,10 +24,12 @@ class Tick:
 
 @dataclass(frozen=True)
 class Run:
-    kind: Literal["trace", "probe", "rollout", "rate", "size", "branch"]
+    kind: Literal["trace", "probe", "rollout", "rate", "size", "branch", "edge"]
     ticks: Sequence[Tick]
     from_start: bool = True
     """Whether these are consecutive ticks from the initial state."""
+    title: str = ""
+    """What is unusual about an edge probe, such as `masks all false`."""
 
 
 def widened(outputs: Mapping[str, Array], ports: Iterable[Port]) -> dict[str, Array]:
@@ -43,10 +47,19 @@ def save_samples(runs: Sequence[Run], path: Path) -> None:
         for side, ports in (("in", tick.inputs), ("out", tick.outputs))
         for port, array in ports.items()
     }
-    save_tensors(tensors, path, {"runs": json.dumps([[run.kind, len(run.ticks), run.from_start] for run in runs])})
+    listed = [[run.kind, len(run.ticks), run.from_start, run.title] for run in runs]
+    save_tensors(tensors, path, {"runs": json.dumps(listed)})
 
 
-def load_samples(path: Path) -> list[Run]:
+def replace_samples(runs: Sequence[Run], path: Path) -> None:
+    """For runs that are mapped from the file that they replace."""
+    draft = path.with_suffix(".new")
+    save_samples(runs, draft)
+    draft.replace(path)
+
+
+def load_samples(path: Path, edges: bool = False) -> list[Run]:
+    """Either the edge probes or all other runs. Most readers would be misled by a NaN."""
     sides: dict[tuple[int, int, str], dict[str, Array]] = {}
     for key, array in load_tensors(path).items():
         run, tick, side, port = key.split("/", 3)
@@ -56,6 +69,7 @@ def load_samples(path: Path) -> list[Run]:
         return Tick(sides.get((run, tick, "in"), {}), sides.get((run, tick, "out"), {}))
 
     return [
-        Run(kind, [tick_of(run, tick) for tick in range(length)], from_start)
-        for run, (kind, length, from_start) in enumerate(json.loads(load_metadata(path)["runs"]))
+        Run(kind, [tick_of(run, tick) for tick in range(length)], from_start, title)
+        for run, (kind, length, from_start, title) in enumerate(json.loads(load_metadata(path)["runs"]))
+        if (kind == EDGE) == edges
     ]

@@ -12,11 +12,21 @@ from leapp_build.errors import Diagnostic
 class Tolerance:
     rtol: float = 1e-3
     atol: float = 1e-5
+    default_rtol: bool = False
+    default_atol: bool = False
+    """Whether nobody set it, so that it follows the dtype."""
+
+    @staticmethod
+    def given(rtol: float | None = None, atol: float | None = None) -> Tolerance:
+        usual = Tolerance()
+        return Tolerance(
+            usual.rtol if rtol is None else rtol, usual.atol if atol is None else atol, rtol is None, atol is None
+        )
 
 
 @dataclass(frozen=True)
 class Tolerances:
-    default: Tolerance = Tolerance()
+    default: Tolerance = field(default_factory=Tolerance.given)
     outputs: Mapping[str, Tolerance] = field(default_factory=dict)
 
     def of(self, output: str) -> Tolerance:

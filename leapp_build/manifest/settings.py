@@ -69,12 +69,12 @@ def settings_for(
     )
     validation = merged_validation(levels)
     default = {key: float(validation[key]) for key in ("rtol", "atol") if key in validation}
-    outputs = {name: Tolerance(**default | each) for name, each in sorted(validation["outputs"].items())}
+    outputs = {name: Tolerance.given(**default | each) for name, each in sorted(validation["outputs"].items())}
     return NodeSettings(
         backend=backend.name,
         params={key: given[key] for key in sorted(backend.params) if key in given},
         target=merged_target(levels),
-        tolerances=Tolerances(Tolerance(**default), outputs),
+        tolerances=Tolerances(Tolerance.given(**default), outputs),
         strict=validation.get("strict", True),
         deps=tuple(sorted({each for level in levels for each in level.deps})),
         env=tuple(sorted({each for level in levels for each in level.env})),

@@ -16,6 +16,7 @@ from leapp_build.runtime.plan import LoadOptions, Plan, open_plan
 from leapp_build.runtime.sizes import zeros
 from leapp_build.runtime.spec import Spec, read_spec
 from leapp_build.validate.compare import compare
+from leapp_build.validate.tolerances import for_dtypes
 
 
 @dataclass(frozen=True)
@@ -101,9 +102,11 @@ def _replay(plan: Plan, ticks: Sequence[Tick], tolerance: Tolerance) -> Verdict:
     results = list(plan.replay(tick.inputs for tick in ticks))
     checks, failures = [], []
     for key in results[0]:
-        found = [compare(got[key], tick.outputs[key], tolerance) for got, tick in zip(results, ticks, strict=True)]
+        wanted = [tick.outputs[key] for tick in ticks]
+        own = for_dtypes(tolerance, [wanted[0].dtype.name], wanted)
+        found = [compare(got[key], want, own) for got, want in zip(results, wanted, strict=True)]
         errors, margins = tuple(each.error for each in found), tuple(each.margin for each in found)
-        checks.append(Check(key, "closed loop", tolerance, errors, margins))
+        checks.append(Check(key, "closed loop", own, errors, margins))
         hint = "this machine computes something else than the one that built the bundle; compare providers and versions"
         problems = [f"`{key}` on reference tick {at} {each.problem}" for at, each in enumerate(found) if each.problem]
         failures += [Diagnostic(problem, hint=hint) for problem in problems[:1]]

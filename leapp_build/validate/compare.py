@@ -21,14 +21,21 @@ class Difference:
     """Empty when the arrays agree, else a phrase to follow the output's name: `is off by 0.25 ...`."""
     malformed: bool = False
     """Whether the dtype or shape is wrong."""
+    hides_nan: bool = False
+    """Whether all is finite, where a NaN was expected."""
 
 
 def is_float(array: Array) -> bool:
     return array.dtype.kind == "f" or array.dtype.name == "bfloat16"
 
 
-def compare(got: Array, want: Array, tolerance: Tolerance, slack: Array | float = 0.0) -> Difference:
-    """Floats may differ by `atol + rtol * |want| + slack`, and all else not at all. A NaN never agrees."""
+def compare(
+    got: Array, want: Array, tolerance: Tolerance, slack: Array | float = 0.0, equal_nan: bool = False
+) -> Difference:
+    """Floats may differ by `atol + rtol * |want| + slack`, and all else not at all.
+
+    A NaN agrees with nothing, or with `equal_nan` with another.
+    """
     got, want = np.asarray(got), np.asarray(want)
     if got.dtype != want.dtype:
         return Difference(math.inf, math.inf, f"has dtype {got.dtype.name}, expected {want.dtype.name}", True)
@@ -37,7 +44,7 @@ def compare(got: Array, want: Array, tolerance: Tolerance, slack: Array | float 
     if not want.size:
         return Difference()
     exact = not is_float(want)
-    errors, allowed, margins = _by_element(got, want, tolerance, slack)
+    errors, allowed, margins = _by_element(got, want, tolerance, slack, equal_nan)
     error, margin = float(errors.max()), float(margins.max())
     if margin <= 1:
         return Difference(error, margin)
@@ -57,7 +64,8 @@ def compare(got: Array, want: Array, tolerance: Tolerance, slack: Array | float 
             f"is off by {errors[worst]:.3g}{place}: {left[worst]:.7g}, "
             f"expected {right[worst]:.7g} within {np.asarray(allowed)[worst]:.3g}"
         )
-    return Difference(error, margin, problem + share)
+    hides_nan = not exact and bool(np.isnan(want).any() and np.isfinite(got).all())
+    return Difference(error, margin, problem + share, hides_nan=hides_nan)
 
 
 def agreeing(got: Array, want: Array, tolerance: Tolerance) -> Array:
@@ -65,7 +73,9 @@ def agreeing(got: Array, want: Array, tolerance: Tolerance) -> Array:
     return np.asarray(_by_element(got, want, tolerance, 0.0)[2] <= 1)
 
 
-def _by_element(got: Array, want: Array, tolerance: Tolerance, slack: Array | float) -> tuple[Array, Array, Array]:
+def _by_element(
+    got: Array, want: Array, tolerance: Tolerance, slack: Array | float, equal_nan: bool = False
+) -> tuple[Array, Array, Array]:
     """The difference, what is allowed, and the one as a share of the other."""
     with np.errstate(all="ignore"):
         left, right = got.astype(np.float64), want.astype(np.float64)
@@ -74,7 +84,8 @@ def _by_element(got: Array, want: Array, tolerance: Tolerance, slack: Array | fl
             errors = np.where(got == want, 0.0, np.maximum(np.abs(left - right), 1.0))
             allowed = np.zeros(want.shape)
         else:
-            errors = np.where(left == right, 0.0, np.abs(left - right))
+            same = (left == right) | (equal_nan & np.isnan(left) & np.isnan(right))
+            errors = np.where(same, 0.0, np.abs(left - right))
             allowed = tolerance.atol + tolerance.rtol * np.abs(right) + slack
         errors = np.where(np.isnan(errors), np.inf, errors)
         margins = np.where(errors == 0, 0.0, np.where(np.isinf(errors), np.inf, errors / allowed))

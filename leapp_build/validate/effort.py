@@ -11,6 +11,7 @@ from leapp_build.ir.port import Port
 
 MOST_TICKS = 50
 MOST_PROBES = 8
+MOST_EDGES = 32
 LEAST = 2
 
 # Costs are in multiply-adds, of which one core does the budget in about half a second.
@@ -37,6 +38,10 @@ def affordable_ticks(cost: float) -> int:
 
 def affordable_probes(cost: float) -> int:
     return max(LEAST, min(MOST_PROBES, int(_BUDGET / cost / 3)))
+
+
+def affordable_edges(cost: float) -> int:
+    return max(LEAST + 1, min(MOST_EDGES, int(_BUDGET / cost / 3)))
 
 
 def affordable_growth(cost: float) -> float:

@@ -11,12 +11,13 @@ from leapp_build.backends.base import Backend, ExportJob
 from leapp_build.errors import Diagnostic
 from leapp_build.ir.files import Part
 from leapp_build.ir.pipeline import Node
-from leapp_build.ir.samples import Run, load_samples
+from leapp_build.ir.samples import EDGE, Run, load_samples
 from leapp_build.ir.tensors import load_tensors
 from leapp_build.ir.verdict import Check, Tolerances, Verdict
 from leapp_build.runtime.closed_loop import Ports, TickFunction
 from leapp_build.runtime.sizes import misfit
 from leapp_build.validate.compare import is_float
+from leapp_build.validate.edges import as_prebuilt, hidden_nans, validate_edges
 from leapp_build.validate.effort import affordable_growth, cost_of
 from leapp_build.validate.replay import (
     CLOSED_LOOP,
@@ -40,13 +41,14 @@ def validate_node(part: Part, backend: Backend, job: ExportJob, tolerances: Tole
         step = load_step(backend, part.model, part.folder, threads)
     except Exception as error:
         return Verdict(failures=(Diagnostic(f"the model of `{node.name}` does not load: {error}"),))
-    runs = load_samples(part.trace.samples)
+    runs, initial = load_samples(part.trace.samples), load_tensors(part.trace.initial)
     if node.style == "prebuilt":
         inputs = [tick.inputs for run in runs for tick in run.ticks]
-        return Verdict(failures=tuple(_misfits(node, step, inputs))[:1])
+        hidden = [note for first in inputs[:1] for note in hidden_nans(node, step, first, state_of(node, initial))]
+        return Verdict(failures=tuple(_misfits(node, step, inputs))[:1], notes=tuple(hidden))
 
     replay = Replay(step, tolerances, Rounding.of([job.graph]))
-    results = replay_runs(node, runs, replay, load_tensors(part.trace.initial))
+    results = replay_runs(node, runs, replay, initial)
     checks: list[Check] = [check for kind, found in results.items() for check in checks_of(kind, found, tolerances)]
     failures, notes = [], list(_notes(node, results))
     for kind, failed in _first_failures(results):
@@ -56,6 +58,19 @@ def validate_node(part: Part, backend: Backend, job: ExportJob, tolerances: Tole
             notes.append(replace(failure, level="warning"))
             continue
         failures.append(failure)
+
+    def explain_edge(failed: Comparison) -> Diagnostic:
+        found = _describe(node, EDGE, failed, ())
+        if prebuilt:
+            return as_prebuilt(found)
+        from leapp_build.validate.diagnosis import explain
+
+        return explain(found, [failed], part, backend, job, tolerances)
+
+    # A model that differs on ordinary values needs no second report.
+    if not _first_failures(results):
+        edges = validate_edges(load_samples(part.trace.samples, edges=True), replay, explain_edge)
+        checks, failures, notes = [*checks, *edges.checks], [*edges.failures], [*notes, *edges.notes]
 
     if not failures and all(run.kind != "size" for run in runs) and (inputs := _resized_inputs(node, runs, job)):
         failures += list(_misfits(node, step, inputs))[:1]

@@ -12,7 +12,7 @@ import numpy as np
 from leapp_build.backends.base import Backend
 from leapp_build.ir.files import Model
 from leapp_build.ir.pipeline import Node
-from leapp_build.ir.samples import Run, Tick
+from leapp_build.ir.samples import EDGE, Run, Tick
 from leapp_build.ir.tensors import Array
 from leapp_build.ir.verdict import Check, Tolerances
 from leapp_build.runtime.closed_loop import ClosedLoop, Ports, TickFunction
@@ -174,7 +174,7 @@ class Replay:
     def _diff(self, sample: Sample, got: Ports, slack: Mapping[str, Array | float] = {}) -> dict[str, Difference]:
         wanted = sample.tick.outputs
         differences = {
-            name: compare(value, wanted[name], self.tolerances.of(name), slack.get(name, 0.0))
+            name: compare(value, wanted[name], self.tolerances.of(name), slack.get(name, 0.0), sample.kind == EDGE)
             for name, value in got.items()
             if name in wanted
         }

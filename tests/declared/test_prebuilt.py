@@ -101,7 +101,7 @@ part = Part(Node("n", job.graph.inputs, job.graph.outputs), files, job.model("on
 verdict = validate_node(part, find_backend("onnx"), job, Tolerances())
 print(len(verdict.checks), len(verdict.failures), "torch" in sys.modules)
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["3", "0", "False"]
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["4", "0", "False"]
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ def test_a_large_node_runs_only_a_few_times(project):
             return nn.Sequential(nn.Upsample(scale_factor=70), net, nn.AdaptiveAvgPool2d(1))
     """)
     project.declare(module="user:make", inputs=[Input("x", (1, 64, 1, 1))])
-    assert len(Path("calls").read_text(encoding="utf-8")) == 4
+    assert len(Path("calls").read_text(encoding="utf-8")) == 7
 
 
 def test_dynamic_axes_are_run_at_other_sizes_with_their_state(project):

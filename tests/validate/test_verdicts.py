@@ -44,7 +44,7 @@ def test_a_right_model_is_loaded_once_and_passes_every_kind_of_check(project):
     verdict = project.declare(entry="user:f", state=(State("h", (4,)),), outputs=["h"]).validate(backend)
     assert (verdict.failures, backend.loads) == ((), 1)
     lengths = {check.kind: len(check.errors) for check in verdict.checks}
-    assert lengths == {"trace": 2, "rollout": 50, "probe": 8, "closed loop": 50}
+    assert lengths == {"trace": 2, "rollout": 50, "probe": 8, "closed loop": 50, "edge": 7}
 
 
 @pytest.mark.parametrize("watched", [400, 2])

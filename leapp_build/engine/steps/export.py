@@ -38,7 +38,7 @@ class ModelStep(Step):
     def traced(self) -> TracedNode: ...
 
     def review(self, result: TaskResult) -> Sequence[Diagnostic]:
-        return from_data(tuple[Diagnostic, ...], result.data["notes"])
+        return self.traced.placed(from_data(tuple[Diagnostic, ...], result.data["notes"]))
 
     @functools.cached_property
     def model(self) -> Model:

@@ -17,6 +17,7 @@ from leapp_build.errors import Diagnostic, ValidationError
 from leapp_build.ir.pipeline import Edge, Pipeline
 from leapp_build.ir.serial import from_data
 from leapp_build.ir.verdict import Verdict
+from leapp_build.manifest.settings import NO_BACKEND
 
 _TRACE_PARTS = ("graph", "weights", "samples", "initial")
 
@@ -76,7 +77,13 @@ class ValidateStep(Step):
 
     def review(self, result: TaskResult) -> Sequence[Diagnostic]:
         failures, notes = (from_data(tuple[Diagnostic, ...], result.data[key]) for key in ("failures", "notes"))
-        return [*(replace(failure, level="warning") for failure in failures), *notes]
+        traced = self.export.traced
+        found = traced.placed([*(replace(failure, level="warning") for failure in failures), *notes])
+        if traced.backend.name != NO_BACKEND:
+            return found
+        # A prebuilt model has no line but its node's in leapp.yaml.
+        config = traced.step.config
+        return [replace(each, where=each.where or config.nodes.get(traced.node.name, config).where) for each in found]
 
     @property
     def verdict(self) -> Verdict | None:

@@ -8,9 +8,11 @@ from leapp_build.errors import Diagnostic
 from leapp_build.ir.pipeline import Node
 from leapp_build.ir.recipe import NodeOptions
 from leapp_build.ir.samples import Run, Tick, widened
+from leapp_build.ir.trace import NodeTrace
 from leapp_build.runtime.closed_loop import ClosedLoop, Ports
 from leapp_build.trace.declared.runner import Runner
-from leapp_build.trace.probes.evidence import dropped_note, raised, size_error, undefined
+from leapp_build.trace.probes.edges import probe_edges
+from leapp_build.trace.probes.evidence import as_edge, dropped_note, raised, size_error, undefined
 from leapp_build.trace.probes.feeds import Feed
 from leapp_build.validate.effort import MOST_TICKS, affordable_growth, affordable_probes, affordable_ticks
 from leapp_build.validate.sizes import other_sizes, resized, shape_at
@@ -27,6 +29,7 @@ class Rollout:
         # A failed tick can be taken back only if we pass in all state. The module keeps what the trace found itself.
         self._rewinds = all(port.name in feeds or port.name in state for port in node.inputs)
         self._spoilt = False
+        self._edges: list[Run] = []
         self.history: list[tuple[Ports, Tick]] = []
         """Each tick with all that it was given, the inputs that the graph ignores too."""
         self.runs: list[Run] = []
@@ -49,6 +52,14 @@ class Rollout:
         if kept := self._play("probes", ({name: feed.probe(i) for name, feed in feeds} for i in range(probes))):
             self.runs.append(Run("probe", kept, from_start=False))
 
+    def edges(self, traced: NodeTrace, given: Ports) -> list[Run]:
+        """`given` is all that a traced tick took, the inputs that the graph ignores too."""
+
+        def python(inputs: Ports) -> Ports:
+            return self._logged(Tick(inputs, self._runner.tick({**given, **inputs}))).outputs
+
+        return probe_edges(self._node, traced, self._edges, self._feeds.values(), python if self._rewinds else None)
+
     def _play(self, what: str, samples: Iterable[Ports]) -> list[Tick]:
         kept, reasons = [], []
         for inputs in samples:
@@ -57,7 +68,8 @@ class Rollout:
             before = self._loop.state
             try:
                 tick = self._logged(self._loop.tick({**inputs, **self._constants}))
-                reason = undefined(tick, self._traced.ticks[0])
+                if (reason := undefined(tick, self._traced.ticks[0])) and what == "probes":
+                    self._edges.append(as_edge(tick, reason))
             except (Exception, SystemExit) as error:
                 reason = raised(error)
             if reason:

@@ -88,9 +88,10 @@ class _Tracer:
             rollout = Rollout(runner, node, self.feeds | noise_feeds(node, self.recipe.seed), recorded, state)
             with user_code(self.subject, self.recipe.where), applied(table.supplied_noise(bool(node.noise))):
                 rollout.run(self.options, cost_of(traced.graph))
+                edges = [] if self.options.probes == 0 else rollout.edges(traced, self.given[0])
             refusals = rollout.refusals or self._late_faults(node, traced, rollout)
             node = replace(node, notes=(*notes, *rollout.notes), refusals=tuple(refusals))
-            traced = replace(traced, samples=[recorded, *rollout.runs, *traced.samples[1:]])
+            traced = replace(traced, samples=[recorded, *rollout.runs, *traced.samples[1:], *edges])
             if refusals:
                 traced = replace(traced, graph=None, origins=(), weights={})
         node = replace(node, notes=self._placed(node.notes), refusals=self._placed(node.refusals))

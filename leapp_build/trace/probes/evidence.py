@@ -13,7 +13,7 @@ from leapp_build.aten.tensors import to_array
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.ir.graph import Graph, Ref
 from leapp_build.ir.pipeline import Node
-from leapp_build.ir.samples import Run, Tick
+from leapp_build.ir.samples import EDGE, Run, Tick
 from leapp_build.ir.tensors import Array
 from leapp_build.ir.trace import NodeTrace
 from leapp_build.ir.verdict import Tolerances
@@ -43,6 +43,11 @@ def undefined(tick: Tick, traced: Tick) -> str:
     return ""
 
 
+def as_edge(tick: Tick, reason: str) -> Run:
+    """A probe that is `undefined` is no ordinary sample, but the model must still give its NaN."""
+    return Run(EDGE, [tick], from_start=False, title=f"inputs on which {reason}")
+
+
 def raised(error: BaseException) -> str:
     """Without the error's text, which may hold an address or a path and must not reach the store."""
     where = raised_at(error)
@@ -51,7 +56,7 @@ def raised(error: BaseException) -> str:
 
 def dropped_note(node: str, what: str, reasons: Sequence[str], kept: int) -> Iterator[Diagnostic]:
     if reasons:
-        problem = f"`{node}` was checked on {kept} {what}; on {len(reasons)} more {reasons[0]}, so they were left out"
+        problem = f"`{node}` was checked on {kept} {what}; on {len(reasons)} more {reasons[0]}"
         hint = "if the robot can produce such inputs, guard against them; `range` on a declared input rules them out"
         yield Diagnostic(problem, hint=hint, level="note" if kept else "warning")
 

@@ -14,7 +14,7 @@ from leapp_build.ir.graph import Graph, load_origins
 from leapp_build.ir.pipeline import Node, Pipeline
 from leapp_build.ir.port import Port
 from leapp_build.ir.recipe import EntryRecipe
-from leapp_build.ir.samples import Run, Tick, load_samples, save_samples, widened
+from leapp_build.ir.samples import Run, Tick, load_samples, replace_samples, widened
 from leapp_build.ir.serial import from_data, to_data
 from leapp_build.ir.tensors import Array, load_tensors
 from leapp_build.ir.trace import NodeTrace
@@ -24,7 +24,16 @@ from leapp_build.trace.loading import Restarter, call_with, resolve, user_code
 from leapp_build.trace.noise.ports import NoiseFeed
 from leapp_build.trace.patches import table
 from leapp_build.trace.patches.apply import applied
-from leapp_build.trace.probes.evidence import dropped_note, first_mismatch, frozen_size, raised, size_error, undefined
+from leapp_build.trace.probes.edges import probe_edges
+from leapp_build.trace.probes.evidence import (
+    as_edge,
+    dropped_note,
+    first_mismatch,
+    frozen_size,
+    raised,
+    size_error,
+    undefined,
+)
 from leapp_build.trace.probes.feeds import Feed
 from leapp_build.trace.probes.prober import Choice, ProbedSession, Prober, StopProbing
 from leapp_build.validate.effort import LEAST, affordable_growth, affordable_probes, cost_of
@@ -50,10 +59,8 @@ def probe_entry(recipe: EntryRecipe, folder: Path) -> None:
     probing.probe_sizes()
 
     for subject in subjects.values():
-        # The samples are mapped from the file that they replace.
-        draft = subject.files.samples.with_suffix(".new")
-        save_samples([*subject.traced.samples, *subject.runs], draft)
-        draft.replace(subject.files.samples)
+        edges = probe_edges(subject.node, subject.traced, subject.edges)
+        replace_samples([*subject.traced.samples, *subject.runs, *edges], subject.files.samples)
     nodes = tuple(subjects[node.name].node if node.name in subjects else node for node in pipeline.nodes)
     (folder / PIPELINE_FILE).write_text(json.dumps(to_data(replace(pipeline, nodes=nodes))), encoding="utf-8")
 
@@ -65,6 +72,7 @@ class _Subject:
     traced: NodeTrace
     cost: float
     runs: list[Run] = field(default_factory=list)
+    edges: list[Run] = field(default_factory=list)
 
     @staticmethod
     def load(node: Node, files: TraceFiles) -> _Subject:
@@ -86,8 +94,8 @@ class _Subject:
                 reason = "the entry does not give all of its inputs"
             elif not all(_fits(port, tick.inputs[port.name]) for port in self.node.inputs if port not in absent):
                 reason = "an input has another dtype or shape than its port"
-            else:
-                reason = undefined(tick, self.traced.samples[0].ticks[0])
+            elif reason := undefined(tick, self.traced.samples[0].ticks[0]):
+                self.edges.append(as_edge(tick, reason))
             if not reason:
                 kept.append(tick)
                 continue

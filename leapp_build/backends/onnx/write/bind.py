@@ -62,7 +62,7 @@ def bind(job: ExportJob, lowered: Path, weights: Mapping[str, Array], name: str,
         except onnx.checker.ValidationError as error:
             hint = "try the other ONNX backend, or set `check_model: false` if your runtime accepts the file"
             raise ExportError(f"onnx.checker rejects {files[0]}: {error}", hint=hint) from error
-    notes = tuple(Diagnostic(r.message, job.where(r.op), r.hint, r.level, r.details) for r in plan.remarks)
+    notes = tuple(Diagnostic(r.message, job.where(r.op), r.hint, r.level, r.details, r.op) for r in plan.remarks)
     return Model("onnx", tuple(files), *port_names(graph), parameters, audit=audit, notes=notes)
 
 
