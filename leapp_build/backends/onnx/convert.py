@@ -19,6 +19,7 @@ from leapp_build.backends.onnx.passes.kernels import fit_kernels, infer_types
 from leapp_build.backends.onnx.passes.nonfinite import keep_nonfinite
 from leapp_build.backends.onnx.passes.opsets import convert_opset
 from leapp_build.backends.onnx.passes.reshapes import merge_reshapes
+from leapp_build.backends.onnx.repeats import distinct_operations, repeat_nodes
 from leapp_build.backends.onnx.sessions import lowest_ir_version, open_session
 from leapp_build.backends.onnx.translate.exporter import Exporter, Untranslatable
 from leapp_build.backends.onnx.translate.simplify import simplify
@@ -26,6 +27,7 @@ from leapp_build.ir.builder import isolated
 from leapp_build.ir.graph import Graph
 
 _LARGEST_FOLDED = 1 << 14
+_FEWEST_REPEATS = 100
 
 
 Narrowed = list[tuple[int | None, str]]
@@ -108,8 +110,32 @@ def unsupported(job: ExportJob, exporter: Exporter) -> list[str]:
 
 
 def _convert(simple: Graph, sources: list[int], exporter: Exporter, options: Options) -> Converted:
+    model, narrowed = _translate_repeats(simple, exporter, options) or _translate(simple, exporter, options)
+    return model, _renumber_sources(model, narrowed, sources)
+
+
+def _translate_repeats(simple: Graph, exporter: Exporter, options: Options) -> Converted | None:
+    """None where too little repeats, or where an operation cannot be translated apart from its neighbours."""
+    distinct = distinct_operations(simple)
+    if len(simple.ops) - 2 * len(distinct.firsts) < _FEWEST_REPEATS:
+        return None
+    try:
+        model, narrowed = _translate(distinct.graph, exporter, options)
+    except Untranslatable:
+        return None
+    if any(True for _ in model.graph.subgraphs()):
+        return None
+    narrowed = _renumber_sources(model, narrowed, distinct.firsts)
+    model = repeat_nodes(model, distinct, simple)
+    if options.optimize:
+        merge_reshapes(model.graph)
+    _finish(model, simple, options)
+    return model, narrowed
+
+
+def _translate(simple: Graph, exporter: Exporter, options: Options) -> Converted:
     model = exporter.translate(simple, options.opset_version)
-    graph, values = model.graph, simple.values()
+    graph = model.graph
     mark_sources(graph)
     _fold(model, options)
     convert_opset(model, options.opset_version)
@@ -121,14 +147,19 @@ def _convert(simple: Graph, sources: list[int], exporter: Exporter, options: Opt
         merge_reshapes(graph)
     avoid_bad_fusions(graph)
     narrowed = fit_kernels(model, options)
+    _finish(model, simple, options)
+    _check_loads(model)
+    return model, narrowed
+
+
+def _finish(model: ir.Model, simple: Graph, options: Options) -> None:
+    graph, values = model.graph, simple.values()
     if options.optimize:
         passes.CommonSubexpressionEliminationPass()(model)
     passes.RemoveUnusedNodesPass()(model)
     _separate_outputs(graph)
     for output, result in zip(graph.outputs, simple.results, strict=True):
         describe(output, values[result.index])
-    _check_loads(model)
-    return model, _renumber_sources(model, narrowed, sources)
 
 
 def _renumber_sources(model: ir.Model, narrowed: Narrowed, sources: Sequence[int]) -> Narrowed:
