@@ -21,6 +21,7 @@ from leapp_build.backends.onnx.options import Options
 from leapp_build.backends.onnx.passes.editing import SOURCE
 from leapp_build.backends.onnx.passes.folding import find_folds, fold_model, static_shape
 from leapp_build.backends.onnx.passes.functions import outline, scopes_of
+from leapp_build.backends.onnx.passes.loops import roll_loops
 from leapp_build.backends.onnx.sessions import lowest_ir_version, open_session
 from leapp_build.backends.onnx.translate.exporter import Exporter, Untranslatable
 from leapp_build.backends.onnx.write.plan import (
@@ -54,7 +55,10 @@ def lower(job: ExportJob, exporter: Exporter, folder: Path) -> None:
         remarks.append(_report(model.graph, job.graph))
     if options.verify:
         remarks += _verify(model, job.graph)
-    stored = _name_values(model.graph, job.graph, _take_out_weights(model, job.graph, options, folder))
+    stored = _take_out_weights(model, job.graph, options, folder)
+    if options.optimize and scopes is None:
+        roll_loops(model)
+    stored = _name_values(model.graph, job.graph, stored)
     proto = _serialized(model)
     if scopes is not None:
         nodes, ops = (

@@ -58,6 +58,16 @@ def lacks_a_batch(op: Op, values: Sequence[Value]) -> bool:
     return pool is not None and len(values[op.args[0].index].shape or ()) == int(pool[1]) + 1
 
 
+def without_kept_axes(op: Op) -> Op | None:
+    """A reduction over all axes, as one that drops them. The exporters overlook `keepdim` where no axis is named."""
+    given = named_arguments(op)
+    if not given.get("keepdim") or given.get("dim") not in (None, ()) or not op.outputs[0].shape:
+        return None
+    given["keepdim"] = False
+    args = tuple(given.pop(name) for name in list(given)[: len(op.args)])
+    return Op(op.target, args, given, tuple(Value(each.dtype, ()) for each in op.outputs), op.unpacks)
+
+
 def names_an_axis_of_a_scalar(op: Op, values: Sequence[Value]) -> bool:
     """torch accepts `dim=0` on a 0-d tensor, as if its shape were `[1]`. ONNX does not."""
     if any(each.shape != () for each in (*(values[ref.index] for ref in op.refs()), *op.outputs)):

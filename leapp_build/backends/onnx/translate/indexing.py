@@ -5,6 +5,7 @@ A write is reduced to one form: index a tensor of positions in the same way, and
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -157,6 +158,12 @@ def _index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
     return _write(x, torch.atleast_1d(_positions(x)).index_select(dim, index.reshape(-1)), value)
 
 
+def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    counts = mask.reshape(-1).cumsum(0).reshape(mask.shape)
+    return torch.where(mask, _index(torch.cat([source.new_zeros(1), source.reshape(-1)]), [counts]), x)
+
+
 def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
     if not dims:
         return _roll(x.reshape(-1), shifts, [0]).reshape(x.shape)
@@ -187,6 +194,7 @@ REWRITES: Rewrites = {
     **dict.fromkeys(("aten.diagonal", "aten.diagonal_copy"), _diagonal),
     "aten.linalg_diagonal": lambda x, *, offset=0, dim1=-2, dim2=-1: _diagonal(x, offset, dim1, dim2),
     "aten.diagonal_scatter": _through(torch.diagonal),
+    "aten.flip": When(lambda x, dims: not (dims and x.shape), lambda x, dims: x),
     "aten.gather": When(
         lambda x, dim, index, **_: not (x.shape and index.shape),
         lambda x, dim, index, **_: _index(x.reshape(-1), [index]),
@@ -196,6 +204,7 @@ REWRITES: Rewrites = {
     "aten.index_fill": _index_fill,
     "aten.index_put": _index_put,
     "aten.index_reduce": _index_reduce,
+    "aten.masked_scatter": _masked_scatter,
     "aten.masked_select": lambda x, mask: _index((both := torch.broadcast_tensors(x, mask))[0], both[1:]),
     "aten.pad": _pad,
     "aten.put": lambda x, index, values, accumulate=False: _write(x, index.reshape(-1), values.reshape(-1), accumulate),
@@ -205,6 +214,7 @@ REWRITES: Rewrites = {
     "aten.scatter_reduce": _scatter_reduce,
     "aten.select_scatter": _select_scatter,
     "aten.slice_scatter": _slice_scatter,
+    "aten.squeeze.dims": lambda x, dims: functools.reduce(torch.squeeze, sorted(dims, reverse=True), x),
     "aten.take": lambda x, index: _index(x.reshape(-1), [index]),
     "aten.trace": lambda x: _diagonal(x).sum(),
 }

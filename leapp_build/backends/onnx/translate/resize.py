@@ -108,23 +108,18 @@ def _is_uneven(x: Value, sizes: Sizes, factors: Factors) -> bool:
 
 
 def _linear(name: str, along_one_axis: str) -> tuple[str, When]:
-    def applies(x: Value, _: Sizes, __: bool, factors: Factors) -> bool:
-        return x.dtype == "uint8" or _has_fraction(x, factors)
+    def applies(x: Value, sizes: Sizes, _: bool, factors: Factors) -> bool:
+        # ONNX Runtime takes three axes for a volume, and so spreads a NaN to other channels.
+        is_line = len(x.shape or ()) == 3 and _is_fixed(x) and all(isinstance(size, int) for size in sizes or ())
+        return is_line or x.dtype == "uint8" or _has_fraction(x, factors)
 
     rewrite: Callable[..., Tensor] = functools.partial(_interpolated, getattr(aten, along_one_axis).default)
     return f"aten.{name}.vec", When(applies, rewrite)
 
 
-def _along_a_line(x: Tensor, sizes: Sizes, corners: bool, factors: Factors) -> Tensor:
-    """ONNX Runtime takes three axes for a volume, and so spreads a NaN to other channels."""
-    sizes, factors = sizes and [1, *sizes], factors and [1.0, *factors]
-    return aten.upsample_bilinear2d.vec(x.unsqueeze(2), sizes, corners, factors).squeeze(2)  # type: ignore[no-any-return]
-
-
 REWRITES: Rewrites = {
-    "aten.upsample_linear1d.vec": _along_a_line,
     **{f"aten._upsample_nearest_exact{n}d.vec": functools.partial(_nearest, 0.5) for n in (1, 2, 3)},
     **{f"aten.upsample_nearest{n}d.vec": When(_is_uneven, functools.partial(_nearest, 0.0)) for n in (1, 2, 3)},
-    **dict(_linear(f"upsample_{name}", "upsample_linear1d") for name in ("bilinear2d", "trilinear3d")),
+    **dict(_linear(f"upsample_{name}", "upsample_linear1d") for name in ("linear1d", "bilinear2d", "trilinear3d")),
     **dict(_linear(name, name) for name in ("upsample_bicubic2d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa")),
 }

@@ -159,6 +159,11 @@ def _tensordot(a: Tensor, b: Tensor, own: Sequence[int], other: Sequence[int]) -
     return product.reshape([*rows, *columns])
 
 
+def _bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    product = linear((a.unsqueeze(-1) * b.unsqueeze(-2)).flatten(-2), weight.flatten(1))
+    return product if bias is None else product + bias
+
+
 def _gru_cell(x: Tensor, h: Tensor, w_x: Tensor, w_h: Tensor, b_x: Any = None, b_h: Any = None) -> Tensor:
     (r_x, z_x, n_x), (r_h, z_h, n_h) = linear(x, w_x, b_x).chunk(3, -1), linear(h, w_h, b_h).chunk(3, -1)
     new = (n_x + (r_x + r_h).sigmoid() * n_h).tanh()
@@ -192,14 +197,11 @@ REWRITES: Rewrites = {
     "aten.isnan": When(lambda x: "float" not in x.dtype, lambda x: x != x),
     "aten.isneginf": lambda x: x == -math.inf,
     "aten.isposinf": lambda x: x == math.inf,
-    "aten.linalg_vector_norm": When(
-        lambda x, ord=2, dim=None, keepdim=False, **_: keepdim and dim is None and x.shape,
-        lambda x, ord=2, dim=None, keepdim=False, **_: torch.linalg.vector_norm(x, ord).reshape([1] * x.dim()),
-    ),
     **dict.fromkeys(("aten.__lshift__", "aten.bitwise_left_shift"), _shift_left),
     **dict.fromkeys(("aten.__rshift__", "aten.bitwise_right_shift"), _shift_right),
     "aten.logcumsumexp": _logcumsumexp,
     **dict.fromkeys(("aten.pdist", "aten._pdist_forward"), _pair_distances),
+    "aten.pairwise_distance": lambda a, b, p=2, eps=1e-6, keepdim=False: torch.norm(a - b + eps, p, -1, keepdim),
     "aten.prod": When(lambda x, *_, **__: on_integers(x) and x.is_static and 0 not in x.shape, _product),
     "aten.remainder": _remainder,
     "aten.round.decimals": _round,
@@ -214,6 +216,8 @@ REWRITES: Rewrites = {
 }
 
 FALLBACKS: dict[str, Callable[..., Any]] = {
+    "aten.addbmm": lambda x, a, b, *, beta=1, alpha=1: alpha * torch.bmm(a, b).sum(0) + (beta * x if beta else 0),
+    "aten.bilinear": _bilinear,
     "aten.fmax": lambda a, b: torch.where((a > b) | (b != b), a, b),
     "aten.fmin": lambda a, b: torch.where((a < b) | (b != b), a, b),
     "aten.gru_cell": _gru_cell,

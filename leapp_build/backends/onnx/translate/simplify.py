@@ -144,6 +144,9 @@ class _Simplifier:
         family = _family(op.target)
         if axes.lacks_a_batch(op, self.values):
             return self.batched(op, within)
+        if reduced := axes.without_kept_axes(op):
+            pairs = zip(self.expand(reduced, within), op.outputs, strict=True)
+            return [self.emit(Op("aten.reshape.default", (ref, kept.shape), {}, (kept,)))[0] for ref, kept in pairs]
         if axes.names_an_axis_of_a_scalar(op, self.values):
             return self.replace(op, functools.partial(axes.on_one_element, op.target), (*within, "one element"))
         if op.target == attention.ATTENTION and family not in within and promotion.named_arguments(op).get("attn_mask"):

@@ -122,6 +122,18 @@ def _lgamma(x: Tensor) -> Tensor:
     return torch.where(x.isinf(), math.inf, torch.where(x <= 0, reflected, value))
 
 
+def _erfinv(x: Tensor) -> Tensor:
+    """Winitzki's estimate, and then Newton's method on the logarithm of `erfc`, or near zero on `erf`."""
+    size = x.double().abs()
+    log = ((1 - size) * (1 + size)).log()
+    middle = 2 / (math.pi * 0.147) + log / 2
+    y = ((middle * middle - log / 0.147).sqrt() - middle).clamp(min=0).sqrt()
+    for _ in range(3):
+        tail, slope = y.erfc(), 2 / math.sqrt(math.pi) * (-y * y).exp()
+        y = y + torch.where(size < 0.5, size - y.erf(), (tail / (1 - size)).log() * tail) / slope
+    return x.sign() * torch.where(size == 1, math.inf, y)
+
+
 FALLBACKS: dict[str, Callable[..., Any]] = {
     "aten.acosh": _acosh,
     "aten.asinh": _asinh,
@@ -144,7 +156,9 @@ REWRITES: Rewrites = {
     "aten.copysign": lambda x, sign: torch.where(_signbit(sign), -x.abs(), x.abs()),
     "aten.deg2rad": lambda x: x * (math.pi / 180),
     "aten.erfc": _erfc,
+    "aten.erfinv": _erfinv,
     "aten.expm1": _expm1,
+    "aten.hardshrink": lambda x, lambd=0.5: torch.where(x.abs() <= lambd, 0, x),
     "aten.hypot": _hypot,
     "aten.lgamma": _lgamma,
     "aten.log10": _logarithm(10),
@@ -155,5 +169,6 @@ REWRITES: Rewrites = {
     "aten.logit": _logit,
     "aten.rad2deg": lambda x: x * (180 / math.pi),
     "aten.signbit": _signbit,
+    "aten.softshrink": lambda x, lambd=0.5: x - x.clamp(-lambd, lambd),
     "aten.softplus": _softplus,
 }

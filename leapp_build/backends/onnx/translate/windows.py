@@ -76,7 +76,21 @@ def _max_pool(rank: int, x: Tensor, output_size: Sequence[int]) -> tuple[Tensor,
     return x, places
 
 
+def _padded_convolution(
+    x: Tensor, weight: Tensor, bias: Any, stride: Any, padding: str, dilation: Sequence[int], groups: int = 1
+) -> Tensor:
+    """ONNX Runtime cannot work out the padding `same` for a kernel with gaps."""
+    rank = weight.dim() - 2
+    gaps = list(dilation) * (rank // len(dilation))
+    spans = [gap * (size - 1) * (padding == "same") for gap, size in zip(gaps, weight.shape[2:], strict=True)]
+    x = aten.constant_pad_nd(x, [side for span in reversed(spans) for side in (span // 2, span - span // 2)])
+    return getattr(torch, f"conv{rank}d")(x, weight, bias, stride, 0, gaps, groups)  # type: ignore[no-any-return]
+
+
+_DILATED = When(lambda *args: len(args) > 5 and max(args[5]) > 1, _padded_convolution)
+
 REWRITES: Rewrites = {
+    **dict.fromkeys(("aten._convolution_mode", *(f"aten.conv{n}d.padding" for n in (1, 2, 3))), _DILATED),
     **{
         f"aten.avg_pool{n}d": When(lambda *args: len(args) > 6 and args[6], functools.partial(_divided_pool, n))
         for n in (2, 3)
