@@ -107,8 +107,9 @@ def replay(workspace: Workspace, supply: Supply, members: Sequence[tuple[Node, M
     from leapp_build.checks.recorded import Member, replay_recorded
 
     parts, settings = _parts(workspace, members), {node.name: each for node, _, each in members}
+    tolerances = _tolerances(parts, settings)
     checked = {
-        name: Member(part, find_backend(own.backend), _export_job(part.trace, part.node, own), own.tolerances)
+        name: Member(part, find_backend(own.backend), _export_job(part.trace, part.node, own), tolerances[name])
         for (name, part), own in zip(parts.items(), settings.values(), strict=True)
     }
     found = replay_recorded(Episodes(supply, parts), checked, workspace.threads)

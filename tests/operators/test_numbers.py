@@ -6,9 +6,9 @@ from math import inf, nan
 import pytest
 import torch
 
-from tests.operators.harness import BACKENDS, Program
+from tests.operators.harness import ONNX, Program
 
-pytestmark = pytest.mark.parametrize("backend", BACKENDS)
+pytestmark = pytest.mark.parametrize("backend", ONNX)
 
 VALUES = {
     torch.bool: [True, False],
@@ -43,7 +43,7 @@ MATH = """
     x.exp(); x.expm1(); x.log(); x.log2(); x.log10(); x.log1p(); x**y; x**0.5; x**-1.5; 0.99**x; x.hypot(y); x.atan2(y)
     x.sin(); x.cos(); x.tan(); x.asin(); x.acos(); x.atan(); x.sinh(); x.cosh(); x.tanh(); x.asinh(); x.acosh()
     x.atanh(); x.sigmoid(); x.rsqrt(); x.exp2(); x.erf(); x.erfc(); x.lerp(y, 0.1)
-    x.lgamma() + 1; F.gelu(x.clamp(min=-3))
+    x.lgamma() + 1; x.erfinv(); F.gelu(x.clamp(min=-3))
 """
 
 

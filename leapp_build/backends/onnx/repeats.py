@@ -31,7 +31,8 @@ def distinct_operations(whole: Graph) -> Distinct:
     values, end = whole.values(), len(whole.given())
     kinds: dict[object, int] = {}
     constants: dict[int, tuple[int, int]] = {}
-    firsts, calls = [], []
+    firsts: list[int] = []
+    calls = []
     for index, op in enumerate(whole.ops):
         reads = list(dict.fromkeys(ref.index for ref in op.refs() if ref.index not in constants))
         operands = list(dict.fromkeys(ref.index for ref in op.refs()))

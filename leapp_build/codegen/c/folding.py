@@ -16,7 +16,7 @@ _EXACT = {
     *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Concat", "Gather", "Pad", "Trilu"),
 }
 """On floats, others may round differently from one processor to the next, and the C is the same everywhere."""
-_FREE = {"If", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Slice", "Transpose", "Shape", "Size", "Range"}
+_FREE = {"If", "Loop", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Slice", "Transpose", "Shape", "Size", "Range"}
 _GROWING = {"Expand", "ConstantOfShape"}
 
 

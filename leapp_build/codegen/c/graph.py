@@ -21,6 +21,7 @@ from leapp_build.codegen.c.writer import Label, Writer
 Values = MutableMapping[str, Tensor]
 _STANDARD = ("", "ai.onnx")
 _DEEPEST = 64
+_LONGEST = 10_000
 
 
 class OperatorError(Exception):
@@ -102,6 +103,8 @@ class GraphWriter:
         attributes = {each.name: _plain(onnx.helper.get_attribute_value(each)) for each in node.attribute}
         if node.op_type == "If":
             return self._conditional(values[node.input[0]], values, **attributes)
+        if node.op_type == "Loop":
+            return self._loop(inputs, values, **attributes)
         if node.op_type in EXPANDED:
             defaults = [each.default_value for each in schema.attributes.values() if each.default_value.type]
             return self._expand(_definition(schema, node, inputs), node, inputs, label, defaults)
@@ -128,6 +131,20 @@ class GraphWriter:
         with writer.inside(branch.sides[1]):
             self.graph(else_branch, values, results)
         return results
+
+    def _loop(self, inputs: Sequence[Tensor | None], values: Values, body: onnx.GraphProto) -> Sequence[Tensor]:
+        """Written out step by step, as the export had it before it rolled them up."""
+        count, going, *carried = inputs
+        if count is None or count.known is None or count.known.item() > _LONGEST or going is not None:
+            raise Unsupported(f"the generator covers only a fixed number of steps, up to {_LONGEST:,}")
+        state = [each for each in carried if each is not None]
+        for step in range(count.known.item()):
+            given = [self.writer.number(step, "int64"), self.writer.number(1, "bool"), *map(self.writer.store, state)]
+            names = (each.name for each in body.input)
+            going, *state = self.graph(body, ChainMap(dict(zip(names, given, strict=True)), values))
+            if going.known is None or not going.known.item() or len(state) > len(carried):
+                raise Unsupported("the generator covers neither an early end nor an output for each step")
+        return state
 
     def _expand(
         self,

@@ -22,4 +22,4 @@ from leapp_build.codegen.c.operators import (  # noqa: F401  Each adds its opera
 NEWEST_OPSET = 29
 EXPANDED = ("Attention", "RotaryEmbedding", "SwiGLU", "GeGLU", "AffineGrid", "MeanVarianceNormalization", "Shrink")
 """These are written by their definitions in the ONNX standard."""
-COVERED = {*registry.OPERATORS, *EXPANDED, "If"}
+COVERED = {*registry.OPERATORS, *EXPANDED, "If", "Loop"}
