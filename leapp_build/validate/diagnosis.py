@@ -166,12 +166,13 @@ class _Case:
         for ref, array in got.items():
             values[ref] = to_tensor(array)
         pairs = [(got[ref], to_array(x)) for ref, x in zip(made, run_op(op, values), strict=True) if ref in got]
-        slacks = (Rounding.of([self.graph]).floor(want, Tolerance()) for _, want in pairs)
-        if not any(compare(*pair, tolerance, slack, True).problem for pair, slack in zip(pairs, slacks, strict=True)):
+        floor = Rounding.of([self.graph]).floor
+        wrong = [pair for pair in pairs if compare(*pair, tolerance, floor(pair[1], Tolerance()), True).problem]
+        if not wrong:
             return "it is right for its own operands, so it only magnifies their rounding"
         operands = [values[ref.index] for ref in op.refs() if isinstance(values[ref.index], torch.Tensor)]
         only_infinite = any(each.isinf().any() for each in operands) and not any(map(_has_nan, operands))
-        if only_infinite and all(np.isfinite(ours).all() == np.isfinite(want).all() for ours, want in pairs):
+        if only_infinite and not any(np.isfinite(side).all() for pair in wrong for side in pair):
             return "neither result is finite, and where an infinity turns into NaN depends on the order of a sum"
         if spreads_as_it_likes(op, operands):
             return "torch's own kernels differ on how far a NaN or an infinity spreads here"
