@@ -54,6 +54,7 @@ class Output:
     dtype: str | None = None
     """The shape and dtype are checked where they are given."""
     where: Location | None = field(default=None, compare=False)
+    static: bool = False
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,8 @@ def read_state(item: Item, context: Context) -> State:
 
 
 def read_output(item: Item, context: Context) -> Output:
-    return Output(item.name, item.value("select"), *_shape_and_dtype(item, context), item.key_where)
+    shape, dtype = _shape_and_dtype(item, context)
+    return Output(item.name, item.value("select"), shape, dtype, item.key_where, bool(item.value("static")))
 
 
 def elements(shape: Sequence[int] | None) -> int:

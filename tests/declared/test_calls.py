@@ -241,3 +241,11 @@ def test_state_that_is_not_carried_is_an_error(project, source, outputs, message
     project.write(source)
     with pytest.raises(TraceError, match=message):
         project.declare(entry="user:f", state=(State("h", (4,)),), outputs=outputs)
+
+
+@pytest.mark.parametrize("static", [True, False])
+def test_a_constant_output_is_a_warning_unless_it_is_static(project, static):
+    project.write("def act(x): return torch.full((4,), 20.0), x * 2")
+    traced = project.declare(entry="user:act", outputs=[Output("kp", static=static), "y"]).passes()
+    assert traced.runs("trace")[0].outputs["kp"].tolist() == [20] * 4
+    assert ["`static: true`" in note.hint for note in traced.node.notes] == [True] * (not static)

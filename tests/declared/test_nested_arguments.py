@@ -50,3 +50,10 @@ def test_ports_that_do_not_reach_their_place_are_explained(project, arguments, m
     inputs = [Input(f"x{index}", (4,), argument=each) for index, each in enumerate(arguments)]
     with pytest.raises(TraceError, match=message):
         project.declare(entry="user:step", inputs=inputs)
+
+
+def test_the_annotation_of_open_keywords_chooses_arrays(project):
+    project.write(
+        "class Net(nn.Module):\n    def forward(self, **ports: np.ndarray): return -torch.from_numpy(ports['x'])"
+    )
+    project.declare(module="user:Net").passes()

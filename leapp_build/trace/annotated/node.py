@@ -255,7 +255,7 @@ def _unmoved_outputs(record: NodeRecord, carried: Carried, live: list[Value]) ->
     for value in live:
         if isinstance(value, Input) or value in carried.hidden or moved.intersection(carried.parents(value)):
             moved.add(value)
-    hint = "if it is meant to be fixed, give it as `static_outputs`"
+    hint = "if it is meant to be fixed, give it as `static_outputs`, or `static: true` in leapp.yaml"
     return [
         Diagnostic(f"the output `{name}` of `{record.name}` depends on no input", record.where, hint, "warning")
         for name, value in carried.results.items()

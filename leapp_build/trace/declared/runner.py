@@ -116,7 +116,14 @@ class Runner:
             if listener is not None:
                 if state:
                     listener.update_state(node, state)
-                listener.outputs(node, outputs, {}, None, {})
+                static = {
+                    each.name: outputs[each.name]
+                    for each in self.recipe.outputs
+                    if each.static and each.name in outputs
+                }
+                listener.outputs(
+                    node, {name: outputs[name] for name in outputs if name not in static}, static, None, {}
+                )
         with paused():
             return {name: snapshot(value) for name, value in (outputs | state).items()}
 

@@ -110,7 +110,9 @@ class Arguments:
 
     def annotated_as_numpy(self, port: str) -> bool | None:
         """None where the parameter's annotation does not tell."""
-        parameter = self._signature.parameters.get(self._places.get(port, ("",))[0])
+        parameters = self._signature.parameters
+        rest = (each for each in parameters.values() if each.kind in _OPEN and port in self._spare)
+        parameter = parameters.get(self._places.get(port, ("",))[0]) or next(rest, None)
         text = str(parameter.annotation).lower() if parameter else ""
         numpy, tensor = any(word in text for word in ("ndarray", "numpy", "arraylike")), "tensor" in text
         return None if numpy == tensor else numpy
