@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP_INSTALL = -m pip install --quiet --constraint constraints.txt
 LANGUAGE_SERVER := .venv/node_modules/.bin/yaml-language-server
 
-.PHONY: build test test-versions lint bench
+.PHONY: build test test-versions test-frameworks lint bench
 .DEFAULT_GOAL := build
 
 build: .venv/.installed
@@ -15,6 +15,10 @@ test: lint .venv/.peer-installed .venv/.tools-installed .venv/.sdk-installed
 # Outside CI, as it makes three environments. See tools/versions.py for its ARGS.
 test-versions:
 	$(PYTHON) tools/versions.py $(ARGS)
+
+# Outside CI too: it installs the training frameworks apart, and trains with each.
+test-frameworks:
+	$(PYTHON) tools/frameworks.py $(ARGS)
 
 lint: .venv/.dev-installed
 	$(BIN)/ruff check .

@@ -7,7 +7,7 @@ import importlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -54,11 +54,19 @@ def todo(value: Any, question: str) -> Commented:
 
 
 @dataclass(frozen=True)
+class Variable:
+    """Stands for the entry of `Drafted.variables` of that name."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class Drafted:
     name: str
     pipeline: Mapping[str, Any]
     """Its keys in leapp.yaml. Any value of a mapping may be `Commented`."""
     notes: tuple[Diagnostic, ...] = ()
+    variables: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Adapter(ABC):

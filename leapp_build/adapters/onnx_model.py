@@ -31,7 +31,9 @@ class OnnxModel(Adapter):
                 inputs[_name(before)]["feedback"] = todo(f"policy/{_name(after)}", "their names suggest state")
         params = {"model_path": source.name, "copy_original_model": True}
         node = {"backend": "none", "backend_params": params, "inputs": inputs, "state": state, "outputs": outputs}
-        return Drafted(pipeline_name(source.name), {"nodes": {"policy": {key: node[key] for key in node if node[key]}}})
+        return Drafted(
+            pipeline_name(Path(source.name).stem), {"nodes": {"policy": {key: node[key] for key in node if node[key]}}}
+        )
 
 
 def _name(port: FilePort) -> str:

@@ -11,15 +11,16 @@ import torch
 from leapp_build.adapters.base import Adapter, Drafted, Framework, Source, todo
 from leapp_build.adapters.checkpoints.files import read_checkpoint
 from leapp_build.adapters.checkpoints.fitting import load_tensors_into, unwrapped
+from leapp_build.adapters.checkpoints.statistics import accounted_for
 from leapp_build.adapters.runs import (
     NOT_HELD,
     Config,
     Recurrent,
     find_config,
     linear_layers,
-    pipeline_name,
-    policy_node,
+    one_node,
     read_config,
+    zero_state,
 )
 from leapp_build.errors import UsageError
 from leapp_build.ir.recipe import Checkpoint
@@ -48,9 +49,8 @@ class RlGames(Adapter):
         if clips and "clip_actions" not in params.get("env", {}) and not linear_layers(tensors, "a2c_network.logits"):
             args["action_bounds"] = todo([-1, 1], f"the low and high of the environment's action space; {NOT_HELD}")
         inputs = {"obs": {"shape": [1, *shape] if shape else todo([1, 1], "as under `observations`")}}
-        memories = filter(None, (Recurrent.under(tensors, f"a2c_network.{each}rnn.rnn.") for each in ("", "a_", "c_")))
-        state = [torch.zeros(each.layers, 1, each.size) for each in memories for _ in range(1 + (each.kind == "lstm"))]
-        return Drafted(pipeline_name(source.name), policy_node(Policy, args, inputs, state))
+        state = zero_state(*(Recurrent.under(tensors, f"a2c_network.{each}rnn.rnn.") for each in ("", "a_", "c_")))
+        return one_node(Policy, args, inputs, state)
 
 
 class Policy(torch.nn.Module):
@@ -89,7 +89,8 @@ class Policy(torch.nn.Module):
             actions = spaces.Box(low, high)
         described = {"observation_space": spaces.Box(-np.inf, np.inf, tuple(observations)), "action_space": actions}
         params["config"] |= {"env_name": "", "env_info": described, "device_name": "cpu", "player": {}}
-        self._player = getattr(players, _PLAYERS[algorithm])(params)
+        with accounted_for():  # SAC copies its critics into their targets.
+            self._player = getattr(players, _PLAYERS[algorithm])(params)
         self._player.has_batch_dimension = True
         self.model = self._player.model
         load_tensors_into(self.model, tensors, f"the checkpoint {checkpoint}", "check `config` and `observations`")

@@ -18,9 +18,9 @@ from leapp_build.adapters.runs import (
     Recurrent,
     find_config,
     linear_layers,
-    pipeline_name,
-    policy_node,
+    one_node,
     read_config,
+    zero_state,
 )
 from leapp_build.errors import UsageError
 from leapp_build.ir.recipe import Checkpoint
@@ -41,7 +41,9 @@ _NOT_THE_ACTOR = re.compile(r"critic|teacher|memory_[ct]\.")
 class RslRl(Adapter):
     def recognises(self, source: Source) -> bool:
         content = source.checkpoint
-        return any(key in content for key in _SECTIONS) and bool(linear_layers(_actor_tensors(content), "mlp."))
+        # Many a training loop saves a `model_state_dict`, but not with both an actor and this count.
+        is_a_run = "iter" in content or any(key in content for key in _SECTIONS[:2]) or "infos" in content
+        return is_a_run and bool(linear_layers(_actor_tensors(content), "mlp."))
 
     def draft(self, source: Source) -> Drafted:
         RSL_RL.require()
@@ -60,9 +62,8 @@ class RslRl(Adapter):
             }
         inputs = {"obs": {"shape": todo([1, 1], NOT_HELD) if (size := _observations(tensors)) is None else [1, size]}}
         inputs |= {name: {"shape": todo(shape, "as under `images`")} for name, shape in images.items()}
-        memory = Recurrent.under(tensors, "rnn.rnn.")
-        state = [torch.zeros(memory.layers, 1, memory.size)] * (1 + (memory.kind == "lstm")) if memory else []
-        return Drafted(pipeline_name(source.name), policy_node(Policy, args, inputs, state))
+        state = zero_state(Recurrent.under(tensors, "rnn.rnn."))
+        return one_node(Policy, args, inputs, state)
 
 
 class Policy(torch.nn.Module):
@@ -82,6 +83,7 @@ class Policy(torch.nn.Module):
         own = next((each for key in (role, "policy") if isinstance(each := settings.get(key), Mapping) and each), {})
         if "activation" not in own and not own.get("network_cfg"):
             raise UsageError(f"the settings for {checkpoint} have no `{role}.activation`", hint=f"add it: {NOT_HELD}")
+        self.memory = Recurrent.under(tensors, "rnn.rnn.")
         self.clip_actions = settings.get("clip_actions")
         self.normalizer: torch.nn.Module = torch.nn.Identity()
         if self._version >= 4:
@@ -90,7 +92,7 @@ class Policy(torch.nn.Module):
             self.actor, self.normalizer, tensors = _actor_critic(self._version, tensors, own)
         load_tensors_into(self, tensors, f"the checkpoint {checkpoint}", "check that `config` is this run's")
 
-    def forward(self, obs: torch.Tensor, hidden: Any = None, cell: Any = None, **images: torch.Tensor) -> Any:
+    def forward(self, obs: torch.Tensor, *, hidden: Any = None, cell: Any = None, **images: torch.Tensor) -> Any:
         memory = getattr(self.actor, "rnn" if self._version >= 4 else "memory_a", None)
         attribute = "hidden_states" if hasattr(memory, "hidden_states") else "hidden_state"
         if memory is not None:
@@ -135,6 +137,8 @@ def _usual_config(content: Mapping[str, Any]) -> dict[str, Any]:
         raise UsageError("the checkpoint does not hold the settings of its network", hint="add `--config agent.yaml`")
     if "distribution.range_scale" in tensors:
         own["distribution_cfg"] = {"class_name": "SquashedGaussianDistribution"}
+        half, middle = tensors["distribution.range_scale"], tensors["distribution.range_offset"]
+        own["distribution_cfg"]["action_range"] = [(middle - half).tolist(), (middle + half).tolist()]
     elif not any(map(_NOISE.fullmatch, tensors)):
         question = "the policy has no `std`, so check its distribution; null is none"
         own["distribution_cfg"] = todo({"class_name": "HeteroscedasticGaussianDistribution"}, question)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 
-from leapp_build.adapters.base import Source
+from leapp_build.adapters.base import Drafted, Source, Variable
 from leapp_build.errors import Location, UsageError, missing_file_hint
 
 Config = str | Mapping[str, Any]
@@ -35,11 +36,15 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_multi_constructor("tag:yaml.org,2002:python/", _Loader.plain)
 
 
+def plain_yaml(text: str | bytes) -> Any:
+    return yaml.load(text, _Loader)
+
+
 def read_config(config: Config) -> dict[str, Any]:
     if not isinstance(config, str):
         return copy.deepcopy(dict(config))
     try:
-        settings = yaml.load(Path(config).read_bytes(), _Loader)
+        settings = plain_yaml(Path(config).read_bytes())
     except OSError as error:
         raise UsageError(f"cannot read {config}: {error.strerror}", hint=missing_file_hint(config)) from error
     except (yaml.YAMLError, ValueError) as error:
@@ -65,8 +70,8 @@ def find_config(source: Source, *keys: str) -> str | None:
     return next((path for path in found if not read_config(path).keys().isdisjoint(keys)), None)
 
 
-def pipeline_name(checkpoint: str) -> str:
-    return re.sub(r"\W+", "_", Path(checkpoint).stem).strip("_").lower() or "policy"
+def pipeline_name(text: str) -> str:
+    return re.sub(r"\W+", "_", text).strip("_").lower() or "policy"
 
 
 def linear_layers(tensors: Mapping[str, Any], prefix: str = "") -> list[tuple[int, int]]:
@@ -91,11 +96,23 @@ class Recurrent:
         return Recurrent("lstm" if first.shape[0] == 4 * size else "gru", first.shape[1], size, layers)
 
 
-def policy_node(policy: type, args: Mapping[str, Any], inputs: Mapping[str, Any], state: list[Any]) -> dict[str, Any]:
-    """A pipeline of one node. `state` has an example of each value that the policy takes and returns after the rest."""
+def zero_state(*memories: Recurrent | None) -> list[torch.Tensor]:
+    shapes = (((each.layers, 1, each.size),) * (1 + (each.kind == "lstm")) for each in memories if each)
+    return [torch.zeros(shape) for group in shapes for shape in group]
+
+
+def reference(code: Any) -> str:
+    return f"{code.__module__}:{code.__name__}"
+
+
+def one_node(policy: type, args: Mapping[str, Any], inputs: Mapping[str, Any], state: Sequence[Any] = ()) -> Drafted:
+    """`state` has an example of each value that the policy takes and returns after the rest."""
     names = ["hidden", "cell"] if len(state) <= 2 else [f"hidden_{index}" for index in range(len(state))]
     shapes = {name: {"shape": list(value.shape)} for name, value in zip(names, state, strict=False)}
-    node = {"module": f"{policy.__module__}:{policy.__name__}", "args": args, "inputs": inputs, "state": shapes}
-    return {
-        "nodes": {"policy": {key: value for key, value in node.items() if value} | {"outputs": ["action", *shapes]}}
+    node: dict[str, Any] = {
+        "module": reference(policy),
+        "args": {**args, "checkpoint": Variable("checkpoint")},
+        "inputs": inputs,
     }
+    node |= ({"state": shapes} if shapes else {}) | {"outputs": ["action", *shapes]}
+    return Drafted("policy", {"nodes": {"policy": node}}, variables={"checkpoint": args["checkpoint"]})

@@ -18,8 +18,7 @@ from leapp_build.adapters.runs import (
     Config,
     find_config,
     linear_layers,
-    pipeline_name,
-    policy_node,
+    one_node,
     read_config,
 )
 from leapp_build.errors import UsageError
@@ -52,7 +51,7 @@ class Skrl(Adapter):
         if _clips(own):
             args["action_bounds"] = todo([-1, 1], f"the low and high of the action space, if it clips; {NOT_HELD}")
         inputs = {"obs": {"shape": [1, size] if flat else todo([1, size], "one observation, flattened")}}
-        return Drafted(pipeline_name(source.name), policy_node(Policy, args, inputs, []))
+        return one_node(Policy, args, inputs)
 
 
 class Policy(torch.nn.Module):

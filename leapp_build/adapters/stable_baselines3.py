@@ -9,14 +9,16 @@ import pickle
 import re
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 
 from leapp_build.adapters.base import Adapter, Drafted, Framework, Source, todo
-from leapp_build.adapters.checkpoints.fitting import load_checkpoint
-from leapp_build.adapters.runs import pipeline_name, policy_node
+from leapp_build.adapters.checkpoints.files import read_checkpoint
+from leapp_build.adapters.checkpoints.fitting import load_tensors_into
+from leapp_build.adapters.checkpoints.statistics import accounted_for
+from leapp_build.adapters.runs import one_node
 from leapp_build.errors import UsageError, missing_file_hint
 from leapp_build.ir.file_kinds import FileKind, file_kind
 from leapp_build.ir.recipe import Checkpoint
@@ -39,46 +41,50 @@ class StableBaselines3(Adapter):
     def draft(self, source: Source) -> Drafted:
         STABLE_BASELINES3.require()
         args: dict[str, Any] = {"checkpoint": source.name}
-        with zipfile.ZipFile(source.name) as archive:
-            unnormalised = json.loads(archive.read("data")).get("_last_original_obs", ...) is None
         found = source.config or _normaliser_of(Path(source.name))
-        if found or not unnormalised:
-            question = "the file from `VecNormalize.save`, if training used one; the archive does not hold it"
-            args["vec_normalize"] = found or todo(None, question)
+        if found or (normalised := _was_normalised(_settings(source.name))):
+            args["vec_normalize"] = found or todo(None, "the file from `VecNormalize.save`, which training used")
+        elif normalised is None:
+            args["vec_normalize"] = todo(False, "the file from `VecNormalize.save`, if training used one")
         try:
-            policy = Policy(source.name, found)
+            policy = Policy(source.name, found or False)
         except _UntrustedError as error:
             if not source.trusted:
                 raise UsageError(
                     *(each.message for each in error.diagnostics), hint="if you trust it, add --trust"
                 ) from error
-            policy, args["weights_only"] = Policy(source.name, found, weights_only=False), False
+            policy, args["weights_only"] = Policy(source.name, found or False, weights_only=False), False
         space = policy.normalizer.observation_space if policy.normalizer else policy.policy.observation_space
         spaces = space.spaces if isinstance(getattr(space, "spaces", None), dict) else {"obs": space}
         inputs = {_port(key): _declared(each) for key, each in spaces.items()}
         shape = getattr(policy.policy, "lstm_hidden_state_shape", None)
-        return Drafted(
-            pipeline_name(source.name), policy_node(Policy, args, inputs, [np.zeros(shape)] * 2 if shape else [])
-        )
+        return one_node(Policy, args, inputs, [np.zeros(shape)] * 2 if shape else [])
 
 
 class Policy(torch.nn.Module):
     """`VecNormalize.normalize_obs` and the deterministic `predict`, which clips or scales to the action space."""
 
-    def __init__(self, checkpoint: str, vec_normalize: str | None = None, weights_only: bool = True) -> None:
+    def __init__(
+        self, checkpoint: str, vec_normalize: str | Literal[False] | None = None, weights_only: bool = True
+    ) -> None:
         super().__init__()
         STABLE_BASELINES3.require()
         if (kind := file_kind(_existing(checkpoint))) is not FileKind.STABLE_BASELINES:
             raise UsageError(f"{checkpoint} is {kind.value}", hint="name the .zip file from `model.save`")
-        with zipfile.ZipFile(checkpoint) as archive:
-            saved = json.loads(archive.read("data"))
-        data = {}
+        saved, data = _settings(checkpoint), {}
+        if vec_normalize is None and _was_normalised(saved):
+            hint = (
+                "name the file from its `save` in `args.vec_normalize`, or give `false` if it left observations alone"
+            )
+            raise UsageError(f"{checkpoint} was trained inside a `VecNormalize`, and does not hold it", hint=hint)
         for key in filter(saved.__contains__, _NEEDED):
             text = saved[key].get(":serialized:") if isinstance(saved[key], dict) else None
             data[key] = _unpickled(base64.b64decode(text), checkpoint, weights_only) if text else saved[key]
         given = ({"use_sde": True} if data.get("use_sde") else {}) | data["policy_kwargs"]
-        self.policy = data["policy_class"](data["observation_space"], data["action_space"], lambda _: 0.0, **given)
-        load_checkpoint(self.policy, Checkpoint(checkpoint, weights_only=weights_only), "the policy")
+        with accounted_for():  # It copies its critics into their targets.
+            self.policy = data["policy_class"](data["observation_space"], data["action_space"], lambda _: 0.0, **given)
+        tensors = read_checkpoint(Checkpoint(checkpoint, weights_only=weights_only))
+        load_tensors_into(self.policy, tensors, f"the policy in {checkpoint}", "install the version that saved it")
         self.normalizer = vec_normalize and _unpickled(
             _existing(vec_normalize).read_bytes(), vec_normalize, weights_only
         )
@@ -90,10 +96,22 @@ class Policy(torch.nn.Module):
         keys = getattr(self.policy.observation_space, "spaces", None)
         self._keys = {_port(key): key for key in keys} if isinstance(keys, dict) else None
 
-    def forward(self, hidden: np.ndarray | None = None, cell: np.ndarray | None = None, **ports: np.ndarray) -> Any:
+    def forward(self, *, hidden: np.ndarray | None = None, cell: np.ndarray | None = None, **ports: np.ndarray) -> Any:
         obs = {key: ports[port] for port, key in self._keys.items()} if self._keys else ports["obs"]
         obs = self.normalizer.normalize_obs(obs) if self.normalizer else obs
         return self.policy.predict(obs, None if hidden is None else (hidden, cell), deterministic=True)
+
+
+def _settings(checkpoint: str) -> Any:
+    with zipfile.ZipFile(checkpoint) as archive:
+        return json.loads(archive.read("data"))
+
+
+def _was_normalised(settings: Any) -> bool | None:
+    """The raw observation is kept only then, except by an off-policy algorithm, of which it tells nothing."""
+    if settings.get("_last_original_obs") is None:
+        return False
+    return None if "buffer_size" in settings else True
 
 
 class _UntrustedError(UsageError):

@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
             hint = "edit it, or run `leapp init --github` to add only the workflow"
             raise UsageError(f"{existing} already exists, and `leapp init` never overwrites", hint=hint)
     elif drafted:
-        files |= scaffold.adapted_files(drafted.name, drafted.pipeline)
+        files |= scaffold.adapted_files(drafted)
         terminal.show(drafted.notes)
     elif model:
         weights = args.weights and _existing_file(args.weights)
@@ -104,7 +104,9 @@ def _adapted(args: argparse.Namespace, folder: Path, model: str | None) -> Draft
     if model:
         worth_asking = os.path.isfile(model)
     else:
-        worth_asking = args.source and (args.weights or (folder.is_dir() and any(folder.iterdir())))
+        worth_asking = args.source and (
+            args.weights or args.source.startswith("Mjlab-") or (folder.is_dir() and any(folder.iterdir()))
+        )
     if not worth_asking:
         return None
     weights, config = (path and _existing_file(path) for path in (args.weights, args.config))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from leapp_build.adapters.checkpoints.statistics import role_of
+from leapp_build.adapters.checkpoints.statistics import IS_ACCOUNTED_FOR, role_of
 from leapp_build.aten.tensors import dtype_name, to_array
 from leapp_build.errors import Diagnostic, Location, listed
 from leapp_build.ir.pipeline import Statistics
@@ -57,6 +57,8 @@ class Watch:
         @functools.wraps(original)
         def load_state_dict(module: torch.nn.Module, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
             outcome = original(module, state_dict, *args, **kwargs)
+            if IS_ACCOUNTED_FOR.get():
+                return outcome
             statistics = numbers_in({name: value for name, value in state_dict.items() if role_of(str(name))})
             ignored = tuple(outcome.unexpected_keys)
             self.loads.append(Load(module, tuple(state_dict), ignored, statistics, in_a_file(user_location())))
@@ -67,7 +69,8 @@ class Watch:
     def reading(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def read(*args: Any, **kwargs: Any) -> Any:
             content, source = original(*args, **kwargs), [*args, *kwargs.values()][0]
-            self.reads.append(read_of(source, content, in_a_file(user_location())))
+            if not IS_ACCOUNTED_FOR.get():
+                self.reads.append(read_of(source, content, in_a_file(user_location())))
             return content
 
         if isinstance(original, type):  # It stays a class, for annotations such as `safe_open | None`.
@@ -111,7 +114,7 @@ def unused_weights(watch: Watch, trace: Trace, where: Location | None) -> list[D
         names = [name for name in load.names if name not in load.ignored and not is_used(name, own.get(name))]
         # A normaliser that keeps its variance for training is applied through its deviation.
         in_use = set(load.names) - set(load.ignored) - set(names)
-        names = [name for name in names if re.sub("var$", "std", name) not in in_use]
+        names = [name for name in names if re.sub("var$", "std", name) not in in_use and role_of(name) != "count"]
         names += [name for name in load.ignored if name not in taken]
         learned = dict(load.module.named_parameters())
         names = [name for name in names if not (name in learned and _NOISE.fullmatch(name))]

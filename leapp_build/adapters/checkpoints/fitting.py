@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from leapp_build.adapters.checkpoints.files import read_checkpoint, sections
-from leapp_build.adapters.checkpoints.statistics import NORMALISER
+from leapp_build.adapters.checkpoints.statistics import NORMALISER, accounted_for
 from leapp_build.errors import Diagnostic, Location, TraceError, did_you_mean, listed
 from leapp_build.ir.recipe import Checkpoint
 
@@ -45,8 +45,10 @@ def load_checkpoint(module: Any, checkpoint: Checkpoint, subject: str) -> None:
 
 
 def load_tensors_into(module: torch.nn.Module, tensors: Tensors, title: str, hint: str) -> None:
-    """The same for tensors that an adapter has picked from the checkpoint."""
-    if misfit := _load(module, tensors):
+    """The same for tensors that an adapter has picked from the checkpoint, for a library that knows which it needs."""
+    with accounted_for():
+        misfit = _load(module, tensors)
+    if misfit:
         raise _mismatch(title, misfit, hint, None)
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 NORMALISER = re.compile(
     r"normali[sz]|(obs|input|state)[a-z]*[._](norm|rms|mean|std|var|preproc)|running_mean_std|scaler", re.IGNORECASE
@@ -16,10 +18,23 @@ _ROLES = {
 _ANY_ROLE = "|".join(f"(?P<{role}>{words})" for role, words in _ROLES.items())
 _STATISTIC = re.compile(rf"(.*?)(?:^|[._/]+)(?:running_|current_)?(?:{_ANY_ROLE})_?", re.IGNORECASE)
 TRAINING_ONLY = re.compile(
-    r"critic|privileged|value|reward|return|advantage|discriminator|teacher|optimi[sz]er|loss"
+    r"critic|privileged|value|reward|return|advantage|discriminator|teacher|optimi[sz]er|loss|timestamp|index"
     r"|(^|[._/])(amp|rnd|ret|rew|vf|disc)([._/]|$)",
     re.IGNORECASE,
 )
+
+
+IS_ACCOUNTED_FOR = ContextVar("is_accounted_for", default=False)
+
+
+@contextmanager
+def accounted_for() -> Iterator[None]:
+    """The build does not warn of unused tensors that are read in here. The adapter answers for them itself."""
+    token = IS_ACCOUNTED_FOR.set(True)
+    try:
+        yield
+    finally:
+        IS_ACCOUNTED_FOR.reset(token)
 
 
 def role_of(name: str) -> str | None:

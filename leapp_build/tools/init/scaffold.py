@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from leapp_build.adapters.base import Drafted
 from leapp_build.errors import LeappError, UsageError
 from leapp_build.manifest.document import flow
 from leapp_build.manifest.load import FILE_NAMES
@@ -61,8 +62,9 @@ def drafted_files(model: str, weights: str | None, draft: Draft) -> dict[str, st
     return _project_files(draft=draft, model=model, weights=weights, name=name)
 
 
-def adapted_files(name: str, pipeline: Mapping[str, Any]) -> dict[str, str]:
-    return _project_files(draft=None, name=name, lines=list(yaml_lines(pipeline, "    ")))
+def adapted_files(drafted: Drafted) -> dict[str, str]:
+    lines, variables = list(yaml_lines(drafted.pipeline, "    ")), list(yaml_lines(drafted.variables, "  "))
+    return _project_files(draft=None, name=drafted.name, lines=lines, variables=variables)
 
 
 def workflow_files() -> dict[str, str]:
@@ -108,7 +110,7 @@ def _project_files(**values: Any) -> dict[str, str]:
 
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
     environment.filters["flow"] = lambda value: flow(value).replace("${", "$${")
-    manifest = environment.from_string(_template("leapp.yaml.j2")).render({"lines": None} | values)
+    manifest = environment.from_string(_template("leapp.yaml.j2")).render({"lines": None, "variables": None} | values)
     return {SCHEMA_FILE.name: schema_text(), FILE_NAMES[0]: manifest}
 
 
