@@ -70,7 +70,7 @@ class PrecisionStep(OnRowsStep, ModelStep):
         mounts = part_mounts(self.exports, *self.trace_parts)
         mounts |= {f"converted{index}": step.result.files for index, step in enumerate(self._earlier_steps)}
         arguments = (self.supply, self.members, converted, self.name, self._precision, *self._limits())
-        preloads = warm_up.for_running(each.traced.backend for each in self.exports)
+        preloads = (*warm_up.for_running(each.traced.backend for each in self.exports), "precision")
         return self.execute(Job("leapp_build.engine.jobs:convert", arguments, preloads, mounts, observed=True))
 
     def review(self, result: TaskResult) -> Sequence[Diagnostic]:

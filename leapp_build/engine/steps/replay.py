@@ -30,7 +30,8 @@ class ReplayStep(OnRowsStep):
 
     def make(self) -> TaskResult:
         mounts = part_mounts(self.exports, "origins", *self.trace_parts)
-        job = Job("leapp_build.engine.jobs:replay", (self.supply, self.members), warm_up.TRACING, mounts, observed=True)
+        preloads = (*warm_up.TRACING, "replay")
+        job = Job("leapp_build.engine.jobs:replay", (self.supply, self.members), preloads, mounts, observed=True)
         result = self.execute(replace(job, declared=self._declared.questions))
         self._declared.require_unchanged()
         return result

@@ -67,18 +67,26 @@ class ValidateStep(Step):
         result = self.execute(
             Job("leapp_build.engine.jobs:validate", (self.export.name, members, self._edges), preloads, mounts)
         )
-        verdict = from_data(Verdict, result.data)
-        if verdict.failures and self.export.traced.settings.strict:
-            self.failed_verdict = verdict
+        if error := self.objection(result):
+            store = self.context.store
             for files in mounts.values():
-                self.context.store.recheck(files)
-            raise ValidationError(*verdict.failures)
+                store.recheck(files)
+            # A combination that `select` rejects stays in the matrix, so its failure is stored, unless damage caused it.
+            if not (self.optional and all(store.has(digest) for files in mounts.values() for digest in files.values())):
+                self.failed_verdict = from_data(Verdict, result.data)
+                raise error
         return result
+
+    def objection(self, result: TaskResult) -> ValidationError | None:
+        if not (result.data["failures"] and self.export.traced.settings.strict):
+            return None
+        return ValidationError(*from_data(tuple[Diagnostic, ...], result.data["failures"]))
 
     def review(self, result: TaskResult) -> Sequence[Diagnostic]:
         failures, notes = (from_data(tuple[Diagnostic, ...], result.data[key]) for key in ("failures", "notes"))
         traced = self.export.traced
-        found = traced.placed([*(replace(failure, level="warning") for failure in failures), *notes])
+        tolerated = () if traced.settings.strict else failures
+        found = traced.placed([*(replace(failure, level="warning") for failure in tolerated), *notes])
         if traced.backend.name != NO_BACKEND:
             return found
         # A prebuilt model has no line but its node's in leapp.yaml.
@@ -87,7 +95,7 @@ class ValidateStep(Step):
 
     @property
     def verdict(self) -> Verdict | None:
-        return from_data(Verdict, self.result.data) if self.succeeded else self.failed_verdict
+        return from_data(Verdict, self.result.data) if hasattr(self, "result") else self.failed_verdict
 
 
 def part_mounts(exports: Sequence[ModelStep], *parts: str) -> dict[str, Files]:

@@ -18,6 +18,8 @@ _MODULES = {
         *(f"leapp_build.{name}" for name in ("api.alias", "engine.inputs.hooks")),
         "safetensors.torch",
     ],
+    "replay": ["onnxruntime", "leapp_build.checks.recorded"],
+    "precision": ["leapp_build.checks.budget"],
     "files": ["onnxruntime", "leapp_build.validate.node", "leapp_build.validate.loop", "leapp_build.bundle.assemble"],
 }
 
@@ -35,7 +37,7 @@ def for_binding(backend: Backend) -> Preloads:
 
 
 def warm_up(name: str) -> None:
-    from leapp_build.backends.registry import find_backend
+    from leapp_build.backends.registry import backend_names, find_backend
 
     importlib.import_module("leapp_build.engine.workers.worker")
     importlib.import_module("leapp_build.engine.jobs")
@@ -46,6 +48,8 @@ def warm_up(name: str) -> None:
         _import_torch()
     elif kind == "files":
         os.environ.pop(_JIT_SWITCH, None)  # A prebuilt TorchScript file makes its job import torch.
+    elif kind in ("replay", "precision"):
+        backend_names()  # The search lists every folder on the path, which a watched job would take for inputs.
     elif kind == "lower":
         find_backend(backend).warm_up()
     elif kind == "bind":

@@ -86,8 +86,9 @@ def _prepared(path: Path, scratch: Path) -> onnx.ModelProto:
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(scratch / "optimised.onnx")
-    whole = onnx.load(path)
-    onnxruntime.InferenceSession(whole.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    whole = onnx.load(path).SerializeToString()
+    # That fusion only adds reshapes around a Gemm, which the quantiser takes apart again.
+    onnxruntime.InferenceSession(whole, options, ["CPUExecutionProvider"], disabled_optimizers=["MatMulAddFusion"])
     model = onnx.load(options.optimized_model_filepath)
     # They describe the float weights.
     del model.metadata_props[:]
