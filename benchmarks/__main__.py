@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import beside_leapp, generated, growth, rates
+from benchmarks import beside_leapp, generated, growth, precision, rates
 
 CASES = {
     case.__name__: case
@@ -12,6 +12,7 @@ CASES = {
         *(beside_leapp.loop, beside_leapp.watch, beside_leapp.cold, beside_leapp.head),
         *(beside_leapp.matrix, beside_leapp.tick),
         *(generated.c, generated.engine, rates.rates),
+        precision.int8,
         *(growth.nodes, growth.operations, growth.ticks, growth.large, growth.meta),
     )
 }

@@ -137,3 +137,15 @@ def test_the_line_that_the_architecture_follows(project):
     assert project.build().work == {"trace actuate": "ran"}
     project.edit("gait.py", "0.8", "0.7")
     assert project.build().work["export actuate"] == "refit"
+
+
+def test_the_best_checkpoint_is_selected(project):
+    for block in blocks("docs/how-to/check-and-select.md"):
+        project.write(block.title, block.text)
+    (project.root / "logs").mkdir()
+    for step, gain in enumerate((0.0, -4.0, -2.0)):
+        torch.save({"weight": torch.tensor([[gain]]), "bias": torch.zeros(1)}, f"logs/model_{step}.pt")
+    project.build()
+    assert project.tick("walk")["policy/speed"] == -4
+    assert "path: logs/model_1.pt" in (project.root / "build/walk/walk.yaml").read_text(encoding="utf-8")
+    assert not (project.root / "build/walk-model_0").exists()

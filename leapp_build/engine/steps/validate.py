@@ -71,7 +71,7 @@ class ValidateStep(Step):
             store = self.context.store
             for files in mounts.values():
                 store.recheck(files)
-            # A combination that `select` rejects stays in the matrix, so its failure is stored, unless damage caused it.
+            # A rejected combination stays in its matrix, so its failure is stored, unless damage caused it.
             if not (self.optional and all(store.has(digest) for files in mounts.values() for digest in files.values())):
                 self.failed_verdict = from_data(Verdict, result.data)
                 raise error
