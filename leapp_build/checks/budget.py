@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import bisect
 import functools
-import itertools
 import math
-import statistics
+import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -77,7 +76,8 @@ class Search:
         self._clips = self._trials.calibration(count, 4 * self._ranking_ticks)
         self._samples = [self._inputs(tick.inputs, tick.outputs) for clip in self._clips for _, tick in clip.ticks]
 
-        source = self._part.folder / self._part.model.files[0]
+        # onnx refuses a side file that is a hard link, as those of a workspace are.
+        source = shutil.copytree(self._part.folder, scratch / "source") / self._part.model.files[0]
         self._converter = (Int8 if precision.to == "int8" else Fp16)(source, scratch)
         if not self._converter.layers:
             raise self._error("has no layer that int8 would serve", "it takes float32 products, LSTMs and convolutions")
@@ -141,7 +141,7 @@ class Search:
         kept = kept if kept <= most else min(fewest_kept(1), most)
         while (found := self._trials.on_all(self._name, self._model(layers[kept:]), limits)).share(limits) > 1:
             if kept == most:
-                raise self._out_of_reach(found, whole, layers[kept:])
+                raise self._out_of_reach(layers[kept:])
             kept, step = min(kept + step, most), 2 * step
         return self._saved(layers, kept, found, folder)
 
@@ -157,21 +157,19 @@ class Search:
 
         return sorted(layers, key=sensitivity, reverse=True) if len(layers) > 1 else list(layers)
 
-    def _out_of_reach(self, least: Errors, whole: Errors, layers: Sequence[Layer]) -> PrecisionError:
+    def _out_of_reach(self, layers: Sequence[Layer]) -> PrecisionError:
+        every = self._converter.layers
+        least, whole = (self._trials.on_all(self._name, self._model(each), {}) for each in (layers, every))
         if least.crash:
             return self._error("does not run once it is converted", "remove `precision` from this node", least.crash)
         key = max(self._outputs, key=lambda key: least.errors[key] / self._limits.get(key, 1e300))
         allowed = f", and its budget is {self._limits[key]:.3g}" if key in self._limits else ""
-        problem = (
-            f"cannot keep to its budget: `{key}` is off by {least.errors[key]:.3g} on {least.places[key]}{allowed}"
-        )
-        details = f"that is with only `{layers[0].name}` converted, the least sensitive layer"
-        if key in whole.errors and len(layers) < len(self._converter.layers):
-            details += (
-                f"\nwith all {len(self._converter.layers)} layers converted, it is off by {whole.errors[key]:.3g}"
-            )
-        other = "try fp16" if self._precision.to == "int8" else "remove `precision`"
-        return self._error(problem, f"raise the `budget`, or {other}", details)
+        problem = f"`{key}` is off by {least.errors[key]:.3g} on {least.places[key]}{allowed}"
+        lines = [f"that is with only `{layers[0].name}` converted, the least sensitive layer for its size"]
+        if key in whole.errors and len(layers) < len(every):
+            lines.append(f"with all {len(every)} layers converted, it is off by {whole.errors[key]:.3g}")
+        hint = "raise the `budget`, or " + ("try fp16" if self._precision.to == "int8" else "remove `precision`")
+        return self._error(f"cannot keep to its budget: {problem}", hint, "\n".join(lines))
 
     def _saved(self, layers: Sequence[Layer], kept: int, found: Errors, folder: Path) -> Model:
         """The last trial is the model that was measured."""
@@ -204,9 +202,11 @@ class Search:
             model(inputs)
             return time.perf_counter() - began
 
-        samples = itertools.islice(itertools.cycle(self._samples), self._ranking_ticks + 1)
-        rounds = [[seconds(model, inputs) for model in (self._float, converted)] for inputs in samples]
-        return tuple(map(statistics.median, zip(*rounds, strict=True)))
+        # The first tick of an episode, which `every` does not skip.
+        models, inputs = (self._float, converted), self._samples[0]
+        rounds = [[seconds(model, inputs) for model in models] for _ in range(self._ranking_ticks + 2)]
+        # Other tasks run meanwhile, and can only add time.
+        return tuple(map(min, zip(*rounds, strict=True)))
 
     def _warnings(self, conversion: Conversion, converted: Sequence[Layer]) -> Iterator[Diagnostic]:
         subject = f"`{self._name}` in {conversion.to}"

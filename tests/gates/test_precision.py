@@ -4,9 +4,11 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx.helper import make_node
+from onnx.helper import make_graph, make_node, make_tensor_value_info
 
 from leapp_build import InferenceManager
+from leapp_build.backends.onnx.precision.fp16 import Fp16
+from leapp_build.backends.onnx.precision.int8 import Int8
 from leapp_build.errors import ManifestError
 from leapp_build.manifest.load import load_manifest
 from tests.gates.models import save_gain, save_model
@@ -113,6 +115,27 @@ def test_fp16_on_generated_inputs_avoids_overflow(project):
 
     project.edit("leapp.yaml", "budget: 0.02", "budget: {head/why: 1}")
     assert "did you mean `head/y`" in project.build(status=2).json["errors"][0]
+
+
+@pytest.mark.parametrize("kind", [Fp16, Int8])
+def test_single_layers_inside_a_conditional(tmp_path, kind):
+    def body(name, *nodes):
+        return make_graph(nodes, name, [], [make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 64])])
+
+    run = body("ran", make_node("MatMul", ["x", "a"], ["inner"]), make_node("MatMul", ["inner", "b"], ["ran"]))
+    nodes = [
+        make_node("Cast", ["due"], ["flag"], to=onnx.TensorProto.BOOL),
+        make_node("If", ["flag"], ["y"], then_branch=run, else_branch=body("held", make_node("Neg", ["x"], ["held"]))),
+    ]
+    weights = {name: RANDOM.normal(size=(64, 64)) / 8 for name in "ab"}
+    save_model(tmp_path / "m.onnx", nodes, {"x": [1, 64], "due": [1]}, {"y": [1, 64]}, weights)
+    converter, x = kind(tmp_path / "m.onnx", tmp_path), FRAMES[0].reshape(1, 64)
+    for layer in (each for each in converter.layers if each.size):
+        model = converter.converted([layer])
+        in_float = {each.name for each in model.graph.initializer if each.data_type == onnx.TensorProto.FLOAT}
+        assert in_float & {"a", "b"} == {"a", "b"} - {layer.name}
+        (y,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x, "due": np.ones(1, "f4")})
+        assert 1e-5 < np.abs(y - x @ weights["a"] @ weights["b"]).max() < 0.1
 
 
 @pytest.mark.parametrize(
