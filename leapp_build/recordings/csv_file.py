@@ -13,6 +13,8 @@ from leapp_build.errors import RecordingError
 from leapp_build.recordings.log import SURVEYED, Cells, Log, Table
 
 _LONGEST_CELL = 1 << 28
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]?$)")
+"""And not a spreadsheet's error, such as `#N/A`."""
 _WORDS = {"true": True, "false": False}
 _SPELLINGS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{NO-BREAK SPACE}": " "})
 
@@ -43,6 +45,8 @@ class _Csv(Table):
         if first is None:
             raise RecordingError(f"{path} has no rows of numbers", hint="give a header, and a line for each tick")
         above = [cells for _, cells in lines[:first] if len(cells) > 1 or width == 1]
+        # A line of units under the header repeats itself.
+        above = [cells for cells in above if len(set(cells)) == len(cells) == width] or above
         header = [re.sub(r"^[#%]\s*", "", name) for name in above[-1]] if above else numbered
         self._header, self._first_line = [name for name in header if name or self._delimiter != " "], lines[first][0]
         super().__init__(path, dict.fromkeys(filter(None, self._header)))
@@ -64,7 +68,7 @@ class _Csv(Table):
         if not text.isascii():
             text = text.translate(_SPELLINGS)
         try:
-            if text[0] in "[(":
+            if text[0] == "[" or (text[0] == "(" and "," in text and self._delimiter == ","):
                 return [float(each) for each in re.split(r"[\s,]+", re.sub(r"[][()]", " ", text).strip())]
             if "_" in text:  # Python would read 1_0 as 10.
                 return text
@@ -78,7 +82,7 @@ class _Csv(Table):
         if twice := [name for name in columns if self._header.count(name) > 1]:
             raise RecordingError(f"{self.title} has two columns named `{twice[0]}`", hint="rename one")
         places = {name: self._header.index(name) for name in columns}
-        lines = (each for each in self._lines() if each[0] >= self._first_line and not each[1][0].startswith("#"))
+        lines = (each for each in self._lines() if each[0] >= self._first_line and not _COMMENT.match(each[1][0]))
         for row, (line, cells) in enumerate(lines):
             place = f"row {row} (line {line}) of {self.title}"
             if len(cells) <= max(places.values()) or any(cells[len(self._header) :]):

@@ -100,7 +100,8 @@ class Table(Log):
 
 def _number(cell: Any) -> float:
     array = np.asarray(cell)
-    return float(array.item()) if array.size == 1 and array.dtype.kind in "iuf" else np.nan
+    is_number = array.size == 1 and array.dtype.kind in "iuf" and np.isfinite(array).all()
+    return float(array.item()) if is_number else np.nan
 
 
 def usual_interval(times: Sequence[float]) -> float | None:

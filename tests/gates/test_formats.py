@@ -98,6 +98,7 @@ def test_every_row_comes_in_order_with_joints_by_name(tmp_path, write, starts):
         "Run 3 of the walker\n\ntime;hip;ankle;knee\n0;1,5;\N{MINUS SIGN}3;2\n0,02;4;6;5\n",
         "note\tknee_q\thip_q\tankle_q\nok\t2\t1.5\t-3\nok\t5\t4\t6\n",
         ',q\n0,"[1.5, 2, -3]"\n1,"[4. 5. 6.]"\n',
+        "t,q0,q1,q2\ns,rad,rad,rad\n#N/A,1.5,2,-3\n# a remark\n1,4,5,6\n",
         "# q0 q1 q2\n1.5e0  2 -3\n4 5 6\n",
     ],
 )
@@ -112,6 +113,7 @@ def test_csv_as_people_save_it(tmp_path, text):
         ("q0,q1,q2\n1,2,3\n1,,3\n", r"gap at row 1 \(line 3\) of log.csv: `q1` has no value"),
         ("q0,q1,q2\n1,2,3\n1,2,3\n1,2", r"row 2 \(line 4\) of log.csv has 2 cells"),
         ("q0,q1,q2\n1,2,3\n1,two,3\n", r"`q1` is `two` in row 1 \(line 3\)"),
+        ("q0,q1,q2\n1,(2),3\n", r"`q1` is `\(2\)`"),
         ("q0,q1\n1,2\n", r"has the shape \[2\] in row 0 \(line 2\) of log.csv, and `n/q` takes \[1, 3\]"),
         ("t,q0,q1,q2\n" + "".join(f"{t},1,2,3\n" for t in (0, 1, 2, 3, 4, 9)), "gap before row 5 .* from 4 to 9"),
         ("q0,q1,q2\n", "no rows"),
