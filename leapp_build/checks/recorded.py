@@ -16,8 +16,8 @@ from leapp_build.errors import Diagnostic, LeappError
 from leapp_build.ir.files import Part
 from leapp_build.ir.pipeline import Node
 from leapp_build.ir.recipe import DeclaredRecipe
-from leapp_build.ir.samples import Tick, load_samples
-from leapp_build.ir.tensors import Array, load_tensors, numpy_dtype
+from leapp_build.ir.samples import Tick, load_samples, widened
+from leapp_build.ir.tensors import Array, load_tensors
 from leapp_build.ir.verdict import Tolerances
 from leapp_build.recordings.read import Row
 from leapp_build.runtime.closed_loop import Ports
@@ -42,6 +42,7 @@ class Member:
     backend: Backend
     job: ExportJob
     tolerances: Tolerances
+    strict: bool
 
 
 @dataclass
@@ -75,8 +76,7 @@ def replay_recorded(episodes: Episodes, members: Mapping[str, Member], threads: 
             for row, undefined in _play(episodes, episodes.recorded(), nodes, found):
                 hint = "the robot gave these inputs, so guard against them, or mend the recording"
                 message = f"on {row.place}, {undefined.problem.message}"
-                found.failures[undefined.node] = replace(undefined.problem, message=message, hint=hint)
-                break
+                found.failures.setdefault(undefined.node, replace(undefined.problem, message=message, hint=hint))
             # Samples of different inputs, and generated values, need not go together.
             dropped = _play(episodes, episodes.sampled(), nodes, found)
             for row, undefined in dropped:
@@ -97,7 +97,7 @@ def _play(
     visible = dict.fromkeys([*map(str, episodes.supply.pipeline.outputs), *episodes.feedback.values()])
     infinite = {f"{each.name}/{port}" for each in nodes for port in each.infinite_outputs}
     for row in rows:
-        if found.failures or any(each.failure for each in nodes):
+        if any(each.member.strict and (each.failure or each.name in found.failures) for each in nodes):
             return
         row = replace(row, starts=row.starts or spoilt)
         episodes.enter(loop, row)
@@ -131,7 +131,7 @@ class _Node:
         self, node: Node, member: Member, recipe: DeclaredRecipe | None, restarter: Restarter, threads: int
     ) -> None:
         part = member.part
-        self.name, self._node, self._member = node.name, node, member
+        self.name, self._node, self.member = node.name, node, member
         self._python = _Python(recipe, node, restarter) if recipe and (recipe.entry or recipe.module) else None
         exported = member.backend.name != "none"
         self._graph = graph_step(member.job.graph, load_tensors(part.trace.weights)) if exported else None
@@ -166,13 +166,13 @@ class _Node:
             raise
         except (Exception, SystemExit) as error:
             raise _UndefinedError(self.name, failure_of(error, f"the node `{self.name}`")) from error
-        member = self._member
+        member = self.member
         has_reference = (python or self._graph) and member.part.model.repeatable
         if self._model and has_reference and not any(map(_has_nan, want.values())):
             sample = Sample(_KIND, self._place, Tick(inputs, want))
             (result,) = Replay(self._model, member.tolerances, self._rounding).judge([sample])
             self.margin = max(self.margin, *(each.margin for each in result.differences.values()), 0.0)
-            if result.problem:
+            if result.problem and not self.failure:
                 self.failure = explained(
                     _KIND, result, [result], member.part, member.backend, member.job, member.tolerances
                 )
@@ -185,7 +185,6 @@ class _Python:
         declared = {spec.name for spec in recipe.outputs} | {spec.name for spec in recipe.state}
         self.hides_state = any(port.name not in declared for port in node.outputs)
         """Whether the node has state that its Python does not show. The graph then supplies it."""
-        self._dtypes = {port.name: numpy_dtype(port.dtype) for port in node.outputs}
         self.restart(reload=True)
 
     def restart(self, *, reload: bool) -> None:
@@ -205,6 +204,5 @@ class _Python:
             return {}
         outputs = self._runner.tick({**given, **self._unused_state})
         self._unused_state = {name: outputs[name] for name in self._unused_state}
-        return {
-            name: outputs[name].astype(dtype, copy=False) for name, dtype in self._dtypes.items() if name in outputs
-        }
+        ports = self._node.outputs
+        return widened({port.name: outputs[port.name] for port in ports if port.name in outputs}, ports)

@@ -109,7 +109,9 @@ def replay(workspace: Workspace, supply: Supply, members: Sequence[tuple[Node, M
     parts, settings = _parts(workspace, members), {node.name: each for node, _, each in members}
     tolerances = _tolerances(parts, settings)
     checked = {
-        name: Member(part, find_backend(own.backend), _export_job(part.trace, part.node, own), tolerances[name])
+        name: Member(
+            part, find_backend(own.backend), _export_job(part.trace, part.node, own), tolerances[name], own.strict
+        )
         for (name, part), own in zip(parts.items(), settings.values(), strict=True)
     }
     found = replay_recorded(Episodes(supply, parts), checked, workspace.threads)

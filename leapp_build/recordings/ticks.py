@@ -81,9 +81,7 @@ def sample_topics(topics: Sequence[Topic], title: str, reading: Reading, latency
         return RecordingError(problem, hint="stop before it with `rows`, or hold the last message with `max_gap`")
 
     offsets, began = {each.name: offset(each) for each in topics}, min(each.ready for each in topics)
-    start = max(each.ready if each is clock else each.ready - offsets[each.name] for each in topics)
-    if not clock:
-        start = max(each.ready for each in topics)
+    start = max(each.ready - (offsets[each.name] if clock and each is not clock else 0) for each in topics)
     place = f"the start of {title}"
     for row in itertools.count():
         before = clock.last if clock and row else None
@@ -91,7 +89,7 @@ def sample_topics(topics: Sequence[Topic], title: str, reading: Reading, latency
             if clock:
                 clock.advance(start - 1)
             time = (clock.upcoming and clock.upcoming[0]) if clock else start + round(row * period)
-            if time is None or not (clock or any(each.upcoming or each.last >= time - _ROUNDING for each in leaders)):
+            if time is None:
                 break
             place = f"row {row} ({(time - began) / SECOND:.3f} s) of {title}"
             if clock and before is not None and time - before > limit(clock):
@@ -106,11 +104,11 @@ def sample_topics(topics: Sequence[Topic], title: str, reading: Reading, latency
         except ValueError as error:
             raise RecordingError(f"a message at {place} is malformed: {error}") from error
         yield Cells(place, values, starts=not row)
-    for topic in topics if clock and not outputs else ():
-        assert clock
-        if limit(clock) < math.inf:
-            topic.advance(clock.last + max(limit(clock), limit(topic) if topic.period else 0))
-            if topic.upcoming and topic.period:
+    # The controller may stop before its sensors do, but an input must last as long as the others.
+    if clock and not outputs:
+        for topic in (each for each in topics if each.period):
+            topic.advance(clock.last + max(limit(clock), limit(topic)))
+            if topic.upcoming:
                 raise gap(clock, place)
 
 

@@ -177,6 +177,9 @@ def test_jitter_loses_no_message_and_silence_is_a_gap(tmp_path):
     with pytest.raises(RecordingError, match="gap at row 37"):
         values(path, frequency=25)
     assert len(values(path, frequency=50, max_gap=0.5)) == 90
+    path = write_bag(tmp_path / "ended", entries[:70] + [(i / 10, "/v", floats([i])) for i in range(20)])
+    with pytest.raises(RecordingError, match="`/q` is silent from there on"):
+        rows(path, [Q, Wanted("n/v", (1,), "float32")], frequency=50)
 
 
 def test_pictures_take_the_ports_layout(tmp_path):

@@ -80,7 +80,7 @@ class ValidateStep(Step):
     def objection(self, result: TaskResult) -> ValidationError | None:
         if not (result.data["failures"] and self.export.traced.settings.strict):
             return None
-        return ValidationError(*from_data(tuple[Diagnostic, ...], result.data["failures"]))
+        return ValidationError(*self.export.traced.placed(from_data(tuple[Diagnostic, ...], result.data["failures"])))
 
     def review(self, result: TaskResult) -> Sequence[Diagnostic]:
         failures, notes = (from_data(tuple[Diagnostic, ...], result.data[key]) for key in ("failures", "notes"))
