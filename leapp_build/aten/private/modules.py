@@ -23,19 +23,27 @@ def module_attributes(module: torch.nn.Module) -> dict[str, Any]:
     }
 
 
+_VALUES: dict[str, Any] = {}
 _TABLES = ("_parameters", "_buffers", "_modules")
 
 
 def module_fields(module: torch.nn.Module) -> dict[str, Any]:
-    """Its attributes, parameters, buffers and submodules. Of TorchScript's attributes, only the tensors."""
+    """Its attributes, parameters, buffers and submodules. Of TorchScript's, the tensors and plain values."""
     if isinstance(module, torch.jit.ScriptModule):
-        tensors = {name: item for name, item in module_attributes(module).items() if isinstance(item, torch.Tensor)}
-        return tensors | dict(module.named_children())
+        found = module_attributes(module).items()
+        values = {name: _one_object(item) for name, item in found if isinstance(item, int | float | str | None)}
+        tensors = {name: item for name, item in found if isinstance(item, torch.Tensor)}
+        return values | tensors | dict(module.named_children())
     own = vars(module)
     fields = {name: value for name, value in own.items() if name not in _BOOKKEEPING}
     for table in _TABLES:
         fields.update(own.get(table, ()))
     return fields | {"training": own.get("training")}
+
+
+def _one_object(value: Any) -> Any:
+    """TorchScript makes a new one on each read, which would pass for a change."""
+    return _VALUES.setdefault(repr(value), value)
 
 
 def set_module_field(module: torch.nn.Module, name: str, *value: Any) -> None:

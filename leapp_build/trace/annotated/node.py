@@ -52,6 +52,9 @@ class NodeRecord:
     from_start: bool = True
     escapes: dict[Escape, list[Value]] = field(default_factory=dict)
     """Each with the values that make it matter if they depend on state; with none, it always does."""
+    ways: dict[Escape, list[bool | None]] = field(default_factory=dict)
+    flipped: dict[Escape, int] = field(default_factory=dict)
+    """How each branch first went, and the first tick on which it went otherwise."""
     unconfirmed: dict[Escape, None] = field(default_factory=dict)
     """Escapes that matter unless a second tick shows that they changed nothing."""
     simulator_checks: dict[str, SimulatorCheck] = field(default_factory=dict)
@@ -208,6 +211,9 @@ def _refusals(record: NodeRecord, carried: Carried, assume: Sequence[str], notes
     if found or not isinstance(carried, FirstTick):
         return found
     # What differs between ticks is most often a consequence of the above.
+    for escape, tick in record.flipped.items() if carried.problems else ():
+        message = f"this branch is named in `assume`, but on tick {tick} it went another way than on the first"
+        return [Diagnostic(message, escape.problem.where, "remove it from `assume`, and both sides are exported")]
     return carried.problems or (carried.unproven() if record.ticks == 1 else [])
 
 
@@ -255,7 +261,8 @@ def _unmoved_outputs(record: NodeRecord, carried: Carried, live: list[Value]) ->
     for value in live:
         if isinstance(value, Input) or value in carried.hidden or moved.intersection(carried.parents(value)):
             moved.add(value)
-    hint = "if it is meant to be fixed, give it as `static_outputs`, or `static: true` in leapp.yaml"
+    is_declared = record.python is not None and record.python.watch.repeat is not None
+    hint = "if it is meant to be fixed, give it " + ("`static: true`" if is_declared else "as `static_outputs`")
     return [
         Diagnostic(f"the output `{name}` of `{record.name}` depends on no input", record.where, hint, "warning")
         for name, value in carried.results.items()

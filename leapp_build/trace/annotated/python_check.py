@@ -58,6 +58,7 @@ class PythonCheck:
         self._truths: dict[Any, set[bool | None]] = {}
         self._is_needed = False
         self._ticks = 1
+        self._outside = Outside()
 
     @property
     def has_branches(self) -> bool:
@@ -67,6 +68,11 @@ class PythonCheck:
         if tick.first:
             subject = Subject(self._recorder, self.watch, interface, modules, tick, self._assumed, self._probes)
             self._at_first_outputs(subject, first)
+        elif self.has_branches and self._running is not None:
+            with unrecorded(), contextlib.suppress(TooLarge):
+                self._running.update(self._variables())
+                self._closed = self.watch.start.again()
+                self.watch.written.clear()
         elif self._ticks == 2 and self._changed and self._closed and isinstance(self.found, Refusal):
             with unrecorded(), contextlib.suppress(TooLarge):
                 self._changed = self._changes(self._closed, self._closed.again(), None)
@@ -74,10 +80,11 @@ class PythonCheck:
     def at_inputs(self) -> None:
         """Before each tick but the first."""
         self._ticks += 1
-        if self._ticks == 2:
-            self._at_second_inputs()
-            self._recorder.watches.remove(self.watch.before_write)
-        self._at_later_inputs()
+        if self._ticks == 2 or self.has_branches:
+            self._between_ticks()
+            self._check_constants()
+        if not self.has_branches and self.watch.before_write in self._recorder.watches:
+            self._recorder.watches.remove(self.watch.before_write)  # The recording compares each tick with the first.
 
     def consequence(
         self, refusal: Refusal, recorded: Sequence[Diagnostic], escapes: Iterable[Escape]
@@ -92,10 +99,13 @@ class PythonCheck:
         message = "the tick changes `{}`, and whether an output depends on that is not known: " + problem.message
         hint = problem.hint + "; or, if none does, add `{}` to the node's `assume`"
         changed = [] if recorded else self._changed
-        problems = {
-            name: Diagnostic(message.replace("{}", name, 1), where, hint.replace("{}", name)) for name in changed
-        }
-        return [Escape(each, "escape", test=name) for name, each in problems.items()], doubt
+        found = []
+        for name in changed:
+            line = self.watch.line_of(name) or where
+            details = f"in {where}: {where.text.strip()}" if where and where != line else ""
+            own = Diagnostic(message.replace("{}", name, 1), line, hint.replace("{}", name), details=details)
+            found.append(Escape(own, "escape", test=name))
+        return found, doubt
 
     def unproven(self, explored: Explored) -> list[Diagnostic]:
         """What a single tick leaves open: the code around the node may set its own variables anew for each."""
@@ -123,14 +133,15 @@ class PythonCheck:
             self._closed = watch.start.again()
             self._changed = self._changes(watch.start, self._closed, first)
             watch.written.clear()
-            self._is_needed = bool(self._changed or first.unconfirmed or watch.calls_out or watch.steps_iterators)
+            self._is_needed = watch.opaque.may_have_changed(watch.codes) or watch.calls_out
+            self._is_needed |= bool(self._changed or first.unconfirmed or watch.start.moved())
         self._is_needed |= self._decides(subject, first)
         if watch.is_too_large or self._closed is None:
             self.found = Refusal(too_large(), certain=False)
         elif self._is_needed:
             self.found = self._explore(Outside())
 
-    def _at_second_inputs(self) -> None:
+    def _between_ticks(self) -> None:
         running, closed = self._running, self._closed
         if running is None or closed is None or self.watch.is_too_large:
             return
@@ -140,11 +151,17 @@ class PythonCheck:
             self._closed = closed.again() if self._changed else closed
             mentioned = self._mentioned()
             outside.values = [each for each in outside.values if self._last_name(each) in mentioned]
-            if not (outside.values or (self._is_needed and self._bears_on_result(outside))):
+            has_new_values = not set(outside.values) <= set(self._outside.values)
+            if self._ticks > 2:
+                if not has_new_values and outside.arrays.keys() <= self._outside.arrays.keys():
+                    return
+                outside = self._outside.joined(outside)
+            self._outside = outside
+            if not (has_new_values or (self._is_needed and self._bears_on_result(outside))):
                 return
         self.found = self._explore(outside)
 
-    def _at_later_inputs(self) -> None:
+    def _check_constants(self) -> None:
         """Compiled code writes behind our back, as a simulator does into its own arrays."""
         if not isinstance(found := self.found, Explored):
             return

@@ -201,6 +201,12 @@ class RunningTick:
             record.first.search()
         elif self._has_the_same_ports(record.first) and self._recorded:
             record.first.compare(self._results, tick, previous.tick if previous else None)
+        ways: dict[Escape, list[bool | None]] = {}
+        for each in tick.escapes:
+            ways.setdefault(each, []).append(each.truth)
+        for each, truths in ways.items():
+            if record.ways.setdefault(each, truths) != truths:
+                record.flipped.setdefault(each, record.ticks + 1)
         for each in tick.escapes:
             if tick.first or each.if_state is None:
                 record.add_escape(each)

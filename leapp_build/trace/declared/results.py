@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -49,18 +50,28 @@ def as_value(value: Any, subject: str, spec: Output | State) -> Any:
     if isinstance(value, _ARRAYS):
         return value
     if isinstance(value, TracedNumber | bool | int | float):
-        return torch.tensor(value)
+        is_double = isinstance(spec, State) and isinstance(value, float) and spec.dtype != "float32"
+        return torch.tensor(value, dtype=torch.float64 if is_double else None)
     hint = "`select` a tensor inside it" if isinstance(spec, Output) else "name a tensor, such as `hidden_state.0`"
     raise TraceError(f"{subject} is {_summary(value)}, not a tensor", where=spec.where, hint=hint)
 
 
 class Attribute:
-    """Where a module keeps one state: `rnn.hidden`, or a member of a tuple, as in `rnn.hidden.0` or `rnn.hidden[0]`."""
+    """Where a module keeps one state: `rnn.hidden`, a member as in `rnn.hidden.0`, or a whole deque, row by row."""
 
     def __init__(self, owner: Any, spec: State, recipe: DeclaredRecipe) -> None:
         self._owner, self._spec = owner, spec
         self._need = f"the state `{spec.name}` of the node `{recipe.name}` needs `{spec.attribute}`"
-        self.path = steps_of(spec.attribute or "")
+        self.path: list[str] = []
+        self.is_in_empty_queue = False
+        steps, held = steps_of(spec.attribute or ""), owner
+        while steps:
+            # A dict's key may hold dots, as `observation.state` does.
+            keys = (n for n in range(len(steps), 0, -1) if isinstance(held, Mapping) and ".".join(steps[:n]) in held)
+            count = next(keys, 1)
+            self.path.append(".".join(steps[:count]))
+            steps, held = steps[count:], None if held is None else self._child(held, self.path[-1])
+            self.is_in_empty_queue |= isinstance(held, deque) and not held
         sharing = [each.name for each in recipe.state if each.attribute == spec.attribute]
         if len(sharing) > 1:
             self.path.append(str(sharing.index(spec.name)))
@@ -70,13 +81,16 @@ class Attribute:
         value = self._owner
         for step in self.path:
             value = None if value is None else self._child(value, step)
+        if isinstance(value, deque):
+            stack: Any = torch.stack if value and isinstance(value[0], torch.Tensor) else np.stack
+            return stack(list(value)) if value else None
         return value
 
     def set(self, value: Any) -> None:
         self._put(self._owner, self.path, value)
 
     def _child(self, owner: Any, step: str) -> Any:
-        if isinstance(owner, tuple | list) and step.isdigit():
+        if isinstance(owner, tuple | list | deque) and step.isdigit():
             return owner[int(step)] if int(step) < len(owner) else None
         if isinstance(owner, Mapping):
             return owner.get(step)
@@ -93,14 +107,20 @@ class Attribute:
             value = self._put(current, path[1:], value)
         if value is current:
             return owner
-        if isinstance(owner, tuple | list):
+        if isinstance(current, deque):
+            current.clear()
+            current.extend(value)
+        elif isinstance(owner, deque):
+            owner.extend([value] * (int(step) + 1 - len(owner)))
+            owner[int(step)] = value
+        elif isinstance(owner, tuple | list):
             fields = getattr(owner, "_fields", None)
             index = int(step) if step.isdigit() else list(fields or ()).index(step)
             members = [*owner, *[None] * (index + 1 - len(owner))]
             members[index] = value
             kind: Any = type(owner)
             return kind(*members) if fields else kind(members)
-        if isinstance(owner, dict):
+        elif isinstance(owner, dict):
             owner[step] = value
         elif isinstance(current, torch.nn.Parameter):
             current.copy_(value)

@@ -58,6 +58,7 @@ class _Tracer:
         self.numpy: bool | None = None
         self.other_kind_possible = False
         self.noise: Mapping[str, Draw] = {}
+        self.notes: list[Diagnostic] = []
         self.given: list[Ports] = []
         """The inputs and state of each traced tick."""
 
@@ -79,7 +80,7 @@ class _Tracer:
         starts = {port.name: self.fed_back[port.name] for port in node.inputs if port.name in self.fed_back}
         traced = replace(traced, initial={**traced.initial, **starts})
         where = self.recipe.weights.where if self.recipe.weights else self.recipe.where
-        notes = (*node.notes, *unused_weights(loads, trace, where))
+        notes = (*self.notes, *node.notes, *unused_weights(loads, trace, where))
         node = replace(node, style="declared", notes=notes, takes_numpy=bool(self.numpy))
 
         recorded = traced.samples[0]
@@ -118,6 +119,7 @@ class _Tracer:
         with user_code(self.subject, self.recipe.where):
             forget_loads()
             runner = self._start()
+            runner = self._without_empty_queues(runner)
             kept, unstarted = runner.kept(), None
             unset = [spec for spec in self.recipe.state if spec.attribute and kept[spec.name] is None]
             if any(spec.initial is None or spec.shape is None for spec in unset):
@@ -150,6 +152,18 @@ class _Tracer:
             self._check_start(unset[0].name, unstarted, results[0])
         self._check_updated(results)
         return runner, trace, loop.state
+
+    def _without_empty_queues(self, runner: Runner) -> Runner:
+        """A port has no value for a queue that is still empty. The trace gives such a queue a length too."""
+        empty = {name for name, attribute in runner.attributes.items() if attribute.is_in_empty_queue}
+        if not (left := [spec for spec in self.recipe.state if spec.name in empty and spec.initial is None]):
+            return runner
+        for spec in left:
+            message = f"`{spec.attribute}` starts empty, so it becomes ports of its own name, and not `{spec.name}`"
+            hint = "leave it out of `state`, or give it an `initial`"
+            self.notes.append(Diagnostic(message, spec.where, hint, "warning"))
+        self.recipe = replace(self.recipe, state=tuple(spec for spec in self.recipe.state if spec not in left))
+        return Runner(self.recipe, runner.code, bool(self.numpy))
 
     def _checked(self, given: Ports, outputs: Ports) -> Ports:
         for spec in self.recipe.state:

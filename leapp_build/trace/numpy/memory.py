@@ -114,6 +114,12 @@ def escape(array: Array, how: str) -> None:
             hooks.escaped(_covering(array), how)
 
 
+def shown(array: Array) -> None:
+    if this_thread.guard is not None and is_numeric(array):
+        with own_work():
+            hooks.shown(_covering(array))
+
+
 def known(array: Array, plain: int, how: str) -> Any:
     return plain if this_thread.guard is None else hooks.known(shared(array)[0], plain, how)
 

@@ -113,6 +113,11 @@ def _iterate(native: Callable[..., Any], a: Array) -> Any:
     return native(a)
 
 
+def _as_text(native: Callable[..., Any], array: Array, *args: Any) -> Any:
+    memory.shown(array)
+    return _unchanged(native, array, *args)
+
+
 def _unchanged(native: Callable[..., Any], /, *args: Any) -> Any:
     return natively(native, args, {})
 
@@ -140,7 +145,7 @@ _VIEWS_OR_COPIES: dict[str, Translation] = {
 _HANDLERS: dict[str, Handler] = {
     **{name: _computed(name, translation) for name, translation in _TRANSLATIONS.items()},
     **{name: view_or_copy(f"`.{name}()`", translation) for name, translation in _VIEWS_OR_COPIES.items()},
-    **dict.fromkeys(("__format__", "__repr__", "__str__"), _unchanged),
+    **dict.fromkeys(("__format__", "__repr__", "__str__"), _as_text),
     "diagonal": view_of_memory,
     **dict.fromkeys(("item", "tolist"), _numbers),
     **{f"__{name}__": functools.partial(unfollowed, f"`{name}()`") for name in ("complex", "float", "int")},

@@ -24,7 +24,7 @@ _FOR_THE_PROGRAM = (
     os.path.dirname(__file__),
     numbers.__file__,
     apply.__file__,
-    os.path.join(_TRACE, "python", "runtime.py"),
+    *(os.path.join(_TRACE, "python", name) for name in ("runtime.py", "subscripts.py")),
 )
 """Our code that calls NumPy on the program's behalf. So does the recorder's version of `len`."""
 

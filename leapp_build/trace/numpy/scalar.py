@@ -31,7 +31,11 @@ def _leaving(how: str, convert: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _shown(convert: Callable[..., str]) -> Callable[..., str]:
-    return lambda self, *args: convert(self.value, *args)
+    def method(self: TracedScalar, *args: Any) -> str:
+        memory.shown(self.array)
+        return convert(self.value, *args)
+
+    return method
 
 
 def _binary(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:

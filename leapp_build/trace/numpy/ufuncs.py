@@ -11,12 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from leapp_build.trace.numpy import indexing, reductions
+from leapp_build.trace.numpy import bridge, indexing, reductions
 from leapp_build.trace.numpy.bridge import cast, operand, plain
 from leapp_build.trace.numpy.elementwise import KERNELS
 from leapp_build.trace.numpy.follow import assign, compute, is_followed, natively, store, unfollowed
 from leapp_build.trace.numpy.reentrancy import Handler
 from leapp_build.trace.numpy.scalar import TracedScalar
+from leapp_build.trace.recorder import hooks
 
 _OPTIONS = {"casting", "dtype", "order", "subok"}
 """Those that show in the result, so that a translation need not read them."""
@@ -55,6 +56,8 @@ def call(native: Callable[..., Any], ufunc: np.ufunc, /, *args: Any, **kwargs: A
         return native(ufunc, *(each.array if type(each) is TracedScalar else each for each in args), **kwargs)
     if not is_followed(args, kwargs):
         return natively(native, (ufunc, *args), kwargs)
+    if "raise" in np.geterr().values() and any(map(bridge.is_traced, bridge.carriers(args))):
+        hooks.may_fault(FloatingPointError)
     name, options = f"`{ufunc.__name__}`", dict(kwargs)
     outs, where = args[ufunc.nin :] or options.pop("out", None), options.pop("where", True)
     out, *other_outs = outs if isinstance(outs, tuple) else (outs,)

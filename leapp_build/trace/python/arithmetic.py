@@ -40,25 +40,25 @@ def is_traced(value: Any) -> bool:
         return issubclass(type(value), bridge.CARRIERS) and bridge.is_traced(value)
 
 
-def _tensor(value: Any, dtype: torch.dtype = torch.float64) -> torch.Tensor:
+def as_tensor(value: Any, dtype: torch.dtype = torch.float64) -> torch.Tensor:
     value = as_number(value)
     return value.tensor.to(dtype) if type(value) is TracedNumber else torch.tensor(value, dtype=dtype)
 
 
 def _float(paths: Paths, value: Any) -> Any:
-    return _tensor(value).item()
+    return as_tensor(value).item()
 
 
 def _int(paths: Paths, value: Any) -> Any:
     if isinstance(value := as_number(value), float):
         paths.recorder.may_fault(ValueError, OverflowError)
-    return _tensor(value, torch.int64).item()
+    return as_tensor(value, torch.int64).item()
 
 
 def _whole(name: str) -> Callable[..., Any]:
     def whole(paths: Paths, value: Any) -> Any:
         is_float = isinstance(value := as_number(value), float)
-        return _int(paths, getattr(torch, name)(_tensor(value)) if is_float else value)
+        return _int(paths, getattr(torch, name)(as_tensor(value)) if is_float else value)
 
     return whole
 
@@ -71,7 +71,7 @@ def _round(paths: Paths, number: Any, ndigits: Any = None) -> Any:
     if not isinstance(number, float):
         return number
     # Python rounds the exact product. Where the rounded one lies halfway, the sign of its error decides.
-    x, scale = _tensor(number), 10.0**ndigits
+    x, scale = as_tensor(number), 10.0**ndigits
     scaled, spread = x * scale, x * _SPLITTER
     high = spread - (spread - x)
     error = (high * scale - scaled) + (x - high) * scale
@@ -84,7 +84,7 @@ def _by_torch(name: str, has_domain: bool) -> Callable[..., Any]:
     def function(paths: Paths, *numbers: Any) -> Any:
         if has_domain:
             paths.recorder.may_fault(ValueError)
-        return getattr(torch, name)(*map(_tensor, numbers)).item()
+        return getattr(torch, name)(*map(as_tensor, numbers)).item()
 
     return function
 
@@ -95,19 +95,19 @@ def _log(paths: Paths, x: Any, *base: Any) -> Any:
 
 
 def _hypot(paths: Paths, *sides: Any) -> Any:
-    return functools.reduce(torch.hypot, map(_tensor, sides)).abs().item()
+    return functools.reduce(torch.hypot, map(as_tensor, sides)).abs().item()
 
 
 def _isclose(paths: Paths, a: Any, b: Any, *, rel_tol: Any = 1e-09, abs_tol: Any = 0.0) -> Any:
-    a, b = _tensor(a), _tensor(b)
-    allowed = torch.maximum(_tensor(rel_tol) * torch.maximum(a.abs(), b.abs()), _tensor(abs_tol))
+    a, b = as_tensor(a), as_tensor(b)
+    allowed = torch.maximum(as_tensor(rel_tol) * torch.maximum(a.abs(), b.abs()), as_tensor(abs_tol))
     return ((a == b) | (a.isfinite() & b.isfinite() & ((a - b).abs() <= allowed))).item()
 
 
 def _extreme(is_better: Callable[[Any, Any], Any], of_integers: Callable[..., torch.Tensor]) -> Callable[..., Any]:
     def pick(paths: Paths, best: Any, other: Any) -> Any:
         if all(isinstance(each, int) and not isinstance(each, bool) for each in (best, other)):
-            return of_integers(_tensor(best, torch.int64), _tensor(other, torch.int64)).item()
+            return of_integers(as_tensor(best, torch.int64), as_tensor(other, torch.int64)).item()
         if not is_traced(test := is_better(other, best)):
             return other if test else best
         with unrecorded():
@@ -151,9 +151,9 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     math.fabs: _by_torch("abs", False),
     math.log: _log,
     math.hypot: _hypot,
-    math.dist: lambda paths, p, q: _hypot(paths, *(_tensor(a) - _tensor(b) for a, b in zip(p, q, strict=True))),
+    math.dist: lambda paths, p, q: _hypot(paths, *(as_tensor(a) - as_tensor(b) for a, b in zip(p, q, strict=True))),
     math.fsum: lambda paths, values: sum(
-        (_tensor(each) for each in values), torch.zeros((), dtype=torch.float64)
+        (as_tensor(each) for each in values), torch.zeros((), dtype=torch.float64)
     ).item(),
     math.isclose: _isclose,
     math.radians: lambda paths, x: _float(paths, x) * (math.pi / 180),

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
-from leapp_build.trace.recorder.values import Constant, Result, Value
+from leapp_build.trace.recorder.values import Constant, Form, Input, Result, Value, ancestry, operands
 
 Range = tuple[float, float]
 _ANY: Range = (-math.inf, math.inf)
@@ -22,11 +22,82 @@ _DECIDED: dict[str, Callable[[Range, Range], tuple[bool, bool]]] = {
     "ne": lambda a, b: (a[1] < b[0] or a[0] > b[1], False),
 }
 """From the ranges of two integers: whether their comparison is always true, and whether it is always false."""
+_OPPOSITE = {"lt": "ge", "ge": "lt", "le": "gt", "gt": "le", "eq": "ne", "ne": "eq"}
+_MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
+
+
+def affine(value: Any) -> tuple[Value | None, int, int]:
+    """An integer as `root * scale + offset`. A constant has no root."""
+    if not isinstance(value, Value):
+        return None, 0, value
+    if isinstance(value, Constant) and value.place is None and _is_integer(value):
+        return None, 0, int(value.data)
+    if isinstance(value, Result) and _is_integer(value) and not value.call.kwargs.keys() - {"dtype"}:
+        name, args = value.call.target.split(".")[1], value.call.args
+        if name == "full" and _is_integer(args[1]):
+            return affine(args[1])
+        if name in ("add", "sub", "mul") and len(args) == 2 and all(map(_is_integer, args)):
+            (root, scale, offset), (other, _, number) = map(affine, args)
+            if root is None and name != "sub":
+                (root, scale, offset), (other, _, number) = map(affine, reversed(args))
+            if other is None and name == "mul":
+                return root, scale * number, offset * number
+            if other is None:
+                return root, scale, offset + (number if name == "add" else -number)
+    return value, 1, 0
+
+
+def inputs_in(value: Value) -> list[Value]:
+    """Those that it is computed from, and not only chosen by."""
+    return [each for each in ancestry([value], _data_operands) if isinstance(each, Input)]
+
+
+def _only_integer_in(value: Value) -> Value | None:
+    """The one traced operand, if that is a single integer."""
+    traced = [each for each in operands(value) if each.source is not None]
+    form = traced[0].form if len(traced) == 1 else None
+    is_integer = form is not None and not (form.dtype.is_floating_point or form.trials) and math.prod(form.shape) == 1
+    return traced[0] if is_integer else None
+
+
+def _data_operands(value: Value) -> list[Value]:
+    is_choice = isinstance(value, Result) and value.call.target == "aten.where.self"
+    return operands(value)[is_choice:]
+
+
+def _is_integer(value: Any) -> bool:
+    return value.form == Form(torch.int64, ()) if isinstance(value, Value) else type(value) is int
 
 
 class Bounds:
-    def __init__(self) -> None:
-        self._known: dict[Value, Range] = {}
+    def __init__(self, given: Mapping[Value, Range] | None = None) -> None:
+        self._known = dict(given or {})
+
+    def assume(self, value: Value, known: Range) -> None:
+        self._known[value] = known
+
+    def root_of(self, value: Value) -> Value:
+        """The integer that it is computed from, if that has no more values: `i` and `i + 1` are one choice."""
+        (low, high), inner = self.of(value), _only_integer_in(value)
+        return self.root_of(inner) if inner and self.of(inner)[1] - self.of(inner)[0] <= high - low else value
+
+    def narrowed(self, value: Any, known: Range, test: Value, outcome: bool) -> Range:
+        """What is left of an integer's range where a test of it comes out so. It may be empty."""
+        name = test.call.target.split(".")[1] if isinstance(test, Result) else ""
+        args = test.call.args if isinstance(test, Result) else ()
+        if name == "logical_not":
+            return self.narrowed(value, known, args[0], not outcome)
+        if name not in _DECIDED or not all(map(_is_integer, (value, *args))):
+            return known
+        name, (root, scale, offset), (low, high) = name if outcome else _OPPOSITE[name], affine(value), known
+        for own, other, how in ((*args, name), (*reversed(args), _MIRRORED.get(name, name))):
+            if affine(own)[:2] == (root, scale) and root is not None:
+                least, most = (each + offset - affine(own)[2] for each in self.of(other))
+                low = max(low, least + (how == "gt")) if how in ("gt", "ge", "eq") else low
+                high = min(high, most - (how == "lt")) if how in ("lt", "le", "eq") else high
+                if how == "ne" and least == most:
+                    low, high = low + (low == least), high - (high == most)
+        return low, high
 
     def of(self, value: Any) -> Range:
         """NaN does not count: Python raises where it would become an integer."""
@@ -70,7 +141,9 @@ class Bounds:
                 low, high = max(low, self.of(least)[0]), max(high, self.of(least)[1])
             return (low, high) if most is None else (min(low, self.of(most)[0]), min(high, self.of(most)[1]))
         if name == "where" and len(args) == 3:
-            return min(self.of(args[1])[0], self.of(args[2])[0]), max(self.of(args[1])[1], self.of(args[2])[1])
+            sides = [self.narrowed(args[n], self.of(args[n]), args[0], n == 1) for n in (1, 2)]
+            sides = [side for side in sides if side[0] <= side[1]] or [_ANY]
+            return min(low for low, _ in sides), max(high for _, high in sides)
         if len(args) != 2 or kwargs or name not in (*_DECIDED, "add", "sub", "mul", "minimum", "maximum", "remainder"):
             return _ANY
         return self._of_two(name, *args)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -11,26 +11,18 @@ from typing import Any
 
 import torch
 
-from leapp_build.aten.tensors import to_array
 from leapp_build.ir.noise import UNIFORM
 from leapp_build.ir.pipeline import Branch, Side
-from leapp_build.trace.annotations import listening
-from leapp_build.trace.noise.draws import supplied
-from leapp_build.trace.numpy.reentrancy import programs_work
-from leapp_build.trace.patches.apply import replaced
 from leapp_build.trace.python.conditions import FALSE, Condition
 from leapp_build.trace.python.leaves import Leaf
 from leapp_build.trace.python.outline import Fixed, Holder, Outline
 from leapp_build.trace.python.paths import unrecorded
-from leapp_build.trace.python.replay import PlainReplay, Replay
+from leapp_build.trace.python.plain import run_plainly
+from leapp_build.trace.python.replay import Replay
 from leapp_build.trace.python.sandbox import Sandbox
 from leapp_build.trace.python.search import Data, Search, computed, cost_of
 from leapp_build.trace.python.state import State, Transition
-from leapp_build.trace.python.stops import Finished, Stop
 from leapp_build.trace.python.transitions import Joined, StatePort
-from leapp_build.trace.python.unknown import Unknown
-from leapp_build.trace.python.watch import tensor_on
-from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.values import Refused, Value, ancestry
 
 _LEAST, _MOST, _MOST_MODES = 4, 96, 8
@@ -60,7 +52,8 @@ class Coverage:
         """The mode of each sample, and how each test came out."""
         self._completes: dict[int, Condition] = {}
         for each in self.state.transitions:
-            self._completes[each.mode] = self._logic.any((self._completes.get(each.mode, FALSE), each.condition))
+            completes = self._logic.unless(each.condition, self._paths.raises.get(each.mode, FALSE))
+            self._completes[each.mode] = self._logic.any((self._completes.get(each.mode, FALSE), completes))
 
     def branches(self) -> tuple[Branch, ...]:
         def side(conditions: Mapping[int, Condition]) -> Side:
@@ -68,7 +61,7 @@ class Coverage:
                 return "compared" if self._is_covered(conditions) else "not reached"
             return "raises" if any(conditions.values()) else "impossible"
 
-        found = self._paths.branches.values()
+        found = self._paths.branches
         return tuple(Branch(each.where, each.test, side(each.sides[True]), side(each.sides[False])) for each in found)
 
     def search(self, run: Callable[[], Any], sandbox: Sandbox, ranges: Mapping[str, tuple[float, float]]) -> None:
@@ -79,7 +72,7 @@ class Coverage:
         runs = max(_LEAST, min(_MOST, int(_BUDGET / cost)))
         modes = [mode for mode in self._completes if len(self.state.modes) > 1]
         modes = modes if len(modes) <= _MOST_MODES else [*modes[: _MOST_MODES // 2], *modes[-_MOST_MODES // 2 :]]
-        sides = [side for branch in self._paths.branches.values() for side in branch.sides.values()]
+        sides = [side for branch in self._paths.branches for side in branch.sides.values()]
         for target in (*sides, *({mode: self._completes[mode]} for mode in modes)):
             for mode, way in [*self._ways_to(target)][:4]:
                 if not runs or self._is_covered(target):
@@ -111,10 +104,11 @@ class Coverage:
         bounds: dict[Value, Any] = {value: ranges.get(name, _ANY) for name, value in self.replay.values.items()}
         for draw, value in self._paths.tick.draws.inputs.items():
             bounds[value] = (0.0, 0.999) if draw.kind == UNIFORM else (-4.0, 4.0)
+        proved = self._paths.facts.ranges or {}
         for port in self.joined.ports:
             tensor, written = self._paths.facts.memory.get(port.holder, (None, ()))
             if port.register or (port.value in self.state.memory.values() and len(written) == tensor.numel()):  # type: ignore[union-attr]
-                bounds[port.value] = _ANY
+                bounds[port.value] = proved.get(port.register.address, _ANY) if port.register else _ANY
         return bounds
 
     def _start(self, mode: int) -> Data:
@@ -126,37 +120,14 @@ class Coverage:
 
     def _run(self, run: Callable[[], Any], sandbox: Sandbox, transition: Transition, given: Data) -> Sample | None:
         """None where the Python raises, or gives what is not finite."""
-        paths, sample = self._paths, Sample(given)
-
-        def begin() -> None:
-            for tensor in filter(lambda each: each is not None, map(tensor_on, paths.touched.values())):
-                paths.journal.before_write(tensor)  # type: ignore[arg-type]
-            self.state.enter(transition.mode, given)
+        sample = Sample(given)
 
         def finish(results: dict[str, torch.Tensor]) -> None:
             sample.results, sample.following = results, self._following(transition)
 
-        replay = PlainReplay(self.replay, given, begin, finish)
-        draws = paths.tick.draws.inputs
-        with unrecorded():
-            noise = {value.name: to_array(given[value]) for value in draws.values()}
-            paths.start.restore()
-        try:
-            with (
-                paths.recorder.pausing(),
-                replaced(Recorder, {"active": None}),
-                replaced(Unknown, {"__bool__": lambda _: False}),
-                supplied({value.name: draw for draw, value in draws.items()}, noise),
-                contextlib.suppress(Finished),
-            ):
-                with listening(replay), sandbox.running(), programs_work():
-                    run()
-                replay.end()
-        except (Exception, SystemExit, Stop):
+        enter = functools.partial(self.state.enter, transition.mode, given)
+        if not run_plainly(self.replay, sandbox, run, given, enter, finish=finish):
             return None
-        finally:
-            paths.is_open, paths.stop = False, None
-            paths.forget_run()
         with unrecorded():
             return sample if all(each.isfinite().all() for each in sample.results.values()) else None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType
@@ -14,19 +15,23 @@ from leapp_build.trace.loading import failure_of
 from leapp_build.trace.numpy.reentrancy import programs_work
 from leapp_build.trace.patches import table
 from leapp_build.trace.patches.apply import applied, replaced
+from leapp_build.trace.python import limits
 from leapp_build.trace.python.coverage import Coverage
 from leapp_build.trace.python.facts import Facts
 from leapp_build.trace.python.heap import MOST_OBJECTS, TooLarge
+from leapp_build.trace.python.invariants import all_hold, ranges_of
+from leapp_build.trace.python.opaque import unknown_slots
 from leapp_build.trace.python.outline import Address
 from leapp_build.trace.python.paths import Paths, unrecorded
+from leapp_build.trace.python.plain import run_plainly
 from leapp_build.trace.python.replay import Interface, Replay
 from leapp_build.trace.python.runtime import Runtime
 from leapp_build.trace.python.sandbox import Sandbox
 from leapp_build.trace.python.state import State
-from leapp_build.trace.python.stops import Refusal, Restart
+from leapp_build.trace.python.stops import Refusal, Restart, TailTooShort
 from leapp_build.trace.python.transitions import Joined, StatePort
 from leapp_build.trace.python.unknown import Unknown
-from leapp_build.trace.python.watch import Watch, is_iterator
+from leapp_build.trace.python.watch import Watch
 from leapp_build.trace.recorder.boundaries import InputAliases
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.escapes import Escape
@@ -74,11 +79,10 @@ class Explored:
 def explore(subject: Subject, plan: Plan) -> Explored:
     """Raises Refusal. The program's objects are left as they were found."""
     runtime, watch = Runtime(), subject.watch
-    facts = Facts(unknown=dict(plan.unknown), renewed=plan.renewed)
-    facts.slots = dict.fromkeys(plan.unknown)
     try:
         with _aside(subject, runtime) as sandbox:
-            _forget_iterators(watch, facts)
+            unknown = unknown_slots(watch.start, watch.line_of, watch.opaque.changed) | plan.unknown
+            facts = Facts(slots=dict.fromkeys(unknown), unknown=unknown, renewed=plan.renewed)
             sandbox.rewrite(watch.codes)
             run = plan.make(runtime)
             while True:
@@ -88,8 +92,12 @@ def explore(subject: Subject, plan: Plan) -> Explored:
                     break
                 except Restart:
                     continue
+                except TailTooShort as short:
+                    facts.read_further(short.needed)
                 except Refusal as refusal:
-                    if not facts.read_log(refusal.problem):
+                    if not refusal.certain and any(facts.tails.values()):
+                        facts.read_further(math.inf)
+                    elif not facts.read_log(refusal.problem):
                         raise
             if subject.probes and (any(port.by_mode for port in explored.ports) or _has_live_tests(explored)):
                 # Where no path acts on the world, the code runs as it was written. Else it still skips those calls.
@@ -139,19 +147,6 @@ def _aside(subject: Subject, runtime: Runtime) -> Iterator[Sandbox]:
             runtime.paths = runtime.sandbox = None
 
 
-def _forget_iterators(watch: Watch, facts: Facts) -> None:
-    """Where one stands cannot be read, nor put back."""
-    start = watch.start
-    for number, held in start.opaque.items():
-        if is_iterator(held):
-            name, hint = start.name_of(number), "keep a counter or an index in its place, or make its values an input"
-            message = f"an output depends on `{name}`, an iterator, which the trace cannot look into"
-            unknown = Unknown(Diagnostic(message, watch.line_of(name), hint))
-            slots = [slot for slot in start.slots_holding(held) if not start.contents[slot[0]].is_frozen]
-            facts.unknown |= dict.fromkeys(slots, unknown)
-            facts.slots |= dict.fromkeys(slots)
-
-
 def _round(
     subject: Subject, plan: Plan, facts: Facts, runtime: Runtime, sandbox: Sandbox, run: Callable[[], Any]
 ) -> Explored:
@@ -181,9 +176,18 @@ def _round(
         for number, _ in enumerate(state.modes):  # The list grows as the runs find modes.
             if not state.has_learnt:
                 paths.each(number, once)
+            while state.long and not state.has_learnt:
+                _watch_growth(state, replay, runtime, sandbox, run)
     unexplained = {each.places for each in tick.escapes if each.kind and paths.assumed(each) is None}
-    if state.has_learnt or not unexplained <= facts.need_integers:
+    if not state.has_learnt:
+        with unrecorded():
+            if facts.ranges is None and (unexplained or paths.wants_ranges):
+                facts.ranges, state.has_learnt = ranges_of(state), bool(state.registers or paths.wants_ranges)
+            elif facts.ranges and not all_hold(state, facts.ranges):
+                facts.ranges, state.has_learnt = {}, True
+        state.has_learnt |= not unexplained <= facts.need_integers
         facts.need_integers |= unexplained
+    if state.has_learnt:
         raise Restart
     if not state.transitions:
         failure = paths.failures[0] if paths.failures else Diagnostic("")
@@ -192,6 +196,16 @@ def _round(
         explored = _finish(state, replay, runtime)
     tick.phase = Phase.CLOSED
     return explored
+
+
+def _watch_growth(state: State, replay: Replay, runtime: Runtime, sandbox: Sandbox, run: Callable[[], Any]) -> None:
+    """Plain ticks show much sooner than traced ones that a container has no bound."""
+    address, mode = state.long.pop()
+    data: dict[Value, Any] = {replay.values[name]: given.data for name, given in replay.interface.inputs.items()}
+    with replaced(runtime, {"paths": None}):
+        run_plainly(replay, sandbox, run, data, lambda: state.enter(mode, {}), limits.MOST_ITEMS)
+    with unrecorded():
+        state.check_length(address)
 
 
 def _finish(state: State, replay: Replay, runtime: Runtime) -> Explored:

@@ -9,6 +9,7 @@ import torch
 
 from leapp_build.errors import Diagnostic
 from leapp_build.ir.tensors import Array
+from leapp_build.trace.python import limits
 from leapp_build.trace.python.leaves import Kind
 from leapp_build.trace.python.outline import Address
 from leapp_build.trace.python.unknown import Unknown, refusal_of
@@ -40,10 +41,21 @@ class Facts:
     """The limit that the state passed before its counters were listed."""
     need_integers: set[Any] = field(default_factory=set)
     """The lines at which Python must know a traced integer."""
+    ranges: dict[Address, tuple[float, float]] | None = None
+    """What each counter stays within. They are looked for only once Python needs to know one."""
+    tails: dict[Address, bool] = field(default_factory=dict)
+    """The lists that have grown long, and whether the program may still read only their ends."""
+    tail_length: int = 1
     merge_points: set[Any] = field(default_factory=set)
     """The sites within which a path has forked."""
     keep_aliases: set[Any] = field(default_factory=set)
-    """The sites whose merged tensors turned out to be written into."""
+    """The sites and lines whose copies of tensors turned out to be written into."""
+
+    def read_further(self, needed: float) -> None:
+        if needed <= limits.MOST_ITEMS:
+            self.tail_length = int(needed)
+        else:
+            self.tails = dict.fromkeys(self.tails, False)
 
     def read_log(self, problem: Diagnostic) -> bool:
         """If the problem is that a supposed log is read, it is a log no more."""

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from leapp_build.trace.python.rewrite import Definition, compiled, definition_of, statements
+from leapp_build.trace.python.definitions import Definition, definition_of
+from leapp_build.trace.python.rewrite import compiled, runtime_call, statements
 from leapp_build.trace.python.variables import FUNCTIONS, Live, Liveness, Names, bound, captured, in_scope, read
 
 _ROUND = "_leapp_round"
@@ -50,10 +51,9 @@ class Fragment:
         if not loops or _suspends((loop := loops[-1]).body):
             return None
         first = next(number for number, each in enumerate(loop.body) if _spans(each, line))
-        source = f"for {_ROUND} in (0, 1):\n if {_ROUND}:\n  {_advance(loop)}\n  HEAD\n REST"
-        return Fragment(
-            definition, code, statements(source, loop.body[first], HEAD=loop.body[:first], REST=loop.body[first:])
-        )
+        source = f"for {_ROUND} in (0, 1):\n if {_ROUND}:\n  HEAD\n REST"
+        head = [*_advance(loop), *loop.body[:first]] or statements("pass", loop)
+        return Fragment(definition, code, statements(source, loop.body[first], HEAD=head, REST=loop.body[first:]))
 
     @property
     def shared(self) -> Names:
@@ -103,17 +103,19 @@ def _suspends(block: Sequence[ast.stmt]) -> bool:
     return any(isinstance(node, ast.Yield | ast.YieldFrom | ast.Await) for node in in_scope(block))
 
 
-def _advance(loop: ast.For | ast.While) -> str:
-    """What the loop does to a counter of its own. Its other variables count as changed from outside."""
-    if isinstance(loop, ast.For) and isinstance(call := loop.iter, ast.Call) and not call.keywords:
-        name, target = ast.unparse(call.func), loop.target
-        if name == "enumerate" and isinstance(target, ast.Tuple) and isinstance(target.elts[0], ast.Name):
-            return f"{target.elts[0].id} += 1"
-        if (
-            name == "range"
-            and isinstance(target, ast.Name)
-            and len(call.args) < 3
-            and target.id not in bound(loop.body)
-        ):
-            return f"{target.id} += 1"
-    return "pass"
+def _advance(loop: ast.For | ast.While) -> Iterator[ast.stmt]:
+    """A counter of the loop's own goes up by one. What its other variables will hold is unknown."""
+    for name in sorted(bound([loop.target])) if isinstance(loop, ast.For) else ():
+        if name == _counter(loop) and name not in bound(loop.body):
+            yield from statements(f"{name} += 1", loop)
+        else:
+            yield from statements(f"{name} = ITEM", loop, ITEM=runtime_call("next_item", loop, ast.Constant(name)))
+
+
+def _counter(loop: Any) -> str | None:
+    call, target = loop.iter, loop.target
+    name = ast.unparse(call.func) if isinstance(call, ast.Call) else ""
+    if name == "enumerate" and isinstance(target, ast.Tuple):
+        return getattr(target.elts[0], "id", None)
+    counts = (name == "range" and len(call.args) < 3) or (name in ("count", "itertools.count") and not call.args[1:])
+    return getattr(target, "id", None) if counts and not call.keywords else None

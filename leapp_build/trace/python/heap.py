@@ -285,7 +285,8 @@ def _base(kind: Any) -> Any:
 def _slots_of(kind: type) -> dict[str, Any] | None:
     """None unless the instances keep their state in attributes."""
     module = str(kind.__module__)
-    plain = kind is SimpleNamespace or module in ("argparse", "collections") or module.startswith("torch.distributions")
+    plain = kind is SimpleNamespace or module in ("argparse", "collections") or vars(kind).get("holds_state", False)
+    plain |= module.startswith(("torch.distributions", "scipy.spatial.transform")) and "__dict__" in dir(kind)
     if issubclass(kind, enum.Enum | ModuleType) or not (plain or _is_programs_class(kind)):
         return None
     members = (pair for each in kind.__mro__ if _is_programs_class(each) for pair in vars(each).items())

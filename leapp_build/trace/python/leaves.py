@@ -36,6 +36,9 @@ class Kind(NamedTuple):
         return self if self.form.shape or self.family == "array" else self.form.dtype == torch.bool
 
 
+INT, FLOAT = (Kind("number", Form(dtype, ())) for dtype in (torch.int64, torch.float64))
+
+
 @dataclass(eq=False)
 class Leaf:
     kind: Kind

@@ -24,10 +24,16 @@ _COMPUTES = (
 )
 _STARTS_AND_STOPS = os.path.join("api", "script.py")
 _PRINTS = ("logging", "pprint", "traceback", "warnings")
+_CHANGING = ("time", "datetime", "queue", "socket", "select", "thread", "threading", "multiprocessing", "secrets")
 _EXCEPT = re.compile(
     r"torch\.(serialization|hub|distributed|multiprocessing|onnx|utils\.(tensorboard|data)|jit\._serialization)\b"
     r"|numpy\.lib\._?npyio|scipy\.(io|datasets)\b"
 )
+
+
+def changes_by_itself(module: str) -> bool:
+    """Whether what the module gives is certain to be no constant."""
+    return module.partition(".")[0].lstrip("_") in _CHANGING
 
 
 @functools.cache

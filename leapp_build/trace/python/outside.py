@@ -1,4 +1,4 @@
-"""What the code around an annotated node changed between its first tick and its second."""
+"""What the code around an annotated node changed between two of its ticks."""
 
 from __future__ import annotations
 
@@ -24,6 +24,10 @@ class Outside:
     """The first tick's tensors that now hold other data, or whose slot holds another tensor."""
     renewed: set[int | Address] = field(default_factory=set)
     """The slots and objects that each tick finds as the first did, whatever the tick before made of them."""
+
+    def joined(self, later: Outside) -> Outside:
+        values, arrays = list(dict.fromkeys((*self.values, *later.values))), self.arrays | later.arrays
+        return Outside(values, arrays, self.renewed - {*values, *arrays, *(each for each, _ in arrays.values())})
 
 
 def changes_outside(watch: Watch, closed: Snapshot, recorder: Recorder) -> Outside:

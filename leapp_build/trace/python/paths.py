@@ -7,34 +7,32 @@ statement's end, paths with the same structure are merged. Those that cannot be 
 
 from __future__ import annotations
 
-import ast
 import contextlib
-import dis
-import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from traceback import walk_tb
+from dataclasses import dataclass, replace
 from types import CellType, FrameType, FunctionType
 from typing import Any, NoReturn
 
-import numpy as np
 import torch
 
 from leapp_build.aten.private.dispatch import without_modes
-from leapp_build.errors import Diagnostic, LeappError, Location
-from leapp_build.trace.frames import is_our_file, location, shown_path, user_location
+from leapp_build.errors import Diagnostic, LeappError
+from leapp_build.trace.frames import user_location
 from leapp_build.trace.loading import failure_of, raised_at
 from leapp_build.trace.numpy.reentrancy import own_work
 from leapp_build.trace.python import limits
+from leapp_build.trace.python.bounds import inputs_in
+from leapp_build.trace.python.branches import Branches
 from leapp_build.trace.python.conditions import FALSE, TRUE, Condition
 from leapp_build.trace.python.facts import Facts
 from leapp_build.trace.python.harmless_data import harmless_data
 from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.journal import Journal
-from leapp_build.trace.python.libraries import role_of_file, role_of_frame
+from leapp_build.trace.python.libraries import role_of_frame
 from leapp_build.trace.python.logic import Logic
 from leapp_build.trace.python.merge import End, Merge
+from leapp_build.trace.python.raising import is_the_programs_own, lines_of_raise
 from leapp_build.trace.python.rewrite import Site, is_closure
 from leapp_build.trace.python.sharing import SharingMemory, SharingTape, Span, Spans, overlap
 from leapp_build.trace.python.stops import Finished, Impossible, Refusal, Restart, Stop
@@ -42,16 +40,7 @@ from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.escapes import Escape, running_frames
 from leapp_build.trace.recorder.handlers import may_be_caught
 from leapp_build.trace.recorder.object_scan import span_of
-from leapp_build.trace.recorder.source import source_of
-from leapp_build.trace.recorder.values import Form, Input, NodeTick, Result, Value, ancestry, evaluate, operands
-
-
-@dataclass
-class Branch:
-    where: Location | None
-    test: str
-    sides: dict[bool, dict[int, Condition]] = field(default_factory=lambda: {True: {}, False: {}})
-    """Where each side is taken, by mode."""
+from leapp_build.trace.recorder.values import Form, Input, NodeTick, Value, ancestry, evaluate
 
 
 @dataclass
@@ -81,14 +70,19 @@ class Paths:
         self.condition, self.mode = TRUE, 0
         self.is_open = False
         """False in the code that comes before the node's first input."""
-        self.branches: dict[Any, Branch] = {}
+        self.branches = Branches(self.logic)
         self.failures: list[Diagnostic] = []
         """How the paths end that raise."""
+        self.raises: dict[int, Condition] = {}
+        """Where those are taken, by mode. The other paths do not rule them out, which keeps their conditions short."""
         self.doubts: dict[Diagnostic, bool] = {}
         """Why a test is unknown, and whether that is certain to be a fault."""
         self.assumed: Callable[[Escape], bool | None] = lambda _: None
         self.on_write: Callable[[Span | None], None] = lambda _: None
         self.list_integers: Callable[[list[Value]], None] = lambda _: None
+        self.forget: Callable[[Any, Any], NoReturn]
+        """Make a container unknown, and start again."""
+        self.wants_ranges = False
         self.own: list[Any] = []
         """Objects of ours that differ from path to path."""
         self.overwritten: list[Value] = []
@@ -101,7 +95,7 @@ class Paths:
         self.old = Spans(start.arrays.values())
         self._regions: list[_Region] = []
         self._sites: list[Site] = []
-        self._copies: list[tuple[Site, list[Any]]] = []
+        self._copies: list[tuple[Any, list[Any]]] = []
         self._runs = 0
         self._top: FrameType | None = None
         self.journal = Journal(SharingMemory(self.tape, self.old))
@@ -161,7 +155,7 @@ class Paths:
             ) is not None:
                 return assumed
             test = self.logic.formula(value, outcome)
-            self._note(frames, test)
+            self.branches.note(frames, test, self.mode, self.condition)
             return self._take(test)
 
     def guess(self, problem: Diagnostic, certain: bool) -> bool:
@@ -193,13 +187,9 @@ class Paths:
         with unrecorded():
             low, high = self.logic.bounds.of(value)
         if high - low >= limits.MOST_CHOICES:
-            self.list_integers([each for each in ancestry([value], _data_operands) if isinstance(each, Input)])
+            self.list_integers(inputs_in(value))
             return None
-        # `i` and `i + 1` are one choice.
-        root = value
-        while (inner := _only_integer_in(root)) is not None and np.ptp(self.logic.bounds.of(inner)) <= high - low:
-            root = inner
-        low, high = self.logic.bounds.of(root)
+        low, high = self.logic.bounds.of(root := self.logic.bounds.root_of(value))
         if (found := self.choose(root, range(int(low), int(high) + 1))) is None:
             raise Impossible
         with unrecorded():
@@ -227,6 +217,10 @@ class Paths:
                     result, self.has_faulted = call(safe), True
                     return result
             raise
+
+    def copied(self, place: Any, arrays: list[Any]) -> None:
+        """Python would have these share memory. If one is written into, the code at that place must keep them so."""
+        self._copies += [(place, arrays)] if arrays else []
 
     def before_write(self, target: torch.Tensor) -> None:
         span = span_of(target)
@@ -311,7 +305,7 @@ class Paths:
             rewind(ends[0].draws)
             with unrecorded():
                 merge.enter(ends)
-            self._copies += [(site, merge.copies)] if merge.copies else []
+            self.copied(site, merge.copies)
         if ends[0].error is not None:
             raise ends[0].error
         return ends[0].exit and (ends[0].exit, result.cell_contents)
@@ -365,28 +359,20 @@ class Paths:
                 "keep what differs in numbers or in tensors of one shape, or choose with `torch.where`",
             )
 
-    def _note(self, frames: list[FrameType], test: Condition) -> None:
-        escape = Escape.here("branch", "", frames)
-        spot = frames and location(frames[0].f_code.co_filename, frames[0].f_lineno)
-        key, where = (spot, escape.problem.where), escape.problem.where or spot or None
-        branch = self.branches.setdefault(key, Branch(where, escape.test or (where.text.strip() if where else "")))
-        for side, limited in ((True, self.logic.both), (False, self.logic.unless)):
-            taken = branch.sides[side]
-            taken[self.mode] = self.logic.any((taken.get(self.mode, FALSE), limited(self.condition, test)))
-
     def _drop(self, error: BaseException, escapes: int) -> None:
         """The path raises, so the inputs that take it are outside the code's domain."""
         self.check()
 
         failure = failure_of(error, "a side that the trace did not take")
-        if not self.is_open or not _is_the_programs_own(error):
+        if not self.is_open or not is_the_programs_own(error):
             hint = "keep the value a tensor or an array here, or name the branch in the node's `assume`"
             problem = error.diagnostics[0] if isinstance(error, LeappError) else replace(failure, hint=hint)
             self.end(Refusal(problem, certain=False))
         # What left the graph for the error's own message goes nowhere. Anything else may be why the path raises.
-        message = _lines_of_raise(error)
+        message = lines_of_raise(error)
         later = self.tick.escapes[escapes:]
         self.tick.escapes[escapes:] = [each for each in later if not message.intersection(p[:2] for p in each.places)]
+        self.raises[self.mode] = self.logic.any((self.raises.get(self.mode, FALSE), self.condition))
         self.failures.append(Diagnostic(f"raises {type(error).__name__}", raised_at(error), details=failure.message))
 
     def _frames(self) -> Iterator[FrameType]:
@@ -404,38 +390,3 @@ class Paths:
             if not is_closure(frame.f_code):
                 yield "", [value for name, value in frame.f_locals.items() if name not in own and span_of(value)]
                 own = ()
-
-
-def _only_integer_in(value: Value) -> Value | None:
-    """The one traced operand, if that is a single integer."""
-    traced = [each for each in operands(value) if each.source is not None]
-    form = traced[0].form if len(traced) == 1 else None
-    is_integer = form is not None and not (form.dtype.is_floating_point or form.trials) and math.prod(form.shape) == 1
-    return traced[0] if is_integer else None
-
-
-def _data_operands(value: Value) -> list[Value]:
-    is_choice = isinstance(value, Result) and value.call.target == "aten.where.self"
-    return operands(value)[is_choice:]
-
-
-def _lines_of_raise(error: BaseException) -> set[tuple[str, int]]:
-    *_, (frame, line) = walk_tb(error.__traceback__)
-    raising = (each for each in source_of(frame).statements.get(line, ()) if isinstance(each, ast.Raise | ast.Assert))
-    path = shown_path(frame.f_code.co_filename)
-    return {(path, number) for each in raising for number in range(each.lineno, (each.end_lineno or 0) + 1)}
-
-
-def _is_the_programs_own(error: BaseException) -> bool:
-    """Whether Python would raise it too. One about a type may be due to the objects that stand for traced numbers."""
-    traceback = error.__traceback__
-    while traceback is not None and traceback.tb_next is not None:
-        traceback = traceback.tb_next
-    if traceback is None or isinstance(error, LeappError | RecursionError | MemoryError | NotImplementedError):
-        return False
-    code = traceback.tb_frame.f_code
-    if not isinstance(error, TypeError | AttributeError) or "NoneType" in str(error):
-        return True
-    asked_for = dis.opname[code.co_code[traceback.tb_lasti]] == "RAISE_VARARGS"
-    lacks = isinstance(error, AttributeError) and not isinstance(error.obj, int | float | torch.Tensor)
-    return (asked_for or lacks) and not is_our_file(code.co_filename) and role_of_file(code.co_filename) == "program"

@@ -28,6 +28,6 @@ class Placement:
 def _key(array: Any) -> tuple[Any, ...]:
     if not isinstance(array, torch.Tensor):
         return (array.shape,)
-    if torch.nn.parameter.is_lazy(array) or storage_of(array) is None:
+    if storage_of(array) is None:
         return ()
     return array.shape, array.stride(), array.data_ptr()

@@ -48,7 +48,7 @@ class Replay:
         finish: Callable[[dict[str, Any]], None],
         whole_loop: bool,
     ) -> None:
-        self.interface, self._paths, self._begin, self._finish = interface, paths, begin, finish
+        self.interface, self.paths, self._begin, self._finish = interface, paths, begin, finish
         self._whole_loop = whole_loop
         self.values = {
             name: Input(given.kind.form, paths.tape.origin(), paths.tick, name=name)
@@ -63,16 +63,16 @@ class Replay:
         if self.results.get(""):
             self.end()
         with unrecorded():
-            if not self._paths.is_open:
-                self._paths.forget_run()
+            if not self.paths.is_open:
+                self.paths.forget_run()
                 self._begin()
-                self._paths.is_open = True
+                self.paths.is_open = True
             return {name: self._input(name, value) for name, value in values.items()}
 
     state = inputs
 
     def update_state(self, node: str, values: Mapping[str, Any]) -> dict[str, Any]:
-        if node == self.interface.node and self._paths.is_open:
+        if node == self.interface.node and self.paths.is_open:
             with unrecorded():
                 self.results |= {name: self._copy(name, value) for name, value in values.items()}
             is_whole = self.results.get("") and self.results.keys() >= set(self.interface.outputs)
@@ -81,7 +81,7 @@ class Replay:
         return dict(values)
 
     def outputs(self, node: str, values: Mapping[str, Any], static: Mapping[str, Any], *export: Any) -> None:
-        if node == self.interface.node and self._paths.is_open:
+        if node == self.interface.node and self.paths.is_open:
             self.results[""] = True
             self.update_state(node, {**values, **static})
 
@@ -94,7 +94,7 @@ class Replay:
     module = mirror = describe = configure = _ignore
 
     def end(self) -> None:
-        paths, names = self._paths, self.interface.outputs
+        paths, names = self.paths, self.interface.outputs
         if missing := [name for name in names if name not in self.results]:
             message = f"on some path through it, `{self.interface.node}` does not give its output `{missing[0]}`"
             hint = "reach `output_tensors` and `update_state` on every side of a branch"
@@ -106,7 +106,7 @@ class Replay:
         raise Finished
 
     def _input(self, name: str, value: Any) -> Any:
-        paths = self._paths
+        paths = self.paths
         if (given := self.interface.inputs.get(name)) is None:
             paths.refuse(f"the input `{name}` is declared on only one side of a branch", "declare it before the branch")
         is_alike = given.in_place and type(value) in (torch.Tensor, np.ndarray)
@@ -125,32 +125,12 @@ class Replay:
         return self.values[name], self.interface.inputs[name].data
 
     def _result(self, tensor: torch.Tensor) -> Any:
-        return self._paths.recorder.memory.read(tensor)
+        return self.paths.recorder.memory.read(tensor)
 
     def _copy(self, name: str, value: Any) -> torch.Tensor:
         if type(value) is Unknown:
-            self._paths.end(refusal_of(value))
-        if (leaf := leaf_of(value, self._paths.recorder)) is None:
-            self._paths.refuse(f"on this path, the output `{name}` is no tensor", "give it one on every side")
-        copy: torch.Tensor = made(leaf.kind._replace(family="tensor"), leaf.value, leaf.data, self._paths.recorder)
+            self.paths.end(refusal_of(value))
+        if (leaf := leaf_of(value, self.paths.recorder)) is None:
+            self.paths.refuse(f"on this path, the output `{name}` is no tensor", "give it one on every side")
+        copy: torch.Tensor = made(leaf.kind._replace(family="tensor"), leaf.value, leaf.data, self.paths.recorder)
         return copy
-
-
-class PlainReplay(Replay):
-    """Hands out other data, which is not traced, and takes the outputs as tensors."""
-
-    def __init__(
-        self,
-        like: Replay,
-        data: Mapping[Value, torch.Tensor],
-        begin: Callable[[], None],
-        finish: Callable[[dict[str, Any]], None],
-    ) -> None:
-        super().__init__(like.interface, like._paths, begin, finish, like._whole_loop)
-        self._data = {name: data[value] for name, value in like.values.items()}
-
-    def _content(self, name: str) -> tuple[Value | None, torch.Tensor]:
-        return None, self._data[name]
-
-    def _result(self, tensor: torch.Tensor) -> Any:
-        return tensor.cpu()

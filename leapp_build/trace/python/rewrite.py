@@ -16,13 +16,12 @@ import __future__
 
 import ast
 import copy
-import functools
-import linecache
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from types import CodeType
 from typing import Any
 
+from leapp_build.trace.python.definitions import Definition, definition_of
 from leapp_build.trace.python.variables import (
     COMPREHENSIONS,
     FUNCTIONS,
@@ -54,40 +53,6 @@ class Site:
     """Those of its function that nothing outside the function can see."""
     live: Live
     is_loop_body: bool = False
-
-
-@dataclass(frozen=True)
-class Definition:
-    node: ast.AST
-    owner: str | None
-    """The innermost class around it, which mangles its private names."""
-
-
-@functools.lru_cache(maxsize=256)
-def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
-    try:
-        tree = ast.parse(text)
-    except (SyntaxError, ValueError):
-        return {}
-    found = {("<module>", 1): [Definition(tree, None)]}
-    pending: list[tuple[ast.AST, str | None]] = [(tree, None)]
-    for node, owner in pending:
-        if isinstance(node, FUNCTIONS):
-            line = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
-            found.setdefault((getattr(node, "name", "<lambda>"), line), []).append(Definition(node, owner))
-        inner = node.name if isinstance(node, ast.ClassDef) else owner
-        pending += [(child, inner) for child in ast.iter_child_nodes(node)]
-    return found
-
-
-def definition_of(code: CodeType) -> Definition | None:
-    """None if the source is gone, or does not tell which of a line's lambdas this is."""
-    line = 1 if code.co_name == "<module>" else code.co_firstlineno
-    found = _definitions("".join(linecache.getlines(code.co_filename))).get((code.co_name, line), [])
-    names = {*code.co_names, *code.co_varnames, *code.co_freevars, *code.co_cellvars}
-    if found[1:]:
-        found = [each for each in found if read(each.node.body) <= names]  # type: ignore[attr-defined]
-    return found[0] if len(found) == 1 else None
 
 
 def rewritten(code: CodeType, runtime: object) -> CodeType | None:
@@ -156,7 +121,7 @@ def statements(source: str, like: ast.AST | None = None, **parts: Any) -> list[A
     return list(Fill().visit(tree).body)
 
 
-def _runtime(name: str, like: ast.AST, *args: ast.expr) -> ast.expr:
+def runtime_call(name: str, like: ast.AST, *args: ast.expr) -> ast.expr:
     call = ast.Call(ast.Attribute(ast.Constant(_RUNTIME), name, ast.Load()), list(args), [])
     for node in (call, call.func):
         ast.copy_location(node, like).end_lineno = like.lineno  # type: ignore[attr-defined]
@@ -209,47 +174,58 @@ class _Expressions(ast.NodeTransformer):
         if name == "super" and not node.args and self._self:
             node.args = [ast.Name("__class__", ast.Load()), ast.Name(self._self, ast.Load())]
         elif name not in _READS_ITS_FRAME:
-            node.func = _runtime("callee", node, node.func)
-        return node
+            node.func = runtime_call("callee", node, node.func)
+        return self._merged(node) if any(isinstance(each, COMPREHENSIONS) for each in node.args) else node
+
+    def visit_IfExp(self, node: ast.IfExp) -> Any:
+        return self._merged(self.generic_visit(node))
 
     def visit_Compare(self, node: ast.Compare) -> Any:
         self.generic_visit(node)
         names = {ast.Is: "is_", ast.IsNot: "is_not", ast.In: "in_", ast.NotIn: "not_in"}
         name = names.get(type(node.ops[0])) if len(node.ops) == 1 else None
-        return _runtime(name, node, node.left, *node.comparators) if name else node
+        return runtime_call(name, node, node.left, *node.comparators) if name else node
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         self.generic_visit(node)
-        if not isinstance(node.slice, ast.Constant):
-            node.value = _runtime("indexed", node, node.value)
+        parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        if any(isinstance(part, ast.Slice) and read(part) for part in parts):
+            node.value = runtime_call("sliced", node, node.value)
+        elif not isinstance(node.slice, ast.Constant):
+            node.value = runtime_call("indexed", node, node.value)
         return node
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> Any:
         for part in node.values:
             if isinstance(part, ast.FormattedValue):
-                part.value = _runtime("shown", node, self.visit(part.value))
-        return _runtime("text", node, node)
+                part.value = runtime_call("shown", node, self.visit(part.value))
+        return runtime_call("text", node, node)
 
     def visit_BinOp(self, node: ast.BinOp) -> Any:
         self.generic_visit(node)
         formats = isinstance(node.op, ast.Mod) and isinstance(getattr(node.left, "value", None), str)
-        return _runtime("percent", node, node.left, node.right) if formats else node
+        return runtime_call("percent", node, node.left, node.right) if formats else node
 
     def visit_Match(self, node: ast.Match) -> Any:
         self.generic_visit(node)
-        node.subject = _runtime("subject", node.subject, node.subject)
+        node.subject = runtime_call("subject", node.subject, node.subject)
         return node
 
     def generic_visit(self, node: ast.AST) -> Any:
         super().generic_visit(node)
-        if isinstance(node, COMPREHENSIONS) and self._in_function:
+        if isinstance(node, COMPREHENSIONS):
             part = "value" if isinstance(node, ast.DictComp) else "elt"
-            element = getattr(node, part)
-            if not _contains([element], (*_SUSPENDS, ast.NamedExpr)):
-                (closure,) = statements("lambda: ('return', ELEMENT)", element, ELEMENT=element)
-                run = _runtime("region", element, _site(self._constants, Site(Names(), Live())), closure.value)
-                setattr(node, part, ast.Subscript(run, ast.Constant(1), ast.Load()))
+            setattr(node, part, self._merged(getattr(node, part)))
         return node
+
+    def _merged(self, node: ast.expr) -> ast.expr:
+        """The paths through the expression join at its end, so that several in one statement do not multiply."""
+        is_bound_to_frame = read(node) & {*_READS_ITS_FRAME, "eval", "exec"} - {"super"}
+        if not self._in_function or is_bound_to_frame or _contains([node], (*_SUSPENDS, ast.NamedExpr)):
+            return node
+        (closure,) = statements("lambda: ('return', VALUE)", node, VALUE=node)
+        run = runtime_call("region", node, _site(self._constants, Site(Names(), Live())), closure.value)
+        return ast.copy_location(ast.Subscript(run, ast.Constant(1), ast.Load()), node)
 
 
 @dataclass(frozen=True)
@@ -294,7 +270,7 @@ class _Regions:
         inside = self._inside(first, _Place(True)) if single else self._block(block, _Place(True))
         body = [*self._declarations(names & self._globals, names - self._globals), *inside]
         site = _site(self._constants, Site(self._locals, live, is_loop_body))
-        run = _runtime("region", first, site, ast.Name(_CLOSURE, ast.Load()))
+        run = runtime_call("region", first, site, ast.Name(_CLOSURE, ast.Load()))
         result = statements(f"def {_CLOSURE}(): BODY\n{_JUMP} = RUN", first, BODY=body, RUN=run)
         for jump in sorted(jumps - ({"continue"} if is_loop_body else set())):
             value = statements(f"{_JUMP}[1]", first)[0].value

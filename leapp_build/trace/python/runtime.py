@@ -18,13 +18,15 @@ import torch
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.frames import user_location
 from leapp_build.trace.numpy import bridge
-from leapp_build.trace.python.arithmetic import FUNCTIONS, as_number, is_traced
+from leapp_build.trace.python.arithmetic import FUNCTIONS, is_traced
 from leapp_build.trace.python.conditions import TRUE
-from leapp_build.trace.python.leaves import leaf_of
-from leapp_build.trace.python.paths import Paths, unrecorded
+from leapp_build.trace.python.libraries import changes_by_itself
+from leapp_build.trace.python.paths import Paths
 from leapp_build.trace.python.rewrite import Site
 from leapp_build.trace.python.sandbox import Sandbox, name_of, role_of
-from leapp_build.trace.python.unknown import Unknown, first_unknown, refusal_of
+from leapp_build.trace.python.subscripts import SEQUENCES, Indexed, Sliced, is_traced_key, number_keys
+from leapp_build.trace.python.tail import AtLeast, Tail
+from leapp_build.trace.python.unknown import Unknown, exists, first_unknown, refusal_of
 from leapp_build.trace.recorder.escapes import Escape, running_frames
 from leapp_build.trace.recorder.numbers import TracedNumber
 from leapp_build.trees import array_like_members, leaves
@@ -32,18 +34,6 @@ from leapp_build.trees import array_like_members, leaves
 _MARK = "\U0010fffd"
 """Stands in a text for a traced value, while the text is put together."""
 _TEXTS = (str, repr, format, ascii)
-_SEQUENCES = (list, tuple, collections.deque, str, range)
-_CHANGES_BY_ITSELF = (
-    "time",
-    "datetime",
-    "queue",
-    "socket",
-    "select",
-    "threading",
-    "multiprocessing",
-    "secrets",
-    "uuid",
-)
 _AS_INPUT = "make it an input of the node, or count the ticks in place of reading a clock"
 
 
@@ -77,6 +67,8 @@ class Runtime(threading.local):
             return functools.partial(self._skip, function, role == "acts", self._escapes())
         if self.paths is None:
             return function
+        if self.paths.facts.tails and _is_len(function):
+            return lambda sized: AtLeast(sized) if type(sized) is Tail else self._absorbing(function, sized)
         is_builtin = type(function) in (BuiltinFunctionType, type)
         owner = function.__self__ if type(function) is BuiltinFunctionType else None
         if is_builtin and (function in FUNCTIONS or function in _TEXTS or function is type or type(owner) is str):
@@ -90,7 +82,7 @@ class Runtime(threading.local):
         if left is right or self.paths is None:
             return left is right
         if unknown := [each for each in (left, right) if type(each) is Unknown]:
-            return unknown[0]
+            return False if exists(unknown[0]) and any(each is None for each in (left, right)) else unknown[0]
         if TracedNumber in (type(left), type(right)) and isinstance(left, bool) and isinstance(right, bool):
             return left == right
         return False
@@ -101,16 +93,20 @@ class Runtime(threading.local):
     def in_(self, item: Any, container: Any) -> Any:
         if self.paths is not None and Unknown in (type(item), type(container)):
             return item if type(item) is Unknown else container
-        if self.paths is not None and isinstance(container, dict | set | frozenset) and self._is_key(item):
-            return any(item == key for key in sorted(filter(_is_number, container)))
+        if self.paths is not None and isinstance(container, dict | set | frozenset) and is_traced_key(item):
+            return any(item == key for key in number_keys(container))
         return _contains(container, item)
 
     def not_in(self, item: Any, container: Any) -> Any:
         return found if type(found := self.in_(item, container)) is Unknown else not found
 
     def indexed(self, container: Any) -> Any:
-        is_plain = type(container) in _SEQUENCES or isinstance(container, dict | torch.nn.ModuleList)
-        return _Indexed(container, self.paths) if is_plain and self.paths is not None else container
+        is_plain = type(container) in SEQUENCES or isinstance(container, dict | torch.nn.ModuleList)
+        return Indexed(container, self.paths) if is_plain and self.paths is not None else container
+
+    def sliced(self, array: Any) -> Any:
+        is_array = self.paths is not None and isinstance(array, torch.Tensor | np.ndarray)
+        return Sliced(array, self.paths) if is_array and self.paths else array
 
     def subject(self, value: Any) -> Any:
         """`match` compares True and False by identity, and finds its way by a value's real type."""
@@ -133,6 +129,10 @@ class Runtime(threading.local):
     def percent(self, template: str, values: Any) -> Any:
         unknown = None if self.paths is None else self._text_of(values)
         return template % values if unknown is None else unknown
+
+    def next_item(self, name: str) -> Unknown:
+        message = f"an output depends on `{name}`, which the loop around the node sets, and which is not an input"
+        return self.unknown(Diagnostic(message, user_location(), "pass it through `annotate.input_tensors`"))
 
     def unknown(self, problem: Diagnostic, certain: bool = True) -> Unknown:
         self.has_unknowns = True
@@ -157,7 +157,7 @@ class Runtime(threading.local):
             return self.unknown(Escape.here("escape", f"compiled code (`{name}`)", running_frames()).problem)
         owner = getattr(function, "__self__", None)
         homes = (getattr(each, "__module__", None) for each in (function, owner, type(owner)))
-        varies = any(str(home).lstrip("_").startswith(_CHANGES_BY_ITSELF) for home in homes)
+        varies = any(changes_by_itself(str(home)) for home in homes)
         message = f"an output depends on what `{name}` gives, which the trace cannot look into"
         hint = _AS_INPUT if varies else "do this before the first tick"
         hint += f"; or, if it is the same on every tick, add `{where}` to the node's `assume`" if where else ""
@@ -184,6 +184,8 @@ class Runtime(threading.local):
 
     def _absorbing(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         home = str(getattr(function, "__module__", None) or "")
+        function = len if _is_len(function) and type(args[0]) is Unknown else function
+        home = "" if function is len else home
         if (unknown := first_unknown((args, kwargs))) is None or home.startswith(("leapp_build", "collections")):
             return function(*args, **kwargs)
         direct = any(type(each) is Unknown for each in args)
@@ -204,9 +206,6 @@ class Runtime(threading.local):
         message = "an output depends on this text, which is made of a value that changes from tick to tick"
         return self.unknown(Diagnostic(message, user_location(), "decide by the number itself"))
 
-    def _is_key(self, item: Any) -> bool:
-        return isinstance(item, int | float | np.generic) and is_traced(item)
-
 
 class _Marked:
     def __format__(self, spec: str) -> str:
@@ -216,53 +215,9 @@ class _Marked:
         return _MARK
 
 
-class _Indexed:
-    """A list, a tuple or a dict, which a traced key picks from."""
-
-    def __init__(self, container: Any, paths: Paths) -> None:
-        self._container, self._paths = container, paths
-
-    def __getitem__(self, key: Any) -> Any:
-        if type(key) is Unknown:
-            return key
-        items = self._container
-        is_table = type(items) in _SEQUENCES and len(items) > 2 and _is_index(key)
-        if is_table and (kinds := set(map(type, items))) <= {int, float}:
-            dtype = torch.float64 if float in kinds else torch.int64
-            return torch.tensor(list(items), dtype=dtype)[as_number(key) + 0].item()
-        return items[self._key(key)]
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self._container[self._key(key)] = value
-
-    def __delitem__(self, key: Any) -> None:
-        del self._container[self._key(key)]
-
-    def _key(self, key: Any) -> Any:
-        if isinstance(self._container, dict):
-            if isinstance(key, int | float | np.generic) and is_traced(key):
-                return next((each for each in filter(_is_number, self._container) if key == each), key)
-            return key
-        if not _is_index(key):
-            return key
-        self._paths.recorder.may_fault(IndexError)
-        count, index = len(self._container), as_number(key)
-        wrapped = index % count if count else index
-        with unrecorded():
-            leaf = leaf_of(wrapped, self._paths.recorder)
-        assert leaf is not None
-        found = self._paths.choose(leaf.value, range(count - 1))
-        return count - 1 if found is None else found
-
-
-def _is_index(key: Any) -> bool:
-    if isinstance(key, torch.Tensor | np.ndarray):
-        return "int" in str(key.dtype) and key.reshape(-1).shape[0] == 1 and is_traced(key)
-    return isinstance(key, int | np.integer | np.bool_) and is_traced(key)
-
-
-def _is_number(key: Any) -> bool:
-    return isinstance(key, int | float)
+def _is_len(function: Any) -> bool:
+    """The recorder has its own."""
+    return function is len or (type(function) is FunctionType and function.__qualname__ == "length.<locals>.length")
 
 
 def _any_traced(values: Any) -> bool:

@@ -33,6 +33,7 @@ _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _ACTING_BUILTINS = (open, input, exec, eval, breakpoint)
 _HARMLESS = (sys.exit, sys.exc_info, sys._getframe, sys.getsizeof, sys.intern, threading.Lock, threading.RLock)
 _FREQUENT = frozenset({"builtins.id", "sys._getframe", "object.__getattr__"})
+_WRAPPERS = ("_lru_cache_wrapper", "_ArrayFunctionDispatcher")
 _EXTRA_FRAMES = 10_000
 _running: dict[int, Sandbox] = {}
 """By thread."""
@@ -69,7 +70,7 @@ def _wrapped(callee: Any) -> Any:
         return callee.__func__
     if kind is functools.partial:
         return callee.func
-    return getattr(callee, "__wrapped__", None) if "lru_cache" in kind.__name__ else None
+    return getattr(callee, "__wrapped__", None) if kind.__name__ in _WRAPPERS else None
 
 
 def _is_stream(owner: Any) -> bool:

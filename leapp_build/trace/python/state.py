@@ -8,20 +8,20 @@ modes that can follow. Once no run shows a new mode, slot or register, the runs 
 from __future__ import annotations
 
 import collections
+import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NoReturn
 
-import numpy as np
 import torch
 
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.numpy import bridge
 from leapp_build.trace.python import limits
 from leapp_build.trace.python.conditions import Condition
-from leapp_build.trace.python.heap import SEQUENCES, Snapshot
+from leapp_build.trace.python.heap import SEQUENCES, Snapshot, fields_of
 from leapp_build.trace.python.journal import overwrite
-from leapp_build.trace.python.leaves import Kind, Leaf, made
+from leapp_build.trace.python.leaves import FLOAT, INT, Kind, Leaf, made
 from leapp_build.trace.python.merge import shared_leaves
 from leapp_build.trace.python.outline import (
     Address,
@@ -37,14 +37,18 @@ from leapp_build.trace.python.outline import (
 )
 from leapp_build.trace.python.paths import Paths
 from leapp_build.trace.python.sharing import Span, Spans, overlap
-from leapp_build.trace.python.stops import Refusal, Restart
+from leapp_build.trace.python.stops import Refusal, Restart, TailTooShort
+from leapp_build.trace.python.tail import Tail
 from leapp_build.trace.python.unknown import Unknown, refusal_of
+from leapp_build.trace.python.written import learn_written, trace_written
 from leapp_build.trace.recorder.layout import Layout
 from leapp_build.trace.recorder.object_scan import span_of
 from leapp_build.trace.recorder.values import Form, Input, Value, same_data
 
 _CONTAINERS = (*SEQUENCES, dict, set)
-_INT, _FLOAT = (Kind("number", Form(dtype, ())) for dtype in (torch.int64, torch.float64))
+_LONG = 24
+_GROWS = f"grows past {limits.MOST_ITEMS} items, and an output depends on it"
+_BOUND_IT = "give it a bound, such as a deque's `maxlen`, or keep it in a tensor of fixed size"
 
 
 def column_of(address: Address) -> tuple[Address, int | None]:
@@ -91,6 +95,8 @@ class State:
     memory: dict[int, Input] = field(default_factory=dict)
     transitions: list[Transition] = field(default_factory=list)
     has_learnt: bool = False
+    long: list[tuple[Address, int]] = field(default_factory=list)
+    """Containers that may be growing for ever, each with the mode in which it became long."""
 
     def __post_init__(self) -> None:
         self._facts, self._start, self._recorder = self.paths.facts, self.paths.start, self.paths.recorder
@@ -107,6 +113,7 @@ class State:
             if type(content.holder) in _CONTAINERS and holders[number] == 1 and self._has_a_slot(number)
         }
         self.paths.on_write, self.paths.list_integers = self._on_write, self._list_integers
+        self.paths.forget = self._forget
 
     def name_of(self, address: Address) -> str:
         return self._start.name_of(address[0], *(key for key in address[1:] if key is not ...))
@@ -122,7 +129,11 @@ class State:
         self._start.restore()
         mode.snapshot.restore()
         for key, (tensor, addresses) in self._facts.memory.items():
-            self._trace_memory(key, tensor, addresses) if plain is None else overwrite(tensor, plain[self.memory[key]])
+            if plain is None:
+                value = Input(Form.of(tensor), self.paths.tape.origin(), self.paths.tick)
+                trace_written(self.paths, tensor, addresses, self.memory.setdefault(key, value))
+            elif plain:
+                overwrite(tensor, plain[self.memory[key]])
         objects: dict[Address, Any] = {}
         for address, part in mode.parts.items():
             if address in self._facts.unknown:
@@ -135,11 +146,9 @@ class State:
                 register, row = self.register_at(address, part.kind)
                 if register is None and id(part.held) in self._start.arrays:
                     continue
-                if plain is None:
-                    value, data = self.value_at(address, part.kind) or part.value, part.data
-                else:
-                    value, data = None, plain[register.value][... if row is None else row] if register else part.data
-                objects[address] = made(part.kind, value, data, recorder)
+                traced = (self.value_at(address, part.kind) or part.value) if plain is None else None
+                data = plain[register.value][... if row is None else row] if register and plain else part.data
+                objects[address] = made(part.kind, traced, data, recorder)
                 assign(mode.snapshot, address, objects[address])
         self._made, self._made_for = Spans(objects.values()), {id(each): key for key, each in objects.items()}
 
@@ -151,6 +160,8 @@ class State:
         if (column, kind) not in self.registers:
             value = Input(kind.form, self.paths.tape.origin(), self.paths.tick)
             self.registers[column, kind] = Register(column, kind, value)
+            if kind == INT and (known := (self._facts.ranges or {}).get(column)):
+                self.paths.logic.bounds.assume(value, known)
         register = self.registers[column, kind]
         if row is not None and row >= (register.rows or 0):
             register.rows, register.value.form = row + 1, Form(kind.form.dtype, (row + 1, *kind.form.shape))
@@ -164,8 +175,9 @@ class State:
 
     def leave(self, results: dict[str, Value]) -> None:
         """Note where the running path ends."""
+        self._cut_tails()
         end, memory = self._start.again(), self._recorder.memory
-        self._learn_memory()
+        self.has_learnt |= learn_written(self.paths, self._refuse)
         for number in set(self._start.moved()) - self._facts.renewed:
             problem = self._problem((number,), "is given other memory or another shape in place", "assign a new tensor")
             self.paths.end(Refusal(problem, certain=False))
@@ -186,6 +198,14 @@ class State:
         outline = Outline(snapshot, is_old, self._recorder, self._facts.unknown.__contains__)
         return outline.add(without_repeats(self._facts.slots))
 
+    def _cut_tails(self) -> None:
+        for address in filter(self._facts.tails.get, self._facts.tails):
+            held = (fields_of(self._start.contents[address[0]].holder) or {}).get(address[1])
+            if type(held) is list and len(held) >= self._facts.tail_length:
+                if self._start.again().slots_holding(held)[1:]:
+                    raise TailTooShort(math.inf)
+                assign(self._start, address, Tail(held, self._facts.tail_length))
+
     def _has_a_slot(self, number: int) -> bool:
         place = self._start.found_in[number]
         return (
@@ -200,41 +220,6 @@ class State:
             slot: Any = self._start.found_in[address[0]]
             address = slot[:1] if isinstance(self._start.contents[slot[0]].holder, SEQUENCES) else slot
         return address
-
-    def _trace_memory(self, key: int, tensor: torch.Tensor, addresses: Any) -> None:
-        tape, memory, layout = self.paths.tape, self._recorder.memory, Layout.of(tensor)
-        value = self.memory.setdefault(key, Input(Form.of(tensor), tape.origin(), self.paths.tick))
-        own = layout.addresses()
-        if len(places := np.flatnonzero(np.isin(own, addresses))) == len(own):
-            memory.label(tensor, value, self.paths.tick)
-        else:
-            index = tape.literal(torch.tensor(places))
-            some = tape.op("index_select.default", tape.flatten(value), 0, index, like=value, shape=[len(places)])
-            memory.write(tensor, some, own[places])
-
-    def _learn_memory(self) -> None:
-        for place, scattered in self.paths.journal.memory.written:
-            layout = Layout.of(place)
-            addresses = layout.addresses() if scattered is None else scattered
-            holders = self.paths.old.meeting(layout[:2])
-            if any(id(holder) in self._facts.renewed for holder in holders):
-                continue
-            for holder in sorted(holders, key=lambda each: -np.diff(span_of(each) or (0, 0))[0]):
-                tensor = holder.detach() if isinstance(holder, torch.Tensor) else bridge.as_tensor(holder)
-                if Layout.of(tensor).repeats or tensor.dtype != place.dtype:
-                    continue
-                inside = np.isin(addresses, Layout.of(tensor).addresses())
-                known = self._facts.memory.get(id(holder), (tensor, addresses[:0]))[1]
-                if len(both := np.union1d(known, addresses[inside])) > len(known):
-                    self._facts.memory[id(holder)], self.has_learnt = (tensor, both), True
-                if not len(addresses := addresses[~inside]):
-                    break
-            else:
-                self._refuse(
-                    (id(holders[0]),),
-                    "is written through a view that does not fit its elements",
-                    "write into it directly",
-                )
 
     def _mode_of(self, snapshot: Snapshot) -> tuple[int, dict[Address, Leaf]]:
         parts = self._structure(snapshot)
@@ -301,12 +286,12 @@ class State:
 
     def _settle(self, address: Address, leaf: Leaf) -> Any:
         facts, column = self._facts, column_of(address)[0]
-        if leaf.kind in (_INT, _FLOAT) and self._seen.setdefault((column, "kind"), leaf.kind) != leaf.kind:
+        if leaf.kind in (INT, FLOAT) and self._seen.setdefault((column, "kind"), leaf.kind) != leaf.kind:
             self.has_learnt |= column not in facts.floats
             facts.floats.add(column)
-        if leaf.kind == _INT and column in facts.floats:
-            leaf = Leaf(_FLOAT, leaf.held, self.paths.tape.cast(leaf.value, torch.float64), leaf.data.double())
-        if leaf.kind == _INT and column in facts.listed:
+        if leaf.kind == INT and column in facts.floats:
+            leaf = Leaf(FLOAT, leaf.held, self.paths.tape.cast(leaf.value, torch.float64), leaf.data.double())
+        if leaf.kind == INT and column in facts.listed:
             if (known := int(leaf.data) if leaf.value.source is None else self.paths.integer(leaf.value)) is None:
                 self._refuse(
                     address, "is used where Python must know it, and has no bound", "limit it with `min` and `max`"
@@ -330,8 +315,18 @@ class State:
             if not any(isinstance(part, Same) and key[: len(address)] == address for key, part in parts.items()):
                 self._facts.as_logs.add(problem := self._problem(address, "changes its length"))
                 self._give_up(address, Unknown(problem))
+        elif holder.kind is list and len(address) == 2 and length > _LONG and address not in self._facts.tails:
+            self._facts.tails[address] = self.has_learnt = True
         elif address not in self._facts.unknown and length > limits.MOST_ITEMS:
-            self._too_many(address, f"grows past {limits.MOST_ITEMS} items, and an output depends on it")
+            self._too_many(address, _GROWS)
+        elif length > _LONG and holder.extra is None and (address, "long") not in self._seen:
+            self._seen[address, "long"] = True
+            self.long.append((address, len(self.modes)))
+
+    def check_length(self, address: Address) -> None:
+        part = self.outline(self._start.again()).parts.get(address)
+        if isinstance(part, Holder) and len(part.keys) > limits.MOST_ITEMS:
+            self._refuse(address, _GROWS, _BOUND_IT)
 
     def _give_up(self, address: Address, unknown: Unknown) -> None:
         if (row := column_of(address))[1] is not None:
@@ -344,6 +339,11 @@ class State:
         elif address not in self._facts.logs:
             self.paths.end(refusal_of(unknown))
 
+    def _forget(self, container: Any, unknown: Unknown) -> NoReturn:
+        if id(container) in self._start.contents:
+            self._give_up((id(container),), unknown)
+        self.paths.end(Restart() if self.has_learnt else refusal_of(unknown))
+
     def _on_write(self, span: Span | None) -> None:
         for each in self._made.meeting(span):
             if (column := column_of(self._made_for[id(each)])[0]) not in self._facts.written:
@@ -351,7 +351,7 @@ class State:
                 self.has_learnt |= column in self._facts.shared
 
     def _list_integers(self, inputs: list[Value]) -> None:
-        integers = {each.value: each.address for each in self.registers.values() if each.kind == _INT}
+        integers = {each.value: each.address for each in self.registers.values() if each.kind == INT}
         if inputs and all(each in integers for each in inputs):
             self._facts.listed.update(integers[each] for each in inputs)  # type: ignore[index]
             self.paths.end(Restart())
@@ -366,9 +366,8 @@ class State:
     def _too_many(self, address: Address, problem: str) -> None:
         """A counter may be what bounds it. Then only some of the counter's values go with each length."""
         tested = set(self.paths.tested_inputs())
-        counters = {each.address for each in self.registers.values() if each.kind == _INT and each.value in tested}
-        hint = "give it a bound, such as a deque's `maxlen`, or keep it in a tensor of fixed size"
-        self._facts.first_excess = self._facts.first_excess or self._problem(address, problem, hint)
+        counters = {each.address for each in self.registers.values() if each.kind == INT and each.value in tested}
+        self._facts.first_excess = self._facts.first_excess or self._problem(address, problem, _BOUND_IT)
         if counters and not self._facts.listed:
             self._facts.listed |= counters
             self.paths.end(Restart())

@@ -13,6 +13,12 @@ class Restart(Stop):
     """Something was learnt that the runs so far did not allow for."""
 
 
+class TailTooShort(Stop):
+    def __init__(self, needed: float) -> None:
+        """The program reads this far from the end of a list that grows for ever."""
+        self.needed = needed
+
+
 class Finished(Stop):
     """The path has reached the node's outputs."""
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from leapp_build.errors import Diagnostic
+from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.python.conditions import Condition
 from leapp_build.trace.python.heap import MISSING, SEQUENCES
 from leapp_build.trace.python.leaves import Leaf
@@ -231,9 +231,7 @@ class Joined:
             first, second = list(shapes.values())[:2]
             both = f"{list(first.form.shape)} on one path and {list(second.form.shape)} on another"
             message = f"the output `{name}` has the shape {both}"
-            raise Refusal(
-                Diagnostic(message, second.origin.where or first.origin.where, "give it one shape on all sides")
-            )
+            raise Refusal(Diagnostic(message, _made_at(second) or _made_at(first), "give it one shape on all sides"))
         dtype = functools.reduce(torch.promote_types, (value.form.dtype for value in values))
         return self.choose({number: self._tape.cast(value, dtype) for number, value in enumerate(values)})
 
@@ -318,6 +316,10 @@ class Joined:
         if (start, end) == (0, shape[0]):
             return source
         return self._tape.op("slice.Tensor", source, 0, start, end, like=source, shape=[end - start, *shape[1:]])
+
+
+def _made_at(value: Value) -> Location | None:
+    return value.origin.where if isinstance(value, Result) else None
 
 
 def _source(value: Value) -> tuple[Value, int | None]:

@@ -39,17 +39,19 @@ _ABSORBED = (
 
 
 class Unknown:
-    __slots__ = ("_leapp_refusal",)
+    __slots__ = ("_leapp_member", "_leapp_refusal")
     is_any_tensor = True
     """An annotation takes it as a port's value, which a further run of the tick does not look at."""
 
-    def __init__(self, problem: Diagnostic, certain: bool = True) -> None:
+    def __init__(self, problem: Diagnostic, certain: bool = True, exists: bool = False) -> None:
+        """If it `exists`, it is known not to be None, though what is taken from it may be."""
         object.__setattr__(self, "_leapp_refusal", (problem, certain))
+        object.__setattr__(self, "_leapp_member", Unknown(problem, certain) if exists else self)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        return self
+        return self._leapp_member
 
     def __bool__(self) -> bool:
         if Recorder.active is None or Recorder.active.paths is None:
@@ -88,6 +90,10 @@ def refusal_of(unknown: Unknown) -> Refusal:
     return Refusal(problem, certain)
 
 
+def exists(unknown: Unknown) -> bool:
+    return unknown._leapp_member is not unknown
+
+
 def first_unknown(values: Any) -> Unknown | None:
     return next((each for each in leaves(values, _members) if type(each) is Unknown), None)
 
@@ -100,8 +106,8 @@ def _refuse(self: Unknown, *args: Any, **kwargs: Any) -> NoReturn:
     raise refusal_of(self)
 
 
-def _absorb(self: Unknown, *args: Any, **kwargs: Any) -> Unknown:
-    return self
+def _absorb(self: Unknown, *args: Any, **kwargs: Any) -> Any:
+    return self._leapp_member
 
 
 _METHODS: dict[str, Callable[..., Any]] = dict.fromkeys(_ABSORBED, _absorb)

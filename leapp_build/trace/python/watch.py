@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from types import CellType, CodeType, FrameType, GeneratorType
+from types import CellType, CodeType, FrameType
 from typing import Any
 
 import torch
@@ -20,6 +19,7 @@ from leapp_build.trace.python.heap import MISSING, Snapshot, TooLarge, put
 from leapp_build.trace.python.journal import overwrite
 from leapp_build.trace.python.libraries import role_of_frame
 from leapp_build.trace.python.mentions import line_of
+from leapp_build.trace.python.opaque import OpaqueObjects
 from leapp_build.trace.python.paths import unrecorded
 from leapp_build.trace.python.sandbox import role_of
 from leapp_build.trace.python.sharing import Spans
@@ -66,12 +66,12 @@ class Watch:
         """The memory that has been written since the tick began, with what it held then."""
         self.written: set[int] = set()
         self._spans, self._counted = Spans(()), 0
-        self._steps_iterators = False
+        self.opaque = OpaqueObjects(self.start)
         with self._bounded():
             self.start.add(("", root) for root in (repeat.roots if repeat else ()))
             for frame in () if repeat else _program_frames():
                 self._add_frame(frame)
-        self._positions = self._iterator_positions()
+        self.opaque.notice_new()
 
     def listening(self) -> contextlib.AbstractContextManager[None]:
         outer: Any = sys.getprofile()
@@ -81,7 +81,7 @@ class Watch:
                 if frame.f_code not in seen and not skip_import(frame):
                     self._on_call(frame, seen)
             elif event == "c_call" and not self.calls_out and role_of_frame(frame) == "program":
-                self._steps_iterators |= argument is next or argument.__name__ in ("__next__", "send")
+                self.opaque.calls_next |= argument is next or argument.__name__ in ("__next__", "send")
                 self.calls_out = role_of(argument) == "acts"
             if shares:
                 outer(frame, event, argument)
@@ -107,12 +107,6 @@ class Watch:
             self.written.add(id(holder))
             if id(holder) not in self.saved and (tensor := tensor_on(holder)) is not None:
                 self.saved[id(holder)] = tensor, tensor.clone()
-
-    @property
-    def steps_iterators(self) -> bool:
-        positions = self._iterator_positions()
-        moved = any(positions[key] != position for key, position in self._positions.items())
-        return moved or (self._steps_iterators and bool(positions))
 
     @contextlib.contextmanager
     def rewound(self) -> Iterator[list[Snapshot]]:
@@ -142,7 +136,7 @@ class Watch:
             self.codes.add(code)
             with unrecorded(), self._bounded():
                 self.start.add_globals(code, frame.f_globals)
-                self._positions = self._iterator_positions() | self._positions
+                self.opaque.notice_new()
 
     def _add_frame(self, frame: FrameType) -> None:
         code, variables = frame.f_code, frame.f_locals
@@ -159,19 +153,12 @@ class Watch:
                 cells |= {name: content.holder} if content.fields.get("cell_contents") is variables[name] else {}
         self.running.append(Running(frame, frame.f_lineno, cells))
 
-    def _iterator_positions(self) -> dict[int, Any]:
-        return {number: _position(each) for number, each in self.start.opaque.items() if is_iterator(each)}
-
     @contextlib.contextmanager
     def _bounded(self) -> Iterator[None]:
         try:
             yield
         except TooLarge:
             self.is_too_large = True
-
-
-def is_iterator(value: Any) -> bool:
-    return hasattr(type(value), "__next__") and not hasattr(type(value), "write")
 
 
 def tensor_on(holder: Any) -> torch.Tensor | None:
@@ -181,12 +168,6 @@ def tensor_on(holder: Any) -> torch.Tensor | None:
             return None
         holder = bridge.as_tensor(holder)
     return None if Layout.of(holder).repeats else holder.detach()
-
-
-def _position(iterator: Any) -> Any:
-    if type(iterator) is GeneratorType and iterator.gi_frame is not None:
-        return iterator.gi_frame.f_lasti, [*map(id, iterator.gi_frame.f_locals.values())]
-    return operator.length_hint(iterator, -1)
 
 
 def _program_frames() -> list[FrameType]:

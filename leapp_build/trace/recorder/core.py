@@ -12,8 +12,7 @@ import torch
 
 from leapp_build.trace.recorder import canonical
 from leapp_build.trace.recorder.boundaries import InputAliases
-from leapp_build.trace.recorder.escapes import Kind
-from leapp_build.trace.recorder.exits import Exits
+from leapp_build.trace.recorder.exits import Exits, tensors_in
 from leapp_build.trace.recorder.layout import Layout, addresses_at, storage_of
 from leapp_build.trace.recorder.memory import View
 from leapp_build.trace.recorder.number_sentinels import Sentinels
@@ -73,16 +72,19 @@ class Recorder(Exits):
     def dispatch(self, op: Any, args: tuple[Any, ...], kwargs: Named) -> Any:
         operator = describe(op)
         if self.paused and not operator.written:
-            return op(*args, **kwargs)
+            result = op(*args, **kwargs)
+            # A graph has zeros there, and a sample of a branch may start from state in which nothing fills it.
+            return result.zero_() if self.paths is not None and "empty" in operator.name else result
         named = operator.bind(args, kwargs)
         if self.sentinels:
             named = self.sentinels.resolve(named)
-            args, kwargs = map_leaves(Symbol, lambda symbol: symbol.plain, self.sentinels.resolve((args, kwargs)))
+            args, kwargs = self.sentinels.resolve((args, kwargs))
         if not self.paused and (self.tape.open or self._continues_a_node(operator, named)):
             self.aliases.notice(operator, named, self.tape)
             self._notice_faults(operator, named)
             return self._record(operator, named, lambda: self._run(operator, args, kwargs))
         targets = self._before_writing(operator, named)
+        args, kwargs = _plain((args, kwargs)) if self.sentinels else (args, kwargs)
         result = op(*args, **kwargs)
         self.between.notice(operator, named, result)
         for target in targets:
@@ -96,10 +98,11 @@ class Recorder(Exits):
 
     def _run(self, operator: Operator, args: Any, kwargs: Named) -> Any:
         def run(given: Any) -> Any:
-            named = operator.bind(*given) | written
+            named = operator.bind(*_plain(given)) | written
             return operator.op(*[named.pop(name) for name in operator.positional[: len(args)]], **named)
 
         if self.paths is None:
+            args, kwargs = _plain((args, kwargs)) if self.sentinels else (args, kwargs)
             return operator.op(*args, **kwargs)
         written = {name: value for name, value in operator.bind(args, kwargs).items() if name in operator.written}
         return self.paths.attempt(run, (args, kwargs))
@@ -113,11 +116,11 @@ class Recorder(Exits):
 
     def _continues_a_node(self, operator: Operator, named: Named) -> bool:
         unread = {*operator.outs, *(["self"] if operator.name in _OVERWRITES else [])}
-        read = _tensors([argument for name, argument in named.items() if name not in unread])
+        read = tensors_in([argument for name, argument in named.items() if name not in unread])
         return any(self.memory.held(tensor, Phase.CLOSED) for tensor in read)
 
     def _before_writing(self, operator: Operator, named: Named) -> list[torch.Tensor]:
-        targets = [] if operator.reshapes_in_place else _tensors([named.get(name) for name in operator.written])
+        targets = [] if operator.reshapes_in_place else tensors_in([named.get(name) for name in operator.written])
         targets = [target for target in targets if storage_of(target) is not None]
         for target in targets:
             for watch in self.watches:
@@ -174,6 +177,9 @@ class Recorder(Exits):
             return [self.tape.refused(form, *problem) for form in forms]
         if operator.name == "index":
             named = {**named, "indices": self._without_fixed_masks(named["indices"])}
+            if self.tape.open and self.memory.is_mixed(named["self"]) and self._fold(named["indices"]):
+                chosen = addresses_at(named["self"], named["indices"]).flatten().numpy()
+                named["self"] = self.memory.read_some(named["self"], chosen)
         if not any(map(self.is_traced, selectors := _selectors(operator, named))):
             self._leave_all({"by": selectors}, "escape", "the size that it selects")  # Matters if they are state.
         return canonical.emit(self.tape, operator, self._values(named), forms, unpacks)
@@ -190,7 +196,7 @@ class Recorder(Exits):
 
     def _fold(self, indices: Sequence[torch.Tensor | None], even_if_kept: bool = False) -> bool:
         """Whether indices are the same on every tick. If so, they are held to it."""
-        tensors = _tensors(indices)
+        tensors = tensors_in(indices)
         if any(self.is_traced(each) or self.memory.varies(each) for each in tensors):
             return False
         computed = [value for each in tensors for value in self.memory.held(each, self.tape.horizon)]
@@ -207,7 +213,7 @@ class Recorder(Exits):
             named = operator.bind((named["self"], sizes), {})
         elif operator.name == "type_as" or operator.target == "aten.to.other":
             named = {"self": named["self"]}
-        given = _tensors(named)
+        given = tensors_in(named)
         storages = [storage_of(each) for each in given]
         shared = [any(each.untyped_storage() is storage for storage in storages) for each in results]
         if len(given) == 1 and all(shared):
@@ -248,7 +254,7 @@ class Recorder(Exits):
 
             return apply
 
-        slot = next(name for name, argument in named.items() if _tensors([argument]))
+        slot = next(name for name, argument in named.items() if tensors_in([argument]))
         rest = {name: argument for name, argument in named.items() if name != slot}
         if named[slot] is not base:  # It came in a list, as to `einsum`.
             self._view_of_list(operator, named, results, unpacks)
@@ -264,7 +270,7 @@ class Recorder(Exits):
 
     def _view_of_list(self, operator: Operator, named: Named, results: list[torch.Tensor], unpacks: bool) -> None:
         for result, value in zip(results, self._emit(operator, named, results, unpacks), strict=True):
-            is_old = self.paths is not None and any(result is each for each in _tensors(named))
+            is_old = self.paths is not None and any(result is each for each in tensors_in(named))
             if not is_old and (tick := self.tape.tick_of()) is not None:
                 pinned = self.memory.block(result).last_write, value
                 self._bind(result, View(Layout.of(result), result.detach(), tick, pinned=pinned))
@@ -315,7 +321,7 @@ class Recorder(Exits):
         fixed = not (
             named.get("accumulate") or self.memory.varies(named["self"]) or self.memory.varies(named["values"])
         )
-        indices = _tensors(named["indices"])
+        indices = tensors_in(named["indices"])
         if not fixed or any(map(self.is_traced, indices)):
             return False
         numbers = all(each.dtype in _INDICES for each in indices)
@@ -331,7 +337,7 @@ class Recorder(Exits):
         return np.array(chosen.flatten().tolist(), np.int64), self.tape.expand(value, chosen.shape)
 
     def _functionally(self, operator: Operator, named: Named) -> list[Value]:
-        targets = _tensors([named.get(name) for name in operator.written])
+        targets = tensors_in([named.get(name) for name in operator.written])
         pure, problem = functional(operator), unrepeatable(operator, named)
         if pure is None or problem:
             problem = problem or (f"`{operator.target}` writes in place", "use an operation that returns its result")
@@ -340,7 +346,7 @@ class Recorder(Exits):
         named = {new: named[old] for old, new in zip(inputs, pure.types, strict=False) if old in named}
         if "dtype" in pure.types and operator.outs and named.get("dtype") is None:
             named["dtype"] = targets[0].dtype
-        args, kwargs = pure.unbind(map_leaves(Symbol, lambda symbol: symbol.plain, named))
+        args, kwargs = pure.unbind(named)
         if "device" in pure.types:
             kwargs["device"] = targets[0].device
         result = self._run(pure, args, kwargs)
@@ -376,26 +382,16 @@ class Recorder(Exits):
             test = self.dispatch(aten.all.default, (each,), {})
         return self.branch(test, result)
 
-    def _size_to_script(self, tensor: torch.Tensor, axis: int | None) -> None:
-        """TorchScript mostly checks sizes. Where it freezes a dynamic axis, the runs at other sizes show it."""
-        form = self.memory.read(tensor).form if self.memory.varies(tensor) else Form.of(tensor)
-        if form.by_data and any(map(form.sizes_of, range(tensor.dim()) if axis is None else [axis])):
-            self.leave(tensor, "size", "TorchScript")
 
-    def _leave_all(self, named: Named, kind: Kind, how: str, truth: bool | None = None) -> None:
-        for tensor in _tensors(named):
-            self.leave(tensor, kind, how, truth)
-
-
-def _tensors(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in leaves(tree) if isinstance(leaf, torch.Tensor)]
+def _plain(tree: Any) -> Any:
+    return map_leaves(Symbol, lambda symbol: symbol.plain, tree)
 
 
 def _selectors(operator: Operator, named: Named) -> list[torch.Tensor]:
     """The arguments whose values decide the size of the result."""
     if operator.name == "index":
-        return [each for each in _tensors(named["indices"]) if each.dtype == torch.bool]
-    return _tensors(named) if operator.sized_by_data and operator.name not in canonical.ARGUMENT_SIZES else []
+        return [each for each in tensors_in(named["indices"]) if each.dtype == torch.bool]
+    return tensors_in(named) if operator.sized_by_data and operator.name not in canonical.ARGUMENT_SIZES else []
 
 
 def _symbol(size: int | Value) -> int | Symbol:

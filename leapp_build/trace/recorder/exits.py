@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 import torch
 
@@ -16,13 +16,16 @@ from leapp_build.trace.recorder.handlers import handler_of
 from leapp_build.trace.recorder.memory import Memory
 from leapp_build.trace.recorder.print_or_assert import is_harmless
 from leapp_build.trace.recorder.tape import Tape
-from leapp_build.trace.recorder.values import Phase, Value
+from leapp_build.trace.recorder.values import Form, Phase, Value
+from leapp_build.trees import leaves
 
 
 class Explorer(Protocol):
     """Runs a tick once for each path through it. See `trace/python/paths.py`."""
 
     has_faulted: bool
+
+    def end(self, stop: Any) -> NoReturn: ...
 
     def decide(self, value: Value, outcome: bool) -> bool: ...
 
@@ -59,6 +62,11 @@ class Exits:
         for each in self.tape.open:
             each.has_checks = True
         return True
+
+    def shown(self, what: torch.Tensor | None = None) -> None:
+        """A traced value becomes text. Exploring the node's paths will tell whether an output depends on that."""
+        if self.tape.open and (what is None or self.is_traced(what)):
+            self.tape.open[-1].has_checks = True
 
     def leave(self, what: torch.Tensor | Value, kind: Kind, how: str, truth: bool | None = None) -> None:
         """Note that Python now knows this value. `truth` is what a branch made of it."""
@@ -106,3 +114,17 @@ class Exits:
         tick, frames = self.tape.open[-1], running_frames()
         if (handler := handler_of(kinds, frames, tick.opened_at)) is not None:
             tick.escapes.append(replace(Escape.here("fault", str(handler), frames, if_state), is_inside=True))
+
+    def _size_to_script(self, tensor: torch.Tensor, axis: int | None) -> None:
+        """TorchScript mostly checks sizes. Where it freezes a dynamic axis, the runs at other sizes show it."""
+        form = self.memory.read(tensor).form if self.memory.varies(tensor) else Form.of(tensor)
+        if form.by_data and any(map(form.sizes_of, range(tensor.dim()) if axis is None else [axis])):
+            self.leave(tensor, "size", "TorchScript")
+
+    def _leave_all(self, named: dict[str, Any], kind: Kind, how: str, truth: bool | None = None) -> None:
+        for tensor in tensors_in(named):
+            self.leave(tensor, kind, how, truth)
+
+
+def tensors_in(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in leaves(tree) if isinstance(leaf, torch.Tensor)]

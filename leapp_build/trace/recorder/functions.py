@@ -82,9 +82,8 @@ class FunctionMode(TorchFunctionMode):
         if name == "__index__":
             with without_modes():
                 return recorder.known(args[0], function(*args), *_EXITS[name])
-        if name in _EXITS:
-            with without_modes():
-                recorder.leave(args[0], *_EXITS[name])
+        with without_modes():
+            recorder.leave(args[0], *_EXITS[name]) if name in _EXITS else recorder.shown(args[0])
         with recorder.pausing():
             return function(*args, **kwargs)
 

@@ -238,7 +238,11 @@ class _Pairing:
             if was is not None and before is not self._first.tick:
                 self.carried.append((first, was))
         elif not _holds(later, evaluate(first)):
-            raise _differs(later, "a tensor that this line reads is not an input, yet it changes from tick to tick")
+            span = first.layout[:2] if isinstance(first, Constant) and first.layout else (0, 0)
+            slots = (each for each in self._first.scan.slots if each.span)
+            names = (f"`{each.name}`" for each in slots if each.span[0] < span[1] and span[0] < each.span[1])  # type: ignore[index]
+            what = next(names, "a tensor that this line reads")
+            raise _differs(later, f"{what} is not an input, yet it changes from tick to tick")
 
 
 def _holds(constant: Constant, data: torch.Tensor | None) -> bool:

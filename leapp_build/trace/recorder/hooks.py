@@ -38,6 +38,19 @@ def escaped(tensor: torch.Tensor, how: str) -> None:
             recorder.leave(tensor, "escape", how)
 
 
+def shown(tensor: torch.Tensor) -> None:
+    """The value becomes text."""
+    if recorder := Recorder.current():
+        with without_modes():
+            recorder.shown(tensor)
+
+
+def may_fault(kind: type) -> None:
+    """The running operation raises this for some data."""
+    if recorder := Recorder.current():
+        recorder.may_fault(kind)
+
+
 def branched(tensor: torch.Tensor) -> bool:
     """The truth of a tensor that Python is about to branch on."""
     with without_modes():

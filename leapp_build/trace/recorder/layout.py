@@ -45,7 +45,9 @@ class Layout(NamedTuple):
 
 
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
-    """None for a tensor without plain memory: a sparse or nested one, or a wrapper."""
+    """None for a tensor without plain memory: a sparse, nested or lazy one, or a wrapper."""
+    if torch.nn.parameter.is_lazy(tensor):
+        return None
     try:
         storage = tensor.untyped_storage()
         storage.data_ptr()

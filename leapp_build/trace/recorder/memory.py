@@ -108,6 +108,17 @@ class Memory:
             return self._replay(view, block, horizon)
         return self._gather(block, tensor, layout, horizon)
 
+    def is_mixed(self, tensor: torch.Tensor) -> bool:
+        """Whether some of its elements were written and others, perhaps, not."""
+        block = None if self.varies(tensor) else self.find(tensor)
+        return block is not None and not _is_one_value(block, Layout.of(tensor), self.tape.horizon)
+
+    def read_some(self, tensor: torch.Tensor, addresses: Array) -> Value:
+        """Of a mixed tensor. The elements at other addresses may come out as zeros."""
+        layout = Layout.of(tensor)
+        wanted = np.isin(layout.addresses(), addresses)
+        return self._gather(self.block(tensor), tensor, layout, self.tape.horizon, wanted)
+
     def prepare(self, tensor: torch.Tensor) -> Value | None:
         """Before a real write to a view that varies: the root as it still is."""
         view = self.view(tensor, self.tape.horizon)

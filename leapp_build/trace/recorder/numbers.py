@@ -98,10 +98,15 @@ class TracedNumber:
         return hash(self.leave("its use as a key"))
 
     def __repr__(self) -> str:
-        return repr(self.symbol.plain)
+        return repr(self._shown())
 
     def __format__(self, spec: str) -> str:
-        return format(self.symbol.plain, spec)
+        return format(self._shown(), spec)
+
+    def _shown(self) -> Any:
+        if recorder := Recorder.current():
+            recorder.shown()
+        return self.symbol.plain
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return type(self.symbol.plain), (self.leave("pickling"),)

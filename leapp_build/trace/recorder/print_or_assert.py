@@ -1,6 +1,7 @@
 """Reads the source of a running line to tell whether a value that leaves the graph there can change the outputs.
 
-It cannot if the line only checks it and raises, or only prints or logs it, directly or through local variables.
+It cannot if the line only checks it and raises, or only prints or logs it, directly or through local variables. Inside
+a node, exploring the paths has the last word. This decides between nodes, and with a warning where exploring fails.
 """
 
 from __future__ import annotations
@@ -8,9 +9,11 @@ from __future__ import annotations
 import ast
 import functools
 from collections.abc import Iterable
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Literal
 
+from leapp_build.trace.frames import is_user_file, user_namespaces
+from leapp_build.trace.python.definitions import definition_of
 from leapp_build.trace.recorder.handlers import Lines, handler_of
 from leapp_build.trace.recorder.source import Source, always_raises, condition, source_of
 
@@ -22,6 +25,7 @@ _SINKS = {"print", "pprint", "warn", "write", "log", "debug", "info", "warning",
 _SINKS |= {"warning_once", "set_description", "set_postfix", "add_scalar", "add_scalars", "add_histogram", "_assert"}
 _SINKS |= {"loginfo", "logwarn", "logerr", "_check", "_check_with", "_check_value"}
 _SINKS |= {"assert_close", "assert_allclose", "assert_array_equal", "assertTrue", "assertFalse", "assertEqual"}
+_REPORTS = {"print", "debug", "info", "warning", "warn"}
 _CONVERSIONS = {"float", "int", "bool", "item", "tolist", "math"}
 _CHECKERS = ("torch.testing.", "numpy.testing.")
 _EXPRESSION_FRAMES = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>", "<lambda>")
@@ -62,7 +66,7 @@ def _fate(source: Source, statement: ast.stmt, followed: Followed) -> Fate:
     if isinstance(statement, ast.Expr) and isinstance(call := statement.value, ast.Call) and _is_own(source, call):
         given = [each for each in _arguments(call) if not isinstance(each, ast.Constant)]
         return "used" if not given or _uses(source, call, given, followed) else "harmless"
-    if isinstance(statement, ast.Pass) or _called(statement) in _SINKS or always_raises([statement]):
+    if isinstance(statement, ast.Pass) or _is_sink(_called(statement)) or always_raises([statement]):
         return "harmless"
     if isinstance(statement, ast.If):
         if always_raises(statement.body) or always_raises(statement.orelse or _after_leaving(source, statement)):
@@ -82,11 +86,28 @@ def _fate_of_guarded(source: Source, statement: ast.stmt, followed: Followed) ->
     """Of a value that decides whether the statement runs. Then all that a function does counts."""
     if isinstance(statement, ast.Expr) and isinstance(call := statement.value, ast.Call) and _is_own(source, call):
         body = [each for function in source.functions[_name(call.func)] for each in function.body]
-        only_prints = all(_called(each) in _SINKS or _is_docstring(each) for each in body)
+        only_prints = all(_is_sink(_called(each)) or _is_docstring(each) for each in body)
         return "harmless" if only_prints else "used"
     if not isinstance(statement, ast.Assert | ast.Raise) and any(map(_writes, ast.walk(statement))):
         return "used"
     return _fate(source, statement, followed)
+
+
+def _is_sink(name: str) -> bool:
+    """A library's function of such a name only reports. One of the user's may do anything, so its source decides."""
+    if name not in _SINKS:
+        return False
+    held = [item for names in user_namespaces() for item in names.values()]
+    held += [vars(each).get(name) for each in held if issubclass(type(each), type)]
+    functions = (
+        getattr(each, "__func__", each) if type(each) in (staticmethod, classmethod) else each for each in held
+    )
+    for code in {each.__code__ for each in functions if type(each) is FunctionType and each.__name__ == name}:
+        if is_user_file(code.co_filename):
+            body = getattr(getattr(definition_of(code), "node", None), "body", None)
+            if not (isinstance(body, list) and all(_called(each) in _REPORTS or _is_docstring(each) for each in body)):
+                return False
+    return True
 
 
 def _writes(node: ast.AST) -> bool:

@@ -1,0 +1,36 @@
+"""What an exception says about the path on which it was raised."""
+
+from __future__ import annotations
+
+import ast
+import dis
+from traceback import walk_tb
+
+import torch
+
+from leapp_build.errors import LeappError
+from leapp_build.trace.frames import is_our_file, shown_path
+from leapp_build.trace.python.libraries import role_of_file
+from leapp_build.trace.recorder.source import source_of
+
+
+def lines_of_raise(error: BaseException) -> set[tuple[str, int]]:
+    *_, (frame, line) = walk_tb(error.__traceback__)
+    raising = (each for each in source_of(frame).statements.get(line, ()) if isinstance(each, ast.Raise | ast.Assert))
+    path = shown_path(frame.f_code.co_filename)
+    return {(path, number) for each in raising for number in range(each.lineno, (each.end_lineno or 0) + 1)}
+
+
+def is_the_programs_own(error: BaseException) -> bool:
+    """Whether Python would raise it too. One about a type may be due to the objects that stand for traced numbers."""
+    traceback = error.__traceback__
+    while traceback is not None and traceback.tb_next is not None:
+        traceback = traceback.tb_next
+    if traceback is None or isinstance(error, LeappError | RecursionError | MemoryError | NotImplementedError):
+        return False
+    code = traceback.tb_frame.f_code
+    if not isinstance(error, TypeError | AttributeError) or "NoneType" in str(error):
+        return True
+    asked_for = dis.opname[code.co_code[traceback.tb_lasti]] == "RAISE_VARARGS"
+    lacks = isinstance(error, AttributeError) and not isinstance(error.obj, int | float | torch.Tensor)
+    return (asked_for or lacks) and not is_our_file(code.co_filename) and role_of_file(code.co_filename) == "program"

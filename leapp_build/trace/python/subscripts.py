@@ -1,0 +1,192 @@
+"""`container[key]` where the key, or a bound of a slice, is traced."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+import numpy as np
+import torch
+
+from leapp_build.errors import Diagnostic
+from leapp_build.trace.frames import user_location
+from leapp_build.trace.python import limits
+from leapp_build.trace.python.arithmetic import as_number, as_tensor, is_traced
+from leapp_build.trace.python.bounds import affine
+from leapp_build.trace.python.leaves import Leaf, leaf_of
+from leapp_build.trace.python.paths import Paths, unrecorded
+from leapp_build.trace.python.sharing import Spans
+from leapp_build.trace.python.unknown import Unknown
+from leapp_build.trace.recorder.numbers import TracedNumber
+from leapp_build.trace.recorder.object_scan import span_of
+from leapp_build.trace.recorder.values import Value
+
+SEQUENCES = (list, tuple, collections.deque, str, range)
+
+
+class Indexed:
+    """A list, a tuple or a dict, which a traced key picks from."""
+
+    def __init__(self, container: Any, paths: Paths) -> None:
+        self._container, self._paths = container, paths
+
+    def __getitem__(self, key: Any) -> Any:
+        if type(key) is Unknown:
+            return key
+        items = self._container
+        is_table = type(items) in SEQUENCES and len(items) > 2 and _is_index(key)
+        if is_table and (kinds := set(map(type, items))) <= {int, float}:
+            dtype = torch.float64 if float in kinds else torch.int64
+            return torch.tensor(list(items), dtype=dtype)[as_number(key) + 0].item()
+        return items[self._key(key, adds=hasattr(type(items), "__missing__"))]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if type(key) is Unknown:
+            self._paths.forget(self._container, key)
+        self._container[self._key(key, adds=True)] = value
+
+    def __delitem__(self, key: Any) -> None:
+        del self._container[self._key(key, adds=False)]
+
+    def _key(self, key: Any, adds: bool) -> Any:
+        if isinstance(self._container, dict):
+            return self._in_dict(key, adds) if is_traced_key(key) else key
+        if not _is_index(key):
+            return key
+        self._paths.recorder.may_fault(IndexError)
+        count, index = len(self._container), as_number(key)
+        found = self._paths.choose(_value(self._paths, index % count if count else index), range(count - 1))
+        return count - 1 if found is None else found
+
+    def _in_dict(self, key: Any, adds: bool) -> Any:
+        paths = self._paths
+        for each in number_keys(self._container):
+            if key == each:
+                return each
+        if not adds:
+            raise KeyError("a traced key")
+        if not isinstance(key, float | np.floating) and _spread(paths, key) < limits.MOST_ITEMS:
+            return paths.integer(_value(paths, key))
+        with unrecorded():
+            name = paths.start.name_of(id(self._container)) or "a dict"
+        message = f"an output depends on `{name}`, whose keys change from tick to tick"
+        unknown = Unknown(Diagnostic(message, user_location(), "use a tensor of fixed size"))
+        return paths.forget(self._container, unknown)
+
+
+class Sliced:
+    """A tensor or an array. A slice of it has one length on each path."""
+
+    def __init__(self, array: Any, paths: Paths) -> None:
+        self._array, self._paths = array, paths
+
+    def __getitem__(self, key: Any) -> Any:
+        array, parts = self._array, [*(key if type(key) is tuple else (key,))]
+        for place, axis in self._traced_slices(parts):
+            if (rows := self._window(parts[place], array.shape[axis])) is None:
+                parts[place] = self._settled(parts[place], array.shape[axis])
+                continue
+            is_tensor = isinstance(array, torch.Tensor)
+            array = array.index_select(axis, rows.to(array.device)) if is_tensor else array.take(rows.numpy(), axis)
+            parts[place] = slice(None)
+            self._paths.copied(user_location(), [array, self._array])
+        return array[tuple(parts) if type(key) is tuple else parts[0]]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        parts = [*(key if type(key) is tuple else (key,))]
+        for place, axis in self._traced_slices(parts):
+            parts[place] = self._settled(parts[place], self._array.shape[axis])
+        self._array[tuple(parts) if type(key) is tuple else parts[0]] = value
+
+    def _traced_slices(self, parts: list[Any]) -> list[tuple[int, int]]:
+        """The place of each among the parts, and its axis. That of a size that varies is left as it is."""
+        found, axis = [], 0
+        widths = [_axes_taken(part) for part in parts]
+        for place, part in enumerate(parts):
+            if type(part) is slice and part.step is None and any(map(self._is_data, (part.start, part.stop))):
+                found += [(place, axis)] if axis < self._array.ndim and type(self._array.shape[axis]) is int else []
+            axis += self._array.ndim - sum(widths) if part is Ellipsis else widths[place]
+        return found
+
+    def _is_data(self, bound: Any) -> bool:
+        is_size = type(bound) is TracedNumber and bound.symbol.value and bound.symbol.value.form.number is not None
+        return _is_index(bound) and not is_size
+
+    def _window(self, part: slice, size: int) -> torch.Tensor | None:
+        """The rows of `[i : i + n]`, to copy. Memory that is written needs a real view, at each place in turn."""
+        paths = self._paths
+        if not (_is_index(part.start) and _is_index(part.stop)) or user_location() in paths.facts.keep_aliases:
+            return None
+        start, stop = _value(paths, part.start), _value(paths, part.stop)
+        with unrecorded():
+            is_written = Spans(tensor for tensor, _ in paths.facts.memory.values()).meeting(span_of(self._array))
+            (*first, begins), (*second, ends) = affine(start), affine(stop)
+        if is_written or first != second or not 0 < (length := ends - begins) <= limits.MOST_CHOICES:
+            return None
+        if paths.logic.bounds.of(start)[0] >= 0 and paths.logic.bounds.of(stop)[1] <= size:
+            return torch.arange(length) + as_tensor(part.start, torch.int64)
+        if self._waits_for_ranges():
+            return torch.arange(length) % size
+        low, high = _clamped(part.start, size), _clamped(part.stop, size)
+        return torch.arange(paths.choose(_value(paths, high - low), range(length, 0, -1)) or 0) + low
+
+    def _waits_for_ranges(self) -> bool:
+        """Then this round only shows how the counters move, and any slice will do."""
+        self._paths.wants_ranges |= self._paths.facts.ranges is None
+        return self._paths.wants_ranges
+
+    def _settled(self, part: slice, size: int) -> slice:
+        def settled(bound: Any) -> Any:
+            if not self._is_data(bound):
+                return bound
+            if _spread(paths, bound) > 2 * size:
+                if self._waits_for_ranges():
+                    return int(_leaf(paths, bound).data)
+                bound = _clamped(bound, size).item()
+            return paths.integer(_value(paths, bound)) if _spread(paths, bound) < limits.MOST_CHOICES else bound
+
+        paths = self._paths
+        return slice(settled(part.start), settled(part.stop))
+
+
+def is_traced_key(key: Any) -> bool:
+    return isinstance(key, int | float | np.generic) and is_traced(key)
+
+
+def number_keys(container: Any) -> list[Any]:
+    return sorted(key for key in container if isinstance(key, int | float))
+
+
+def _clamped(bound: Any, size: int) -> torch.Tensor:
+    index = as_tensor(bound, torch.int64)
+    return torch.where(index < 0, index + size, index).clamp(0, size)
+
+
+def _value(paths: Paths, number: Any) -> Value:
+    return _leaf(paths, number).value
+
+
+def _leaf(paths: Paths, number: Any) -> Leaf:
+    number = as_number(number)
+    with unrecorded():
+        leaf = leaf_of(number, paths.recorder)
+    assert leaf is not None
+    return leaf
+
+
+def _spread(paths: Paths, number: Any) -> float:
+    low, high = paths.logic.bounds.of(_value(paths, number))
+    return high - low
+
+
+def _axes_taken(part: Any) -> int:
+    if part is None or part is Ellipsis or type(part) is bool:
+        return 0
+    is_mask = isinstance(part, torch.Tensor | np.ndarray) and "bool" in str(part.dtype)
+    return int(part.ndim) if is_mask else 1
+
+
+def _is_index(key: Any) -> bool:
+    if isinstance(key, torch.Tensor | np.ndarray):
+        return "int" in str(key.dtype) and key.reshape(-1).shape[0] == 1 and is_traced(key)
+    return isinstance(key, int | np.integer | np.bool_) and is_traced(key)

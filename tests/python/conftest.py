@@ -1,0 +1,1 @@
+from tests.declared.projects import project  # noqa: F401
