@@ -106,6 +106,14 @@ def test_the_readme(project):
     assert list(run(example("docs/reference/runtime.md", "python", "get_mock_input"))["outputs"]) == ["policy/action"]
 
 
+def test_the_controller_with_a_queue(project):
+    for block in blocks("docs/reference/python.md"):
+        project.write(block.title, block.text)
+    project.build()
+    state = InferenceManager("build/walk").feedback_inputs
+    assert sorted(state) == ["control/actions", "control/actions_length", "control/fallen"]
+
+
 def test_the_script_of_the_api_page(project):
     names, q = run(example("docs/reference/api.md", "python", "compile_graph")), torch.randn(4)
     action = InferenceManager("build/arm/arm.yaml").run_policy({"policy/q": q})["policy/action"]
