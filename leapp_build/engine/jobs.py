@@ -8,6 +8,7 @@ import pkgutil
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from logging.handlers import BufferingHandler
 from pathlib import Path
@@ -18,7 +19,7 @@ from leapp_build.backends.registry import find_backend
 from leapp_build.bundle.publish import LINKED_FOLDER, link_or_copy
 from leapp_build.engine.workers.job import Workspace
 from leapp_build.errors import ValidationError
-from leapp_build.ir.files import PIPELINE_FILE, Model, Part, TraceFiles
+from leapp_build.ir.files import PIPELINE_FILE, PROBED_FILE, Model, Part, TraceFiles
 from leapp_build.ir.graph import Graph, load_origins
 from leapp_build.ir.pipeline import Edge, Node, Pipeline
 from leapp_build.ir.port import Port
@@ -32,15 +33,23 @@ from leapp_build.manifest.settings import NO_BACKEND, NodeSettings
 from leapp_build.runtime.checksums import SUMS_FILE, write_sums
 
 
-def trace_entry(workspace: Workspace, recipe: EntryRecipe) -> Any:
+def trace_entry(workspace: Workspace, recipe: EntryRecipe, probes: bool) -> Any:
+    """Where a fork can run the probes, it leaves PROBED_FILE."""
     from leapp_build.trace.annotated import entry
+    from leapp_build.trace.probes import reruns
+    from leapp_build.trace.probes.checkpoint import Checkpoint, NeedsFreshRun
 
     # A script sees the API's warnings in its log, which nobody reads in a worker.
     warnings = BufferingHandler(sys.maxsize)
     logging.getLogger("leapp_build").addHandler(warnings)
-    trace = entry.trace_entry(recipe)
-    notes = (*trace.pipeline.notes, *filter(None, (vars(record).get("diagnostic") for record in warnings.buffer)))
-    replace(trace, pipeline=replace(trace.pipeline, notes=notes)).save(workspace.out)
+    with Checkpoint() as checkpoint, suppress(NeedsFreshRun):
+        trace = entry.trace_entry(recipe, checkpoint if probes else None)
+        notes = (*trace.pipeline.notes, *filter(None, (vars(record).get("diagnostic") for record in warnings.buffer)))
+        replace(trace, pipeline=replace(trace.pipeline, notes=notes)).save(workspace.out)
+        del trace
+        if checkpoint.is_taken:
+            reruns.probe_entry(recipe, workspace.out, checkpoint)
+            (workspace.out / PROBED_FILE).touch()
     return _saved_pipeline(workspace)
 
 

@@ -12,6 +12,7 @@ from leapp_build.ir.pipeline import Node
 from leapp_build.ir.precision import Conversion
 
 PIPELINE_FILE = "pipeline.json"
+PROBED_FILE = "probed"
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,11 @@ def without_modes() -> Iterator[None]:
         yield
 
 
+def mode_depths() -> tuple[int, int]:
+    """How many function modes and dispatch modes are on."""
+    return torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()
+
+
 def schema(op: Any) -> Any:
     """None for what is not an operator overload."""
     return op._schema if isinstance(op, torch._ops.OpOverload) else None

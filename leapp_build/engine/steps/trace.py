@@ -19,7 +19,7 @@ from leapp_build.engine.store.local import Store, TaskResult
 from leapp_build.engine.workers import warm_up
 from leapp_build.engine.workers.job import InputChangedError, Job
 from leapp_build.errors import Diagnostic, TraceError, did_you_mean
-from leapp_build.ir.files import TraceFiles
+from leapp_build.ir.files import PROBED_FILE, TraceFiles
 from leapp_build.ir.graph import load_origins
 from leapp_build.ir.pipeline import Endpoint, Node, Pipeline
 from leapp_build.ir.port import Port
@@ -165,9 +165,10 @@ class EntryTrace(_UserCodeTrace):
 
     def make(self) -> TaskResult:
         self._preload_later_stages()
-        traced = self._run("trace_entry", mounts={})
-        if all(options.probes == 0 for options in (self.recipe.shared, *self.recipe.nodes.values())):
-            return traced
+        probes = any(options.probes != 0 for options in (self.recipe.shared, *self.recipe.nodes.values()))
+        traced = self._run("trace_entry", probes, mounts={})
+        if not probes or PROBED_FILE in traced.files:
+            return replace(traced, files={name: each for name, each in traced.files.items() if name != PROBED_FILE})
         # In a process of its own, so that no state of the user's modules carries over from the trace.
         probed = self._run("probe_entry", mounts={"trace": traced.files})
         for question, answer in probed.observed.items():

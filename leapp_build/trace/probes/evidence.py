@@ -48,8 +48,18 @@ def as_edge(tick: Tick, reason: str) -> Run:
     return Run(EDGE, [tick], from_start=False, title=f"inputs on which {reason}")
 
 
+class FailedElsewhere(Exception):
+    """An error of another process, with what its traceback told."""
+
+    @staticmethod
+    def of(error: BaseException) -> FailedElsewhere:
+        return FailedElsewhere(raised(error), failure_of(error, ""))
+
+
 def raised(error: BaseException) -> str:
     """Without the error's text, which may hold an address or a path and must not reach the store."""
+    if isinstance(error, FailedElsewhere):
+        return str(error.args[0])
     where = raised_at(error)
     return f"the code raises {type(error).__name__}" + (f" at {where}" if where else "")
 
@@ -78,7 +88,8 @@ def first_mismatch(node: Node, traced: NodeTrace, runs: Sequence[Run]) -> Compar
 
 
 def size_error(node: str, sizes: Sizes, error: BaseException) -> Diagnostic:
-    failure = failure_of(error, f"with {show_sizes(sizes)}, the node `{node}`")
+    failure: Diagnostic = error.args[1] if isinstance(error, FailedElsewhere) else failure_of(error, "")
+    failure = replace(failure, message=f"with {show_sizes(sizes)}, the node `{node}`{failure.message}")
     return replace(failure, hint="let the code take any size, or bound the dynamic axis with `min` and `max`")
 
 

@@ -35,7 +35,7 @@ class Prober:
     def __init__(self, choose: Choice, wanted: Mapping[str, int], nodes: Iterable[Node], in_place: bool = True) -> None:
         self.noisy = {node.name: node for node in nodes if node.noise}
         self._supplies: dict[str, ExitStack] = {}
-        self._choose, self._wanted, self._in_place = choose, wanted, in_place
+        self.choose, self.wanted, self._in_place = choose, wanted, in_place
         self.ticks: dict[str, list[Tick]] = {node: [] for node in wanted}
         self.open: dict[str, tuple[dict[str, Array], dict[str, Array]]] = {}
         """The inputs and outputs so far of each node that is running."""
@@ -65,7 +65,7 @@ class Prober:
             for memory, own in self._lent.pop(node, ()):
                 if own is not None:
                     memory[...] = own
-            if len(self.ticks[node]) < self._wanted[node]:
+            if len(self.ticks[node]) < self.wanted[node]:
                 self.ticks[node].append(Tick(inputs, outputs))
 
     def buffers(self, node: str, values: Values) -> dict[str, Any]:
@@ -77,15 +77,15 @@ class Prober:
     module = mirror = describe = configure = _ignore
 
     def _replaced(self, node: str, values: Values) -> dict[str, Any]:
-        if node not in self._wanted:
+        if node not in self.wanted:
             return dict(values)
-        if node not in self.open and all(len(self.ticks[name]) >= count for name, count in self._wanted.items()):
+        if node not in self.open and all(len(self.ticks[name]) >= count for name, count in self.wanted.items()):
             raise StopProbing
         if node not in self.open:
             self.open[node] = self._supply_noise(node), {}
         inputs, given = self.open[node][0], dict(values)
         for port, own in self._copies(node, values).items():
-            fresh = self._choose(node, port, len(self.ticks[node]), own)
+            fresh = self.choose(node, port, len(self.ticks[node]), own)
             inputs.setdefault(port, own if fresh is None else fresh)
             with paused():
                 if fresh is not None:
@@ -98,7 +98,7 @@ class Prober:
         self._supplies[node], noise = ExitStack(), dict[str, Array]()
         if subject := self.noisy.get(node):
             for port in (port for port in subject.inputs if port.name in subject.noise):
-                chosen = self._choose(node, port.name, len(self.ticks[node]), zeros(port))
+                chosen = self.choose(node, port.name, len(self.ticks[node]), zeros(port))
                 noise[port.name] = zeros(port) if chosen is None else chosen
             self._supplies[node].enter_context(supplied(subject.noise, noise))
         return noise
@@ -125,7 +125,7 @@ class Prober:
 
     def _copies(self, node: str, values: Values) -> dict[str, Array]:
         with paused():
-            return {port: snapshot(value) for port, value in values.items()} if node in self._wanted else {}
+            return {port: snapshot(value) for port, value in values.items()} if node in self.wanted else {}
 
 
 class ProbedSession(Session):

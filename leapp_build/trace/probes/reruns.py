@@ -24,6 +24,7 @@ from leapp_build.trace.loading import Restarter, call_with, resolve, user_code
 from leapp_build.trace.noise.ports import NoiseFeed
 from leapp_build.trace.patches import table
 from leapp_build.trace.patches.apply import applied
+from leapp_build.trace.probes.checkpoint import Checkpoint, NeedsFreshRun
 from leapp_build.trace.probes.edges import probe_edges
 from leapp_build.trace.probes.evidence import (
     as_edge,
@@ -41,7 +42,7 @@ from leapp_build.validate.replay import is_complete
 from leapp_build.validate.sizes import Sizes, other_sizes, resized, shape_at, show_sizes, sizes_of
 
 
-def probe_entry(recipe: EntryRecipe, folder: Path) -> None:
+def probe_entry(recipe: EntryRecipe, folder: Path, checkpoint: Checkpoint | None = None) -> None:
     """Add runs to the samples in `folder`, and notes and refusals to its pipeline."""
     pipeline = from_data(Pipeline, json.loads((folder / PIPELINE_FILE).read_bytes()))
     counts = {node.name: recipe.nodes.get(node.name, recipe.shared).probes for node in pipeline.nodes}
@@ -54,7 +55,7 @@ def probe_entry(recipe: EntryRecipe, folder: Path) -> None:
     # The entry runs as a whole, so one node that drives hardware rules it out for all.
     if 0 in counts.values() or not subjects:
         return
-    probing = _Probing(recipe, pipeline, subjects)
+    probing = _Probing(recipe, pipeline, subjects, checkpoint)
     probing.probe_values(counts)
     probing.probe_sizes()
 
@@ -115,7 +116,10 @@ def _fits(port: Port, array: Array) -> bool:
 
 
 class _Probing:
-    def __init__(self, recipe: EntryRecipe, pipeline: Pipeline, subjects: Mapping[str, _Subject]) -> None:
+    def __init__(
+        self, recipe: EntryRecipe, pipeline: Pipeline, subjects: Mapping[str, _Subject], checkpoint: Checkpoint | None
+    ) -> None:
+        self._checkpoint = checkpoint
         self._recipe, self._subjects, self._starts_late = recipe, subjects, pipeline.starts_late
         self._restarter = Restarter(recipe.seed)
         self._wired = {(edge.target.node, edge.target.port) for edge in pipeline.edges}
@@ -211,6 +215,10 @@ class _Probing:
 
     def _run(self, listener: Prober | Session) -> BaseException | None:
         """The error with which the entry ended, if any."""
+        if self._checkpoint is not None:
+            if not isinstance(listener, Prober):
+                raise NeedsFreshRun
+            return self._checkpoint.run(listener)
         subject = f"the entry `{self._recipe.entry}`"
         self._restarter.restart()
         stack = ExitStack()
