@@ -13,9 +13,9 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from multiprocessing import Pipe
+from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 
 from leapp_build.aten.private.dispatch import mode_depths
@@ -163,11 +163,13 @@ def _resources() -> set[Any]:
     """What a fork would share or lose: threads, child processes, and open files and sockets."""
     if sys.platform != "linux":
         return set()
-    process, files = psutil.Process(), set[Any]()
+    found = set[Any](os.listdir("/proc/self/task"))
+    with contextlib.suppress(OSError):
+        found.update(Path("/proc/thread-self/children").read_bytes().split())
     for number in os.listdir("/proc/self/fd"):
         with contextlib.suppress(OSError):
-            files.add((number, os.fstat(int(number)).st_ino))
-    return {*(each.id for each in process.threads()), *(each.pid for each in process.children()), *files}
+            found.add((number, os.fstat(int(number)).st_ino))
+    return found
 
 
 def _fork() -> int:
