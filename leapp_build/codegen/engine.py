@@ -67,15 +67,17 @@ class CompiledPlan(Plan):
     def load(self, node: Node, options: LoadOptions) -> Function:
         function = self._library[f"LeappNode{self.spec.pipeline.nodes.index(node)}"]
 
+        ports, count = [*map(zeros, (*node.inputs, *node.outputs))], len(node.inputs)
+        pointers = (ctypes.c_void_p * len(ports))(*(each.ctypes.data for each in ports))
+
         def call(arrays: Sequence[Array]) -> Sequence[Array]:
-            for array, port in zip(arrays, node.inputs, strict=True):
-                if problem := misfit(array, port):
-                    raise BundleError(f"`{node.name}/{port.name}` {problem}")
-            held = [*(np.require(each, requirements=["C", "A"]) for each in arrays), *map(zeros, node.outputs)]
-            pointers = (ctypes.c_void_p * len(held))(*(each.ctypes.data for each in held))
+            for array, buffer, port in zip(arrays, ports[:count], node.inputs, strict=True):
+                if array.dtype != buffer.dtype or array.shape != buffer.shape:
+                    raise BundleError(f"`{node.name}/{port.name}` {misfit(array, port)}")
+                buffer[...] = array
             if status := function(self._memory.address, pointers):
                 raise BundleError(f"the node `{node.name}` failed: {_FAULTS[status]}")
-            return held[len(arrays) :]
+            return [each.copy() for each in ports[count:]]
 
         return call
 

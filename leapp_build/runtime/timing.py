@@ -51,7 +51,7 @@ def time_ticks(manager: InferenceManager, inputs: Sequence[Mapping[str, Array]],
     try:
         manager._buffers = None
         for step in plan.steps:
-            step.model = _timed(step.model, shares[step.node.name])
+            step.model = _timed(step.loaded, shares[step.node.name])
         _run(manager, inputs, len(whole), None)
     finally:
         manager._buffers = buffers

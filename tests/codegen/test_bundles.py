@@ -139,7 +139,8 @@ def test_a_bad_index_leaves_the_state_as_it_was(tmp_path):
 def test_verify_and_bench_run_the_c(tmp_path, capsys, monkeypatch):
     spec = controller(tmp_path)
     assert json.loads(leapp(capsys, "verify", spec, "--engine", "c", "--json").out)["ticks"] == 4
-    assert json.loads(leapp(capsys, "bench", spec, "--engine", "c", "--json", "--ticks", 9).out)["ticks"] == 9
+    timing = json.loads(leapp(capsys, "bench", spec, "--engine", "c", "--json", "--ticks", 99).out)
+    assert timing["ticks"] == 99 and timing["nodes"]["policy"]["p50_us"] < timing["nodes"]["policy"]["max_us"]
     monkeypatch.setenv("CC", "no-such-compiler")
     for command in ("verify", "bench"):
         assert main([command, str(spec), "--engine", "c"]) and "install gcc" in capsys.readouterr().err
