@@ -21,6 +21,7 @@ SIZES = {
     **{name: (1,) for name in COVERED if name.startswith("Reduce")},
     **dict.fromkeys(("LSTM", "GRU", "RNN"), (4,)),
     "Pad": (1, 3),
+    "Loop": (0, 1),
     "Dropout": (2,),
 }
 # These are written otherwise when all inputs but the first are weights.

@@ -14,7 +14,8 @@ import onnx
 from leapp_build.codegen.c.folding import fold
 from leapp_build.codegen.c.labels import Labels
 from leapp_build.codegen.c.operators import COVERED, EXPANDED, NEWEST_OPSET
-from leapp_build.codegen.c.operators.registry import OPERATORS
+from leapp_build.codegen.c.operators.layout import concatenate
+from leapp_build.codegen.c.operators.registry import OPERATORS, fixed
 from leapp_build.codegen.c.tensor import Tensor, Unsupported
 from leapp_build.codegen.c.writer import Label, Writer
 
@@ -134,17 +135,19 @@ class GraphWriter:
 
     def _loop(self, inputs: Sequence[Tensor | None], values: Values, body: onnx.GraphProto) -> Sequence[Tensor]:
         """Written out step by step, as the export had it before it rolled them up."""
-        count, going, *carried = inputs
-        if count is None or count.known is None or count.known.item() > _LONGEST or going is not None:
+        (count, going, *carried), writer = inputs, self.writer
+        if count is None or (steps := int(fixed(count, "number of steps").item())) > _LONGEST:
             raise Unsupported(f"the generator covers only a fixed number of steps, up to {_LONGEST:,}")
-        state = [each for each in carried if each is not None]
-        for step in range(count.known.item()):
-            given = [self.writer.number(step, "int64"), self.writer.number(1, "bool"), *map(self.writer.store, state)]
+        state, rows = [each for each in carried if each is not None], []
+        for step in range(steps):
+            if going is not None and not fixed(going, "condition"):
+                break
+            given = [writer.number(step, "int64"), writer.number(1, "bool"), *map(writer.store, state)]
             names = (each.name for each in body.input)
-            going, *state = self.graph(body, ChainMap(dict(zip(names, given, strict=True)), values))
-            if going.known is None or not going.known.item() or len(state) > len(carried):
-                raise Unsupported("the generator covers neither an early end nor an output for each step")
-        return state
+            going, *made = self.graph(body, ChainMap(dict(zip(names, given, strict=True)), values))
+            state = made[: len(state)]
+            rows.append([each.reshaped([1, *each.shape]) for each in made[len(state) :]])
+        return [*state, *(concatenate(writer, *each, axis=0) for each in zip(*rows, strict=True))]
 
     def _expand(
         self,

@@ -19,6 +19,7 @@ from leapp_build.codegen.text import C_TYPES
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _COMPARISONS = {"equal": "==", "less": "<", "less_or_equal": "<=", "greater": ">", "greater_or_equal": ">="}
 _LIBM = "sin cos tan asin acos atan sinh cosh asinh acosh atanh log log1p sqrt floor ceil".split()  # noqa: SIM905
+_LIBM_CALL = re.compile(rf"\b({'|'.join(sorted({*_LIBM, 'pow', 'fmod'} - {'sqrt', 'floor', 'ceil'}))})_f")
 _OURS = ("exp", "expm1", "tanh", "erf")
 """For float32, library.c.j2 has versions of these that the compiler can vectorise."""
 
@@ -102,6 +103,9 @@ def apply(p: Writer, name: str, *operands: Operand) -> Tensor:
         if name in ("mul", "div") and _is_number(tensors[1], 1):
             return tensors[0].broadcast(np.broadcast_shapes(tensors[0].shape, tensors[1].shape))
         return p.combine(lambda a, b: f"({a} {_INFIX[name]} {b})", dtype, *tensors)
+    if name == "where" and any(_LIBM_CALL.search(each.formula) for each in tensors[1:]):
+        # No compiler vectorises a call of libm, so it is made only where its result is wanted.
+        return p.combine(lambda a, b, c: f"({a} ? {b} : {c})", dtype, *tensors)
     if (body := {"f": _FLOAT, "i": _SIGNED, "u": _UNSIGNED, "b": _BOOL}[dtype[0]].get(name)) is None:
         raise Unsupported(f"the generator does not cover it for {dtype}")
 
@@ -258,6 +262,8 @@ def convert(p: Writer, x: Tensor, dtype: str) -> Tensor:
     if dtype == x.dtype:
         return x
     body = "a != 0" if dtype == "bool" else f"({C_TYPES[dtype]})a"
+    if x.dtype == "bool":
+        body = "a ? 1 : 0"  # Unlike a cast, gcc vectorises it.
     if x.is_float and "int" in dtype:
         bits = 64 if dtype in ("int64", "uint64", "uint32") else 32
         body = f"({C_TYPES[dtype]})(a >= -0x1p{bits - 1}f && a < 0x1p{bits - 1}f ? (int{bits}_t)a : INT{bits}_MIN)"
