@@ -43,9 +43,9 @@ class GraphWriter:
         values = ChainMap({}, outer)
         names = [each.name for each in graph.output]
         nodes = _needed(graph.node, names)
-        read = {*names, *(name for node in nodes for name in _reads(node))}
-        for each in (each for each in graph.initializer if each.name in read and each.name not in outer):
-            with _blaming(next((node for node in nodes if each.name in _reads(node)), onnx.NodeProto())):
+        readers = dict.fromkeys(names, onnx.NodeProto()) | {name: node for node in nodes for name in _reads(node)}
+        for each in (each for each in graph.initializer if each.name in readers and each.name not in outer):
+            with _blaming(readers[each.name]):
                 values[each.name] = self.writer.unit.constant(onnx.numpy_helper.to_array(each), each.name)
         places = {name: target for name, target in zip(names, targets, strict=False) if target is not None}
         self._run(nodes, names, values, places)
