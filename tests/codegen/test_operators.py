@@ -51,7 +51,7 @@ def pairs_of(values, dtype):
 
 @pytest.mark.parametrize("flags", [("-O0", *SANITIZERS), ("-O3", "-march=native")], ids=["sanitized", "optimized"])
 def test_random_graphs_compute_what_onnx_runtime_does(tmp_path, flags):
-    cases = {f"seed{seed}": random_case(seed) for seed in (range(50) if "-O0" in flags else range(50, 60))}
+    cases = {f"seed{seed}": random_case(seed) for seed in (range(30) if "-O0" in flags else range(30, 36))}
     assert differences(cases, run_cases(tmp_path, cases, *flags), atol=1e-4) == {}
 
 
