@@ -63,6 +63,7 @@ class InferenceManager:
         self._ports = spec.ports("input")
         ports = [self._ports[each] for each in spec.inputs]
         self._expected = [(str(key), numpy_dtype(p.dtype), p.shape) for key, p in zip(spec.inputs, ports, strict=True)]
+        self._keys = [str(key) for key in spec.inputs]
         self._noise = NoiseSource(dict(zip(spec.inputs, ports, strict=True)), seed)
         self._state_slots = {str(target): index for index, target in enumerate(plan.state)}
         self._buffers = plan.buffers() or BoundBuffers.of(plan)
@@ -75,12 +76,12 @@ class InferenceManager:
 
     @property
     def inputs(self) -> list[str]:
-        """The `node/port` keys that each tick takes."""
-        return [key for key, _, _ in self._expected]
+        """The `node/port` keys that each tick needs."""
+        return [key for key in self._keys if key not in self._noise.ports]
 
     @property
     def noise_inputs(self) -> list[str]:
-        """Those of `inputs` that a tick may leave out."""
+        """The keys that a tick may also be given. Otherwise it draws them."""
         return list(self._noise.ports)
 
     @property
@@ -145,7 +146,7 @@ class InferenceManager:
             return None
         if (buffers := self._buffers) is not None:
             if convention is not self._filled_by:
-                self._fill = convention.filler(dict(zip(self.inputs, buffers.inputs, strict=True)))
+                self._fill = convention.filler(dict(zip(self._keys, buffers.inputs, strict=True)))
                 self._filled_by = convention
             if self._fill(inputs):
                 return convention, buffers.inputs, self._state
@@ -160,7 +161,7 @@ class InferenceManager:
     def _take_any(self, inputs: Mapping[str, Any]) -> _Taken:
         if not isinstance(inputs, Mapping):
             raise InputError(f"the inputs must be a mapping from `node/port` to array, not {type(inputs).__name__}")
-        keys = self.inputs
+        keys = self._keys
         known = {*keys, *self._state_slots}
         missing = [key for key in keys if key not in inputs and key not in self._held]
         to_draw = [key for key in missing if key in self._noise.ports]
@@ -186,7 +187,7 @@ class InferenceManager:
         for edge in self._plan.spec.pipeline.edges:
             if str(edge.target) == key:
                 return Diagnostic(f"`{key}` is not an input of the pipeline: `{edge.source}` feeds it")
-        known = [*self.inputs, *self._state_slots]
+        known = [*self._keys, *self._state_slots]
         same_port = [each for each in known if each.partition("/")[2] == key]
         hint = f"did you mean `{same_port[0]}`?" if same_port else did_you_mean(str(key), known)
         return Diagnostic(f"there is no input `{key}`", hint=hint)
@@ -194,7 +195,7 @@ class InferenceManager:
     def set_input_value(self, node_name: str, input_name: str, value: Any) -> None:
         """Replace a state, or hold an input until `reset` or until a tick passes it. The value is copied."""
         key = f"{node_name}/{input_name}"
-        if key not in self._state_slots and key not in self.inputs:
+        if key not in self._state_slots and key not in self._keys:
             raise InputError(self._unknown(key))
         self._store(key, np.array(self._take(key, value), order="C"))
         self._convention = convention_of([value])

@@ -81,7 +81,7 @@ def test_the_runtime_draws_what_is_left_out_from_its_seed(built):
         return [bundle.run_policy(GIVEN)["explore/target"].tolist() for _ in range(2)]
 
     bundle = manager(built, seed=1)
-    assert set(bundle.inputs) - set(bundle.noise_inputs) == set(GIVEN)
+    assert set(bundle.inputs) == set(GIVEN)
     first = ticks(bundle)
     bundle.reset()
     assert first == ticks(bundle) == ticks(manager(built, seed=1))
