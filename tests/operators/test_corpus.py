@@ -17,6 +17,8 @@ FLOATS = """
     F.elu(x); F.leaky_relu(x); F.hardtanh(x); F.softshrink(x); F.hardshrink(x); F.softplus(x); x.sigmoid(); x.tanh()
     F.layer_norm(x, [6]); F.normalize(x); F.max_pool1d(x, 2); F.avg_pool1d(x, 2); F.adaptive_max_pool1d(x, 4)
     F.interpolate(x[None], 4, mode='nearest-exact'); F.conv1d(x, y.view(2, 4, 3), padding='same', dilation=2)
+    F.grid_sample(y[None, None], x.view(1, 4, 3, 2), align_corners=True)
+    F.grid_sample(y[None, None], x.view(1, 4, 3, 2), padding_mode='border', align_corners=False)
     x.scatter_reduce(1, y.argsort(1) // 2, y, 'amax'); torch.bucketize(x, torch.tensor([-1.0, 0.0, 1.0]))
 """
 INTEGERS = """

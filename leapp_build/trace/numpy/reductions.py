@@ -26,13 +26,7 @@ def _each_axis(reduce: Callable[[Tensor, int, bool], Tensor]) -> Callable[[Tenso
 
 
 def _ordered(reduce: Callable[[Tensor, list[int], bool], Tensor]) -> Callable[[Tensor, list[int], bool], Tensor]:
-    def keeping_nan(x: Tensor, axes: list[int], keep: bool) -> Tensor:
-        if not x.is_floating_point():
-            return reduce(x.long(), axes, keep)
-        # ONNX Runtime's reductions skip NaN, where NumPy's return it.
-        return reduce(x, axes, keep) + torch.where(x != x, x, torch.zeros_like(x)).sum(axes, keep)
-
-    return keeping_nan
+    return lambda x, axes, keep: reduce(x if x.is_floating_point() else x.long(), axes, keep)
 
 
 _REDUCERS: dict[str, Callable[[Tensor, list[int], bool], Tensor]] = {

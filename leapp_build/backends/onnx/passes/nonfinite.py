@@ -12,6 +12,8 @@ from leapp_build.backends.onnx.passes import recurrent
 from leapp_build.backends.onnx.passes.editing import constant_of
 from leapp_build.backends.onnx.passes.formulas import Formula, Rule, apply_rules
 
+_FAR_OFF = 1e4
+
 
 def keep_nonfinite(model: ir.Model) -> None:
     apply_rules(model, _RULES, ir.DataType.is_floating_point)
@@ -89,6 +91,15 @@ def _log_softmax(f: Formula, x: Value) -> Value | None:
     )
 
 
+def _grid_sample(f: Formula, x: Value, grid: Value) -> Value:
+    """The kernel reads some pixel for a place that is not finite. torch gives NaN, unless it clips the place first."""
+    mode, padding = (f.node.attributes.get_string(name) for name in ("mode", "padding_mode"))
+    (result,) = f.again(x, f("Clip", grid, -_FAR_OFF, _FAR_OFF) if padding == "border" else grid)
+    if mode == "nearest" or (padding == "border" and "cubic" not in (mode or "")):
+        return result
+    return f("Add", result, f.along("Unsqueeze", f.along("ReduceSum", f("Sub", grid, grid), -1, keepdims=0), 1))
+
+
 def _is_double(f: Formula) -> bool:
     return f.dtype == ir.DataType.DOUBLE
 
@@ -97,6 +108,7 @@ _RULES: dict[str, Rule] = {
     "ArgMax": _place_of_extreme,
     "ArgMin": _place_of_extreme,
     "Clip": _clip,
+    "GridSample": _grid_sample,
     "LogSoftmax": _log_softmax,
     "MaxPool": _max_pool,
     "ReduceMax": _extreme,
