@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measure import LEAPP, compare, medians, run, state
+from benchmarks.measure import LEAPP, Cost, compare, medians, run, state
 from benchmarks.project import Project
 
 
@@ -33,6 +34,21 @@ def nodes(folder: Path, repeats: int) -> None:
 def operations(folder: Path, _: int) -> None:
     small, large = (Project(folder / str(size), {"nodes": {"net": _chain(size)}}).build() for size in (2000, 20_000))
     compare("Cold build, 2,000 operations", small, large, "20,000")
+
+
+def sampler(folder: Path, repeats: int) -> None:
+    def of(steps: int) -> Project:
+        inputs = {"obs": {"shape": [1, 20]}, "x": {"shape": [1, 7, 16]}}
+        node = {"module": "sampler:Sampler", "args": [steps], "inputs": inputs, "outputs": ["actions"]}
+        return Project(folder / str(steps), {"nodes": {"net": node}})
+
+    def load(project: Project) -> Callable[[], Cost]:
+        script = "import leapp_build; leapp_build.InferenceManager('build/robot/robot.yaml')"
+        return lambda: run(project.folder, sys.executable, "-c", script)
+
+    few, many = of(10), of(100)
+    compare("Cold build, a diffusion sampler of 10 steps", few.build(), many.build(), "100 steps")
+    compare("Loading its bundle", *medians(repeats, load(few), load(many)), "100 steps")
 
 
 def ticks(folder: Path, _: int) -> None:
