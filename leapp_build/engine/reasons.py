@@ -61,6 +61,8 @@ class AnswerChanged:
             "package": f"the package {subject} changed from {old} to {new}",
             "env": f"the environment variable {subject} changed",
             "variables": "the set of environment variables changed",
+            "journal": f"the database {subject.removesuffix('-wal')} changed",
+            "unseen": subject,
             "project_root": "the project moved, and its code names the old place",
         }.get(self.question.kind, f"{subject} {verb}")
 

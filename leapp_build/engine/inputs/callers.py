@@ -31,7 +31,9 @@ class Caller:
 
     @property
     def is_housekeeping(self) -> bool:
-        files = (code.co_filename.removeprefix(code_owner.STANDARD_LIBRARY) for code in self.through)
+        files = [code.co_filename.removeprefix(code_owner.STANDARD_LIBRARY) for code in self.through]
+        if files[-1:] == ["linecache.py"] and self.who != "toolchain":  # Called for its own sake, it reads data.
+            return False
         return any(map(_HOUSEKEEPING.search, files))
 
     @property

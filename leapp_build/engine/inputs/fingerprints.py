@@ -13,6 +13,7 @@ from importlib.machinery import PathFinder, all_suffixes
 from pathlib import Path
 
 from leapp_build.engine.inputs import installed
+from leapp_build.engine.inputs.paths import entries_of, parts_of
 from leapp_build.engine.inputs.questions import Question
 from leapp_build.engine.store.checked_json import digest_of
 from leapp_build.engine.store.digests import ABSENT, FileDigests
@@ -21,6 +22,8 @@ from leapp_build.ir.checks import PICTURES_FOLDER
 from leapp_build.reports.render import BUILT_IN
 from leapp_build.runtime.checksums import SUMS_FILE
 
+UNKNOWN = "unknown"
+"""The answer for what a job saw and we did not. No later answer agrees with it."""
 SHELL_VARIABLES = frozenset({"_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES", "PYTHONHASHSEED"})
 
 
@@ -41,7 +44,7 @@ class Project:
         return [str(self.root), *map(self.locate, self.python_path)]
 
     def is_output(self, path: str) -> bool:
-        parts = path.split(os.sep)
+        parts = parts_of(path)
         if STATE_FOLDER in parts or "__pycache__" in parts:
             return True
         for output in self.output_paths:
@@ -128,6 +131,10 @@ class Fingerprints:
     def _file(self, path: str) -> str:
         return self._digests.of(self.project.locate(path))
 
+    def _journal(self, path: str) -> str:
+        """SQLite's write-ahead log, which holds the latest commits. Any reader creates an empty one."""
+        return ABSENT if self._size(path) == "0" else self._file(path)
+
     def _stored_by_job(self, path: str, digest: str) -> str:
         """A file that the job looked for in vain and then wrote, as a cache is. It may be missing, but not differ."""
         return str(self._file(path) in (ABSENT, digest))
@@ -153,12 +160,13 @@ class Fingerprints:
         return self.project.spell(target) if os.path.isabs(target) else target
 
     def names(self, folder: str) -> list[str] | None:
-        try:
-            with os.scandir(self.project.locate(folder)) as entries:
-                kept = [entry for entry in entries if entry.name != ".git" and not self.project.is_output(entry.path)]
-                return sorted(entry.name + "/" * entry.is_dir() for entry in kept)
-        except OSError:
-            return None
+        return self.without_outputs(folder, entries_of(self.project.locate(folder)))
+
+    def without_outputs(self, folder: str, entries: list[str] | None) -> list[str] | None:
+        def is_input(name: str) -> bool:
+            return name != ".git" and not self.project.is_output(os.path.join(self.project.locate(folder), name))
+
+        return entries and [entry for entry in entries if is_input(entry.rstrip("/"))]
 
     def _list(self, folder: str, *scratch: str) -> str:
         """The names in a folder, without those that the job itself writes there."""
@@ -200,6 +208,10 @@ class Fingerprints:
 
     def _project_root(self, _: str) -> str:
         return digest_of(str(self.project.root))
+
+    def _unseen(self, _: str) -> str:
+        """The job may have read anything, so this never agrees with its answer, `UNKNOWN`."""
+        return ABSENT
 
 
 def listing_digest(names: list[str] | None, scratch: Iterable[str]) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import genericpath
 import glob
 import os
 import pathlib
@@ -15,16 +17,17 @@ from types import CodeType
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from leapp_build.engine.inputs import installed, listings, native
+from leapp_build.engine.inputs import installed, listings, native, paths
 from leapp_build.engine.inputs.callers import find_caller
 from leapp_build.engine.inputs.fingerprints import SHELL_VARIABLES
-from leapp_build.engine.inputs.observer import Observer
+from leapp_build.engine.inputs.observer import SQLITE_JOURNAL, Observer
 from leapp_build.engine.inputs.questions import Question
+from leapp_build.engine.inputs.syscalls import Log
 
 _SYSTEM_FILES = ("/etc/", "/usr/share/", "/usr/lib/")
 _ABOUT_MACHINE = re.compile(
     r"(PATH|HOME|USER|USERNAME|LOGNAME|SHELL|TERM|LANG|TZ|CI|PWD|COLUMNS|LINES|TE?MP|TMPDIR|HOSTNAME|VIRTUAL_ENV)$"
-    r"|(LC|XDG|LD|SSL|AWS|GITHUB|CONDA|PYTEST|OMP|MKL|LEAPP)_|PYTHON|.*(COLOR|TOKEN|SECRET|PASSWORD|PROXY|TIMEOUT)",
+    r"|(LC|XDG|LD|SSL|AWS|GITHUB|CONDA|PYTEST|OMP|MKL|CUDA|LEAPP)_|PYTHON|.*(COLOR|TOKEN|SECRET|PASSWORD|PROXY|TIMEOUT)",
     re.IGNORECASE,
 )
 _GETTERS = {"getsize": "st_size", "getmtime": "st_mtime", "getctime": "st_ctime"}
@@ -32,25 +35,29 @@ _IMPORTED = re.compile(rb"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", 
 
 
 class Hooks:
-    def __init__(self, observer: Observer) -> None:
-        self._observer = observer
+    def __init__(self, observer: Observer, system_calls: Log | None = None, *, has_deps: bool = False) -> None:
+        """`has_deps` says that the user has listed the files that we may not see."""
+        self._observer, self._system_calls, self._has_deps = observer, system_calls, has_deps
+        self._pid = os.getpid()
         self._thread = threading.local()
         self._active = True
         self._variables_set: set[str] = set()
         self._saw_all_variables = False
 
     def install(self) -> None:
+        if self._system_calls:
+            self._system_calls.skip()
         sys.addaudithook(self._audit)
         sys.meta_path.insert(0, self)
-        for name, note in [
-            ("stat", self._stat),
-            ("lstat", self._stat),
-            ("access", self._access),
-            ("readlink", self._link),
-        ]:
+        for name, note in [("stat", self._stat), ("lstat", self._stat), ("access", self._access)]:
             _replace_in_os(name, self._observing(getattr(os, name), note))
+        _replace_in_os("readlink", self._observing(os.readlink, self._link, is_logged=True))
+        _replace_in_os("open", self._keeping_folder(os.open))
         _replace_in_os("listdir", listings.sorted_listdir(os.listdir))
         _replace_in_os("scandir", listings.sorted_scandir(os.scandir))
+        # On Windows these are compiled since Python 3.12, and never call `os.stat`.
+        for name in ("exists", "lexists", "isfile", "isdir", "islink"):
+            setattr(os.path, name, getattr(genericpath, name, getattr(os.path, name)))
         environment: Any = type(os.environ)
         environment.__getitem__ = self._observing(environment.__getitem__, self._variable)
         environment.__iter__ = self._observing(environment.__iter__, self._all_variables)
@@ -59,33 +66,68 @@ class Hooks:
             native.wrap(module, self._native)
 
     def stop(self) -> None:
+        self._tell(lambda: None)
         self._active = False
 
     def _tell(self, note: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
-        """The observer's own reads are not the job's, and an odd argument is for the real function to reject."""
+        """The observer's own reads are not the job's, and its own errors must not reach the job."""
         if self._active and not getattr(self._thread, "busy", False):
             self._thread.busy = True
             try:
-                note(*arguments, **keywords)
-            except (TypeError, ValueError, OSError):
-                pass
+                if self._system_calls and os.getpid() == self._pid:
+                    self._system_calls.report(self._observer)
+                with contextlib.suppress(_NoPathError):
+                    note(*arguments, **keywords)
+            except Exception as error:
+                self._observer.lose_track(f"watching what it reads failed ({type(error).__name__}: {error})")
             finally:
                 self._thread.busy = False
 
-    def _observing(self, original: Callable[..., Any], note: Callable[..., None]) -> Callable[..., Any]:
+    def _mark(self, path: Any, *, is_listing: bool = False) -> None:
+        """Keep the system call that follows from being reported, as the hooks have judged it."""
+        if self._system_calls is None or not self._active or not isinstance(path, (str, bytes, os.PathLike)):
+            return
+        # What the hooks note in a forked process is lost with it, so there only what they ignore is marked.
+        if os.getpid() != self._pid and not getattr(self._thread, "busy", False):
+            caller = find_caller()
+            if not (caller.is_housekeeping or (is_listing and caller.is_importing)):
+                return
+        with contextlib.suppress(OSError, TypeError, ValueError):  # Without a mark, the call merely counts.
+            self._system_calls.mark(os.fspath(path))
+
+    def _observing(
+        self, original: Callable[..., Any], note: Callable[..., None], *, is_logged: bool = False
+    ) -> Callable[..., Any]:
         @functools.wraps(original)
         def noted(*arguments: Any, **keywords: Any) -> Any:
             self._tell(note, *arguments, **keywords)
+            if is_logged and arguments:
+                self._mark(arguments[0])
             return original(*arguments, **keywords)
 
         return noted
 
+    def _keeping_folder(self, original: Callable[..., int]) -> Callable[..., int]:
+        """The audit event of `os.open` leaves out its `dir_fd`."""
+
+        @functools.wraps(original)
+        def open_in(*arguments: Any, dir_fd: int | None = None, **keywords: Any) -> int:
+            self._thread.folder = dir_fd
+            try:
+                return original(*arguments, dir_fd=dir_fd, **keywords)
+            finally:
+                self._thread.folder = None
+
+        return open_in
+
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in _EVENTS:
             self._tell(_EVENTS[event], self, *arguments)
+            if event in _SYSTEM_CALLS:
+                self._mark("." if arguments[0] is None else arguments[0], is_listing=_EVENTS[event] is Hooks._list)
 
     def _open(self, path: Any, _: Any, flags: int) -> None:
-        path = os.fsdecode(path)
+        path = _path(path, getattr(self._thread, "folder", None))
         whole = bool(flags & (os.O_TRUNC | os.O_EXCL))
         if not whole and not flags & os.O_WRONLY:
             caller = find_caller()
@@ -95,35 +137,40 @@ class Hooks:
         if flags & (os.O_WRONLY | os.O_RDWR):
             self._observer.write(path, whole=whole)
 
-    def _read(self, path: Any, *_: Any) -> None:
-        if os.path.isfile(path):
-            self._observer.read(os.fsdecode(path))
+    def _read(self, path: Any, _: Any = None, folder: int | None = None, *__: Any) -> None:
+        if os.path.isfile(path := _path(path, folder)):
+            self._observer.read(path)
 
     def _list(self, path: Any) -> None:
         caller = find_caller()
         if not (caller.is_housekeeping or caller.is_importing):
-            self._observer.list_folder(os.fsdecode(path or "."))
+            self._observer.list_folder(_path(".", path) if isinstance(path, int) else _path(path or "."))
 
-    def _make_folder(self, path: Any, *_: Any) -> None:
-        self._observer.make_folder(os.fsdecode(path), temporary=find_caller().is_housekeeping)
+    def _enter(self, path: Any) -> None:
+        self._observer.follow_links(_path(path))
+
+    def _make_folder(self, path: Any, _: int, folder: int | None) -> None:
+        self._observer.make_folder(_path(path, folder), temporary=find_caller().is_housekeeping)
 
     def _connect(self, database: Any) -> None:
-        path = os.fsdecode(database)
-        path = unquote(urlsplit(path).path) if path.startswith("file:") else path
+        path = _path(database)
+        path = _from_uri(path) if path.startswith("file:") else path
         if path not in ("", ":memory:"):
+            journal = (os.path.realpath(path) if os.path.islink(path) else path) + SQLITE_JOURNAL
+            self._observer.read(journal)
             self._access_natively(path, "update")
+            self._observer.write(journal, whole=True)
 
-    def _remove(self, path: Any, folder: int = -1) -> None:
-        if folder in (-1, None):
-            self._observer.write(os.fsdecode(path), whole=True)
+    def _remove(self, path: Any, folder: int | None = None) -> None:
+        self._observer.write(_path(path, folder), whole=True)
 
-    def _remove_tree(self, path: Any, *_: Any) -> None:
-        self._observer.remove_tree(os.fsdecode(path))
+    def _remove_tree(self, path: Any, folder: int | None = None) -> None:
+        self._observer.remove_tree(_path(path, folder))
 
-    def _rename(self, source: Any, target: Any, *_: Any) -> None:
-        self._read(source)
-        self._remove(source)
-        self._remove(target)
+    def _rename(self, source: Any, target: Any, source_folder: int | None, target_folder: int | None) -> None:
+        self._read(source, target, source_folder)
+        self._remove(source, source_folder)
+        self._remove(target, target_folder)
 
     def _spawn(self, *_: Any) -> None:
         self._observer.has_subprocess = True
@@ -131,13 +178,13 @@ class Hooks:
     def _set_variable(self, name: Any, *_: Any) -> None:
         self._variables_set.add(os.fsdecode(name))
 
-    def _access(self, path: Any, *_: Any, dir_fd: int | None = None, **__: Any) -> None:
-        if dir_fd is None and not (caller := find_caller()).is_housekeeping:
-            self._observer.look("kind", os.fsdecode(path), by_user=caller.who == "user")
+    def _access(self, path: Any = None, *_: Any, dir_fd: int | None = None, **__: Any) -> None:
+        if not (caller := find_caller()).is_housekeeping:
+            self._observer.look("kind", _path(path, dir_fd), by_user=caller.who == "user")
 
-    def _stat(self, path: Any, *, dir_fd: int | None = None, **_: Any) -> None:
-        path, caller = os.fsdecode(path), find_caller()
-        if dir_fd is not None or caller.is_housekeeping or caller.function in ("makedirs", "mkdir"):
+    def _stat(self, path: Any = None, *_: Any, dir_fd: int | None = None, **__: Any) -> None:
+        path, caller = _path(path, dir_fd), find_caller()
+        if caller.is_housekeeping or caller.function in ("makedirs", "mkdir"):
             return
         by_user = caller.who == "user"
         self._observer.look("kind", path, by_user=by_user)
@@ -151,12 +198,12 @@ class Hooks:
         for clock in fields & {"st_mtime", "st_ctime"}:
             self._observer.look_at_time(path, f"{clock}_ns")
 
-    def _link(self, path: Any, **_: Any) -> None:
+    def _link(self, path: Any = None, *_: Any, dir_fd: int | None = None, **__: Any) -> None:
         if not find_caller().is_housekeeping:
-            self._observer.look("link", os.fsdecode(path), by_user=True)
+            self._observer.look("link", _path(path, dir_fd), by_user=True)
 
     def _variable(self, _: Any, key: Any) -> None:
-        name, caller = os.fsdecode(key), find_caller()
+        name, caller = _path(key), find_caller()
         if name in self._variables_set or caller.who == "toolchain" or caller.is_housekeeping:
             return
         about_machine = name in SHELL_VARIABLES or _ABOUT_MACHINE.match(name)
@@ -180,10 +227,16 @@ class Hooks:
         self._tell(self._access_natively, path, access)
 
     def _access_natively(self, path: Any, access: native.Access) -> None:
-        if access != "write":
-            self._observer.read(os.fsdecode(path))
-        if access != "read":
-            self._observer.write(os.fsdecode(path), whole=access == "write")
+        path = _path(path)
+        is_text = path.lstrip().startswith("<")  # A scene's XML in place of its path.
+        if access != "write" and not is_text:
+            self._observer.read(path)
+        if access in ("write", "update"):
+            self._observer.write(path, whole=access == "write")
+        if access == "read with others" and not (
+            self._system_calls or self._has_deps or (is_text and "file" not in path)
+        ):
+            self._observer.lose_track("this system does not show which files MuJoCo opens, and no `deps` list them")
 
     def _search(self, name: str, path: Sequence[str] | None, *, by_user: bool = False) -> None:
         if path:
@@ -240,6 +293,8 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "os.listdir": Hooks._list,
     "os.scandir": Hooks._list,
     "os.mkdir": Hooks._make_folder,
+    "os.chdir": Hooks._enter,
+    "os.link": Hooks._read,
     "os.remove": Hooks._remove,
     "shutil.rmtree": Hooks._remove_tree,
     "os.rename": Hooks._rename,
@@ -247,6 +302,30 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "os.putenv": Hooks._set_variable,
     "os.unsetenv": Hooks._set_variable,
 }
+_SYSTEM_CALLS = {"open", "os.listdir", "os.scandir", "os.mkdir", "os.chdir", "os.link", "os.remove", "os.rename"}
+
+
+class _NoPathError(Exception):
+    """The argument is a descriptor, whose opening was seen, or is for the real function to reject."""
+
+
+def _path(given: Any, folder: int | None = None) -> str:
+    """`folder` is the call's `dir_fd`."""
+    try:
+        path = os.fsdecode(given)
+    except TypeError:
+        raise _NoPathError from None
+    if "\0" in path:
+        raise _NoPathError
+    if folder in (None, -1) or os.path.isabs(path):
+        return path
+    if any(code.co_name == "rmtree" for code in find_caller().through):  # Its own event has told of every file.
+        raise _NoPathError
+    return os.path.join(paths.of_descriptor(folder), path)
+
+
+def _from_uri(uri: str) -> str:
+    return re.sub(r"^/(?=[A-Za-z]:)", "", unquote(urlsplit(uri).path))
 
 
 def _replace_in_os(name: str, new: Callable[..., Any]) -> None:

@@ -1,4 +1,7 @@
-"""Loaders and savers that open files in compiled code, where Python raises no audit event."""
+"""Loaders and savers that open files in compiled code, where Python raises no audit event.
+
+This list is all that is known of compiled code where `syscalls` cannot watch it.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, Literal
 
-Access = Literal["read", "write", "update"]
+Access = Literal["read", "read with others", "write", "update"]
 Note = Callable[[Any, Access], None]
 
 _READERS = {
@@ -20,7 +23,10 @@ _READERS = {
     "onnxruntime": ["InferenceSession.__init__"],
     "h5py": ["File.__init__"],
     "cv2": ["imread"],
-    "mujoco": ["MjModel.from_xml_path", "MjModel.from_binary_path"],
+    "mujoco": ["MjModel.from_binary_path"],
+}
+_SCENE_READERS = {  # A scene names further files.
+    "mujoco": ["MjModel.from_xml_path", "MjModel.from_xml_string", "MjSpec.from_file", "MjSpec.from_string"],
 }
 _WRITERS = {
     "torch": ["save"],
@@ -30,17 +36,18 @@ _WRITERS = {
     "cv2": ["imwrite"],
 }
 _MODES: dict[Any, Access] = {"w": "write", "w-": "write", "x": "write", "a": "update", "r+": "update"}
-MODULES = _READERS.keys() | _WRITERS.keys()
+_TABLES: dict[Access, dict[str, list[str]]] = {"read": _READERS, "read with others": _SCENE_READERS, "write": _WRITERS}
+MODULES = {module for table in _TABLES.values() for module in table}
 
 
 def wrap(module: str, note: Note) -> None:
-    for table in (_READERS, _WRITERS):
+    for access, table in _TABLES.items():
         for dotted in table.get(module, ()):
             owner_name, _, name = dotted.rpartition(".")
             owner = getattr(sys.modules[module], owner_name, None) if owner_name else sys.modules[module]
             if (original := getattr(owner, name, None)) is None:
                 continue
-            noted = _observing(original, note, "write" if table is _WRITERS else "read", has_mode=module == "h5py")
+            noted = _observing(original, note, access, has_mode=module == "h5py")
             if owner_name:
                 static = isinstance(inspect.getattr_static(owner, name), staticmethod)
                 setattr(owner, name, staticmethod(noted) if static else noted)

@@ -15,14 +15,24 @@ from pathlib import Path
 
 from leapp_build import code_owner, resources
 from leapp_build.engine.inputs import installed
-from leapp_build.engine.inputs.fingerprints import Fingerprints, Observations, Project, listing_digest, order_digest
+from leapp_build.engine.inputs.fingerprints import (
+    UNKNOWN,
+    Fingerprints,
+    Observations,
+    Project,
+    listing_digest,
+    order_digest,
+)
+from leapp_build.engine.inputs.paths import Sight, absolute, entries_of, links_on, parts_of, places_on
 from leapp_build.engine.inputs.questions import Kind, Question, subjects
+from leapp_build.engine.store.checked_json import STATE_FOLDER
 from leapp_build.engine.store.digests import ABSENT, hash_file, signature
 
 _SYSTEM = re.compile(r"/(proc|sys|dev(?!/shm/))/")
 _OUR_DATA = (f"{resources.TEMPLATES}{os.sep}", f"{resources.SCHEMAS}{os.sep}")
 _SIDE_FILE = re.compile(rb"\n\x08location\x12(?:([\x00-\x7f])|([\x80-\xff])([\x00-\x7f]))", re.DOTALL)
 _LARGEST_TEXT = 1 << 20
+SQLITE_JOURNAL, _SQLITE_INDEX = "-wal", "-shm"
 
 
 class Observer:
@@ -36,6 +46,8 @@ class Observer:
         self._temporary: tuple[str, ...] = ()
         self._missed: tuple[str, ...] = ()
         self._missed_then_made: dict[str, str] = {}
+        self._appended: dict[str, tuple[str, list[int] | None]] = {}
+        """The subject and earlier signature of each file that the job added to, and has not read."""
         self._listings: dict[str, list[str] | None] = {}
         self._times: dict[str, dict[str, int]] = {}
         self._made_folders: set[str] = set()
@@ -45,7 +57,8 @@ class Observer:
         self._variables_if_named: dict[str, str] = {}
         self.fingerprints.ask(Question("variables"))  # Before the job sets any.
         landmarks = [project.root, Path.home(), Path(tempfile.gettempdir()), Path(sys.prefix)]
-        self._always_there = {str(folder) for landmark in landmarks for folder in (landmark, *landmark.parents)}
+        self._landmarks = {str(folder) for landmark in landmarks for folder in (landmark, *landmark.parents)}
+        self._always_there = set(self._landmarks)
 
     def ask(self, question: Question) -> str:
         return self._seen.answers.setdefault(question, self.fingerprints.ask(question))
@@ -54,22 +67,41 @@ class Observer:
         """For a variable such as HOME that was only read by copying the environment: it counts if the code names it."""
         self._variables_if_named[variable] = self.fingerprints.ask(Question("env", variable))
 
+    def lose_track(self, why: str) -> None:
+        """The job may have read something that we did not see, so no later build may reuse its result."""
+        self._seen.answers[unseen := Question("unseen", why)] = UNKNOWN
+        self._seen.changed_by_job.add(unseen)
+
+    def is_in_project(self, path: str) -> bool:
+        return not _is_absolute(self.project.spell(path))
+
     def spell(self, given: str) -> str | None:
         """The subject for a path as the job gave it, or None if it is no input."""
-        path = _absolute(given)
+        path = absolute(given)
         ours = _SYSTEM.match(path) or (path + os.sep).startswith((*self._temporary, *_OUR_DATA))
-        if ours or path in self._scratch or installed.is_installed(path) or "/.leapp/" in path or "\0" in path:
+        if ours or path in self._scratch or installed.is_installed(path) or STATE_FOLDER in parts_of(path)[:-1]:
             return None
         from_root = not os.path.isabs(given) and Path.cwd().is_relative_to(self.project.repository)
         return self.project.spell(path, relative=from_root or given.startswith(f"{self.project.root}{os.sep}"))
 
-    def read(self, given: str) -> None:
-        subject, path = self.spell(given), _absolute(given)
-        if subject is None or os.path.isdir(path) or (file := Question("file", subject)) in self._seen.answers:
+    def read(self, given: str, sight: Sight | None = None) -> None:
+        """Here and below, `sight` is given for a use that is already past."""
+        given = self._past_scratch_links(given, sight)
+        path = absolute(given)
+        if path in self._appended:
+            self._read_appended(path, sight.file if sight else signature(path))
+        if (subject := self.spell(given)) is None or _is_beside_database(path, _SQLITE_INDEX):
             return
-        if subject not in self._seen.unhashed:
-            found = signature(path)
-            if found and found[-1] >= self._began and self.has_subprocess:
+        exists, found = (sight.exists, sight.file) if sight else (os.path.exists(path), signature(path))
+        if exists and not found and os.path.isdir(path):
+            self.follow_links(given, sight)
+        elif _is_beside_database(path, SQLITE_JOURNAL):
+            self._seen.answers.setdefault(journal := Question("journal", subject), self._answer_then(journal, found))
+            self._seen.changed_by_job.add(journal)
+        elif sight and not exists and _is_absolute(subject):  # As the dynamic linker's search is.
+            self._checks_outside.setdefault(Question("kind", subject), ABSENT)
+        elif (file := Question("file", subject)) not in self._seen.answers and subject not in self._seen.unhashed:
+            if found and found[-1] >= self._began and self.has_subprocess and not sight:
                 # It may be a subprocess's scratch file, whose changing is no reason to run again.
                 self.ask(file)
                 self._seen.changed_by_job.add(file)
@@ -80,20 +112,65 @@ class Observer:
                 for name in _side_files(path):
                     self.read(os.path.join(os.path.dirname(given), name))
 
-    def write(self, given: str, *, whole: bool) -> None:
+    def _read_appended(self, path: str, found: list[int] | None) -> None:
+        """What the job reads includes what the file held before the job added to it."""
+        subject, before = self._appended.pop(path)
+        if before is None and found and found[0] == 0:
+            self._missed_then_made[subject] = path
+        elif found != before:
+            self._seen.answers.setdefault(Question("file", subject), ABSENT if before is None else UNKNOWN)
+
+    def _answer_then(self, question: Question, was: list[int] | None) -> str:
+        """About a file's content when its signature was `was`."""
+        if was is None or (question.kind == "journal" and was[0] == 0):
+            return ABSENT
+        self.fingerprints.forget([question])
+        answer = self.fingerprints.ask(question)
+        return answer if signature(self.project.locate(question.subject)) == was else UNKNOWN
+
+    def _past_scratch_links(self, given: str, sight: Sight | None) -> str:
+        """A link that is the job's own is no input, but what it leads to is."""
+        path = absolute(given)
+        if not (path.startswith(self._temporary) or self._scratch.intersection(places_on(path))):
+            return given
+        links = dict(sight.links if sight else links_on(path))
+        while link := next((each for each in places_on(path) if each in links and self._is_scratch(each)), None):
+            given = path = links.pop(link) + path[len(link) :]
+        return given
+
+    def _is_scratch(self, path: str) -> bool:
+        return path in self._scratch or path.startswith(self._temporary)
+
+    def follow_links(self, given: str, sight: Sight | None = None) -> None:
+        """For a folder that the job enters or opens. The system names the files in it without the links."""
+        for link in (sight.links if sight else links_on(absolute(given))).keys() - self._always_there:
+            if (subject := self.spell(link)) is not None:
+                self.ask(Question("link", subject))
+
+    def write(self, given: str, sight: Sight | None = None, *, whole: bool) -> None:
         """Call before the write. A file that the job replaces whole is no input from then on."""
+        path = absolute(given)
+        if whole:
+            self._appended.pop(path, None)
         if (subject := self.spell(given)) is None:
             return
-        path, file, kind = _absolute(given), Question("file", subject), Question("kind", subject)
+        exists, found = (sight.exists, sight.file) if sight else (os.path.exists(path), signature(path))
+        file, kind = Question("file", subject), Question("kind", subject)
         if subject in self._seen.unhashed:
-            was = self._seen.unhashed.pop(subject)
-            self._seen.answers[file] = hash_file(path) if was and was == signature(path) else ABSENT
+            self._seen.answers[file] = self._answer_then(file, self._seen.unhashed.pop(subject))
         elif file in self._subprocess_made:
             self._seen.answers.pop(file, None)
-        if ABSENT in (self._seen.answers.get(file), self._seen.answers.get(kind)) or path.startswith(self._missed):
+        answers = (self._seen.answers.get(file), self._seen.answers.get(kind), self._checks_outside.get(kind))
+        if ABSENT in answers[:2] or (sight and ABSENT in answers) or path.startswith(self._missed):
             self._missed_then_made[subject] = path
+        elif (
+            not whole
+            and file not in self._seen.answers
+            and not _is_beside_database(path, _SQLITE_INDEX, SQLITE_JOURNAL)
+        ):
+            self._appended.setdefault(path, (subject, found))
         self._seen.changed_by_job |= {file, kind, Question("size", subject)}
-        if whole or not os.path.exists(path):
+        if whole or not exists:
             self._scratch.add(path)
 
     def remove_tree(self, given: str) -> None:
@@ -101,22 +178,23 @@ class Observer:
             for name in names:
                 self.write(os.path.join(folder, name), whole=True)
 
-    def make_folder(self, given: str, *, temporary: bool) -> None:
+    def make_folder(self, given: str, sight: Sight | None = None, *, temporary: bool) -> None:
         """What the job looks for in a folder that it makes still counts, as the user may put it there later."""
-        path = _absolute(given)
+        path = absolute(given)
         kind = Question("kind", self.spell(given) or "")
         if self._seen.answers.pop(kind, None) == ABSENT:
             self._missed += (path + os.sep,)
         self._checks_outside.pop(kind, None)
         self._always_there.add(path)
         self._made_folders.add(path)
-        if not os.path.exists(path):
+        if not (sight.exists if sight else os.path.exists(path)):
             self._temporary += (path + os.sep,) * temporary
             self._new_folders.add(path)
 
     def look(self, kind: Kind, given: str, *, by_user: bool) -> None:
         """A `kind`, `size` or `link` question."""
-        subject, path = self.spell(given), _absolute(given)
+        given = given if kind == "link" else self._past_scratch_links(given, None)
+        subject, path = self.spell(given), absolute(given)
         if subject is None or (kind != "link" and path in self._always_there):
             return
         question = Question(kind, subject)
@@ -129,14 +207,18 @@ class Observer:
         if (subject := self.spell(given)) is not None and os.path.exists(given):
             self._times.setdefault(clock, {}).setdefault(subject, getattr(os.stat(given), clock))
 
-    def list_folder(self, given: str) -> None:
-        subject, path = self.spell(given), _absolute(given)
+    def list_folder(self, given: str, sight: Sight | None = None) -> None:
+        given = self._past_scratch_links(given, sight)
+        subject, path = self.spell(given), absolute(given)
+        if sight and path in self._landmarks and not self.is_in_project(path):
+            return  # Other programs keep changing /tmp and the home folder.
         if path in self.project.output_paths:
             self._made_folders.add(path)
-        elif self.project.is_output(path) or ".git" in path.split(os.sep):
+        elif self.project.is_output(path) or ".git" in parts_of(path):
             return
         if subject is not None and subject not in self._listings:
-            self._listings[subject] = self.fingerprints.names(subject)
+            entries = sight.entries if sight else entries_of(path)
+            self._listings[subject] = self.fingerprints.without_outputs(subject, entries)
 
     def search(self, name: str, folders: Iterable[str]) -> bool:
         """An import looked for `name` in `folders`. Returns whether that ended its search."""
@@ -237,10 +319,8 @@ def _is_absolute(subject: str) -> bool:
     return os.path.isabs(subject) or subject.startswith("~")
 
 
-def _absolute(given: str) -> str:
-    folder, name = os.path.split(given)
-    # `link/..` is not the folder that holds the link.
-    return os.path.abspath(os.path.join(os.path.realpath(folder), name) if ".." in folder else given)
+def _is_beside_database(path: str, *suffixes: str) -> bool:
+    return path.endswith(suffixes) and os.path.isfile(path.rpartition("-")[0])
 
 
 def _content(path: str) -> str:

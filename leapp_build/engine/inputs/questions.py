@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
-PathKind = Literal["file", "kind", "size", "link", "module", "list", "order", "stored_by_job", "two_spellings"]
-Kind = Literal[PathKind, "import", "package", "env", "variables", "project_root"]
+PathKind = Literal[
+    "file", "journal", "kind", "size", "link", "module", "list", "order", "stored_by_job", "two_spellings"
+]
+Kind = Literal[PathKind, "import", "package", "env", "variables", "project_root", "unseen"]
 """`Fingerprints` has a method for each, which says what it means."""
 _PATH_KINDS = frozenset(get_args(PathKind))
 

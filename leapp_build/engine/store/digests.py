@@ -11,6 +11,8 @@ from leapp_build.engine.store.checked_json import encode_checked, read_checked, 
 from leapp_build.runtime.checksums import file_digests
 
 ABSENT = "absent"
+HAS_CHANGE_TIME = os.name != "nt"
+"""On Windows, `st_ctime` is when the file was created. There each build hashes its files again."""
 _SECOND = 10**9
 _WORTH_REMEMBERING = 64 * 1024
 
@@ -27,13 +29,14 @@ def signature(path: str | Path) -> list[int] | None:
         return None
     if not stat.S_ISREG(status.st_mode):
         return None
-    return [status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns]
+    changed = status.st_ctime_ns if HAS_CHANGE_TIME else status.st_mtime_ns
+    return [status.st_size, status.st_ino, status.st_mtime_ns, changed]
 
 
 class FileDigests:
     def __init__(self, memory: Path | None = None) -> None:
         self._memory = memory
-        self._known: dict[str, tuple[list[int], str]] = (memory and read_checked(memory)) or {}
+        self._known: dict[str, tuple[list[int], str]] = (HAS_CHANGE_TIME and memory and read_checked(memory)) or {}
         self._learned = False
 
     def of(self, path: str | Path) -> str:
@@ -62,7 +65,7 @@ class FileDigests:
         self._learned |= self._known.pop(str(path), None) is not None
 
     def _remember(self, path: str | Path, found: list[int], digest: str) -> None:
-        if found[0] >= _WORTH_REMEMBERING:
+        if HAS_CHANGE_TIME and found[0] >= _WORTH_REMEMBERING:
             self._known[str(path)] = (found, digest)
             self._learned = True
 

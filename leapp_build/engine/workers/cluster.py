@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from leapp_build.engine.inputs.fingerprints import Fingerprints
+from leapp_build.engine.inputs.fingerprints import UNKNOWN, Fingerprints
 from leapp_build.engine.inputs.questions import Question
 from leapp_build.engine.reasons import AnswerChanged
 from leapp_build.engine.store.local import Store, TaskResult
@@ -65,7 +65,8 @@ class RayExecutor:
                 return self._run_here(job, log, "the shared cache cannot take its inputs")
             result, problems, printed = self._submit(assignment)
             append_log(log, printed)
-            differing = [asked for asked, answer in result.observed.items() if self._fingerprints.ask(asked) != answer]
+            known = {asked: answer for asked, answer in result.observed.items() if answer != UNKNOWN}
+            differing = [asked for asked, answer in known.items() if self._fingerprints.ask(asked) != answer]
             if not differing:
                 break
             tried, assignment = assignment, self._assign(job, differing)

@@ -128,11 +128,14 @@ def boot(hash_seed: str | None, role: str, subject: Any, preloads: Preloads = ()
     if role == "lead":
         zygote.lead(socket.socket(fileno=subject))
 
-    from leapp_build.engine.workers.warm_up import warm_up
+    from leapp_build.engine.inputs import syscalls
+    from leapp_build.engine.workers.warm_up import TRACING, warm_up
     from leapp_build.engine.workers.worker import work
 
     threading.Thread(target=_exit_with_parent, args=(os.dup(0),), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    if tuple(preloads) == TRACING:
+        syscalls.watch()  # It forks, which must be done before anything is loaded that a fork could break.
     for name in preloads:
         with contextlib.suppress(Exception):
             warm_up(name)

@@ -15,8 +15,10 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, NoReturn
 
+from leapp_build.engine.inputs import syscalls
 from leapp_build.engine.inputs.fingerprints import Project
 from leapp_build.engine.inputs.observer import Observer
+from leapp_build.engine.inputs.questions import subjects
 from leapp_build.engine.workers import deadline
 from leapp_build.engine.workers.job import JOB_FILE, LOG_FILE, REPLY_FILE, Job, Reply, Workspace
 from leapp_build.errors import Diagnostic, LeappError
@@ -26,8 +28,10 @@ def work(folder: Path) -> NoReturn:
     status = 1
     try:
         _redirect_output(folder / LOG_FILE)
+        job, workspace = pickle.loads((folder / JOB_FILE).read_bytes())
+        system_calls = syscalls.watch() if job.observed else None  # This may fork.
         pid = os.getpid()
-        reply = _run(*pickle.loads((folder / JOB_FILE).read_bytes()))
+        reply = _run(job, workspace, system_calls)
         if os.getpid() == pid:
             (folder / REPLY_FILE).write_bytes(pickle.dumps(reply))
         status = 0
@@ -38,7 +42,7 @@ def work(folder: Path) -> NoReturn:
         os._exit(status)
 
 
-def _run(job: Job, workspace: Workspace) -> Reply:
+def _run(job: Job, workspace: Workspace, system_calls: syscalls.Log | None) -> Reply:
     reply = Reply()
     os.chdir(workspace.project.root)
     os.environ.update(job.variables)
@@ -51,7 +55,7 @@ def _run(job: Job, workspace: Workspace) -> Reply:
         _enter(workspace.project)
         importlib.import_module("leapp_build.api.alias").install()
         observer = Observer(workspace.project)
-        hooks = Hooks(observer)
+        hooks = Hooks(observer, system_calls, has_deps=bool(subjects(job.declared, "file")))
         hooks.install()
     try:
         reply.data = function(workspace, *job.arguments)
