@@ -120,8 +120,12 @@ def test_the_system_shows_what_compiled_code_and_subprocesses_read(tmp_path, cas
 
 def test_the_system_adds_nothing_to_what_the_hooks_have_judged(tmp_path, system_calls):
     code = "\n".join(code for code, _ in CASES.values()) + "\nos.system('true'); import decimal, ssl, zoneinfo"
-    projects = [Project(tmp_path / name / "project", FILES | {"gain.db": ""}) for name in "ab"]
-    assert observe(projects[0], code) == observe(projects[1], code, LEAPP_WATCH_SYSCALLS="0")
+    seen = []
+    for switch in "10":
+        project = Project(tmp_path / "workspace/project", FILES | {"gain.db": ""})
+        seen.append(observe(project, code, "import fcntl\n" + OBSERVE, LEAPP_WATCH_SYSCALLS=switch))
+        shutil.rmtree(tmp_path / "workspace")
+    assert seen[0] == seen[1]
 
 
 def assert_fresh_until_it_changes(tmp_path, code, file, **variables):
@@ -218,7 +222,8 @@ for call in (open, os.stat, os.listdir, os.readlink, os.remove, sqlite3.connect,
         except (TypeError, ValueError, OSError): pass
 os.stat(0); open(os.dup(0)).close(); libc.open(None, 0); libc.open(8, 0); libc.openat(999, b'a', 0)
 """
-    assert changed(project := Project(tmp_path), observe(project, code)) == []
+    project = Project(tmp_path)
+    assert changed(project, observe(project, code)) == []
 
 
 def test_a_daemon_that_outlives_the_job_can_still_open_files(tmp_path, system_calls):
