@@ -18,6 +18,7 @@ from safetensors.numpy import save_file
 from leapp_build import InferenceManager
 
 LEAPP = [str(Path(sys.executable).with_name("leapp"))]
+CHECKOUT = Path(__file__).resolve().parents[1]
 _NOT_INHERITED = ("PYTEST_CURRENT_TEST", "GITHUB_STEP_SUMMARY", "LEAPP_CACHE")
 
 
@@ -69,6 +70,8 @@ class Project:
 
     def start(self, *arguments, **options):
         env = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED} | self.env
+        if "PYTHONPATH" in self.env:  # A test's own folders must not displace the checkout under test.
+            env["PYTHONPATH"] += f"{os.pathsep}{CHECKOUT}"
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
         return subprocess.Popen([*LEAPP, *map(str, arguments)], cwd=self.root, env=env, **pipes | options)
 

@@ -1,6 +1,7 @@
 """What the hooks make of ordinary code. They need no torch, so each case is a short process."""
 
 import contextlib
+import importlib.util
 import json
 import ntpath
 import os
@@ -16,7 +17,7 @@ from leapp_build.engine.inputs.fingerprints import Fingerprints
 from leapp_build.engine.inputs.fingerprints import Project as Layout
 from leapp_build.engine.inputs.questions import Question
 from leapp_build.engine.store import digests
-from tests.support import Project, wait_until
+from tests.support import CHECKOUT, Project, wait_until
 
 OBSERVE = """
 import glob, json, os, pathlib, pickle, shutil, sqlite3, sys
@@ -91,7 +92,10 @@ NATIVE_CASES = {
 
 def observe(project, code, script=OBSERVE, **variables):
     project.write("case.py", HEAD + code)
-    env = os.environ | {"PYTHONPATH": str(project.root), **variables}
+    env = os.environ | {
+        "PYTHONPATH": os.pathsep.join([str(project.root), str(CHECKOUT)]),
+        **variables,
+    }
     answers = json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=project.root, env=env))
     return {Question.from_json(question): answer for question, answer in answers}
 
@@ -234,6 +238,22 @@ def test_a_daemon_that_outlives_the_job_can_still_open_files(tmp_path, system_ca
     subprocess.run([sys.executable, "-c", OBSERVE], cwd=tmp_path, stdout=subprocess.DEVNULL, check=True, timeout=60)
     (tmp_path / "go").write_text("\n")
     wait_until(lambda: (tmp_path / "copy").exists() and (tmp_path / "copy").read_text() == "2", 30)
+
+
+@pytest.mark.parametrize("load", ["MjModel.from_xml_path('scene.xml')", "MjSpec.from_file('scene.xml').compile()"])
+def test_the_includes_and_assets_of_a_mujoco_scene_count(tmp_path, load, system_calls):
+    if not importlib.util.find_spec("mujoco"):
+        pytest.skip("MuJoCo is not installed")
+    files = {
+        "scene.xml": "<mujoco><include file='robot.xml'/></mujoco>",
+        "robot.xml": "<mujoco><asset><mesh file='foot.obj'/></asset></mujoco>",
+        "foot.obj": "v 0 0 0\nv 1 0 0\nv 0 1 0\nv 0 0 1\n",
+    }
+    answers = observe(project := Project(tmp_path, files), f"import mujoco; mujoco.{load}", MUJOCO_GL="disable")
+    assert changed(project, answers) == []
+    for name in files:
+        project.write(name, "")
+    assert {question.subject for question in changed(project, answers)} == set(files)
 
 
 def test_a_scene_is_never_reused_where_its_files_cannot_be_seen(tmp_path):

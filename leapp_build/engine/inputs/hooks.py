@@ -317,10 +317,14 @@ def _path(given: Any, folder: int | None = None) -> str:
         raise _NoPathError from None
     if "\0" in path:
         raise _NoPathError
-    if folder in (None, -1) or os.path.isabs(path):
+    if folder is None or folder == -1 or os.path.isabs(path):
         return path
     if any(code.co_name == "rmtree" for code in find_caller().through):  # Its own event has told of every file.
         raise _NoPathError
+    try:
+        os.fstat(folder)
+    except (OSError, TypeError):
+        raise _NoPathError from None
     return os.path.join(paths.of_descriptor(folder), path)
 
 

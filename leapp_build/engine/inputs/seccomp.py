@@ -21,6 +21,8 @@ from typing import NamedTuple, NoReturn
 
 _OLDEST_KERNEL = (5, 8)
 """The first to tell when the last process under a filter has ended."""
+_FIRST_UNINTERRUPTED = (5, 19)
+"""The first in which a signal does not fail a call that we are looking at."""
 _ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 _NUMBERS = {  # On each architecture. Arm has only the newer form of each call.
     "open": (2, None),
@@ -45,7 +47,7 @@ _NUMBERS = {  # On each architecture. Arm has only the newer form of each call.
 }
 _LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
 _ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
-_SET_FILTER, _NEW_LISTENER, _SPEC_ALLOW = 1, 8, 4
+_SET_FILTER, _NEW_LISTENER, _SPEC_ALLOW, _UNINTERRUPTED = 1, 8, 4, 32
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _CONTINUE = _WAKE_ON_THIS_CORE = 1
 _SET_DEATH_SIGNAL, _SET_NO_NEW_PRIVILEGES = 1, 38
@@ -100,7 +102,11 @@ def supervise(calls: Collection[str], look: Callable[[Stopped], None]) -> bool:
 def _is_supported() -> bool:
     if sys.platform != "linux" or platform.machine() not in _ARCHITECTURES or sys.maxsize < 2**32:
         return False
-    return tuple(map(int, re.findall(r"\d+", platform.release())[:2])) >= _OLDEST_KERNEL
+    return _kernel() >= _OLDEST_KERNEL
+
+
+def _kernel() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
 
 
 def _prctl(libc: ctypes.CDLL, option: int, value: int) -> None:
@@ -121,7 +127,8 @@ def _install(libc: ctypes.CDLL, seccomp: int, numbers: Collection[int]) -> int:
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in program))
     header = struct.pack("HP", len(program), ctypes.addressof(code))
     # Without the second flag, older kernels slow a filtered process down as they do a sandbox.
-    arguments = (*map(ctypes.c_long, (seccomp, _SET_FILTER, _NEW_LISTENER | _SPEC_ALLOW)), header)
+    flags = _NEW_LISTENER | _SPEC_ALLOW | (_UNINTERRUPTED if _kernel() >= _FIRST_UNINTERRUPTED else 0)
+    arguments = (*map(ctypes.c_long, (seccomp, _SET_FILTER, flags)), header)
     if (listener := libc.syscall(*arguments)) < 0 and ctypes.get_errno() == errno.EACCES:
         _prctl(libc, _SET_NO_NEW_PRIVILEGES, 1)
         listener = libc.syscall(*arguments)
