@@ -29,10 +29,10 @@ def read_sensors() -> list[TensorSemantics]:
     """Stands in for the robot's driver."""
     tilt = torch.tensor([1.0, 0.0, 0.0, 0.0]) + 0.05 * torch.randn(4)
     return [
-        TensorSemantics("orientation", tilt / tilt.norm(), InputKindEnum.BODY_ROTATION, ["qw", "qx", "qy", "qz"]),
+        TensorSemantics("orientation", tilt / tilt.norm(), InputKindEnum.BODY_ROTATION, ["w", "x", "y", "z"]),
         TensorSemantics("gyro", 0.3 * torch.randn(3), InputKindEnum.BODY_ANGULAR_VELOCITY, ["x", "y", "z"]),
         TensorSemantics("wheel_vel", 5 * torch.randn(2), InputKindEnum.JOINT_VELOCITY, WHEELS),
-        TensorSemantics("command", torch.rand(2), InputKindEnum.COMMAND_BODY_VELOCITY, ["forward", "turn"]),
+        TensorSemantics("command", torch.rand(2), InputKindEnum.COMMAND_BODY_VELOCITY, ["lin_x", "ang_z"]),
     ]
 
 

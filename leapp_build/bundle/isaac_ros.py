@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from leapp_build.bundle.isaac_ros_ports import IMAGE, misreadings, relabelled, warning
 from leapp_build.bundle.saved import SIDES
 from leapp_build.errors import BundleError, Diagnostic
 from leapp_build.ir.files import Part
@@ -40,6 +41,7 @@ _LEGACY_KINDS = {
     "frame/angular_acceleration": ("state/body/angular_acceleration", None, "target/body/angular_acceleration"),
     "frame/wrench": ("state/wrench", None, None),
     "vector3d": ("state/vector3d", None, None),
+    "image": (IMAGE, None, None),
 }
 
 
@@ -73,7 +75,8 @@ def _adapt_port(port: Port, side: Side) -> Port:
     entries = [entry if isinstance(entry, list) or entry == TEMPORAL_AXIS else [] for entry in entries]
     while entries and not entries[0]:
         del entries[0]
-    return replace(port, semantics=semantics | ({"element_names": entries} if entries else {}))
+    port = replace(port, semantics=semantics | ({"element_names": entries} if entries else {}))
+    return relabelled(port) if side == "input" else port
 
 
 def check(
@@ -87,11 +90,11 @@ def check(
         raise BundleError(*errors)
     if len(pipeline.nodes) > 1 and not linked:
         problem = f"Isaac ROS's ros2_control path takes one model, and `{pipeline.name}` has {len(pipeline.nodes)}"
-        found.append(_warning(problem, "set `link: true` and deploy the bundle in linked/"))
+        found.append(warning(problem, "set `link: true` and deploy the bundle in linked/"))
     if started := [f"`{key}`" for key, array in initial.items() if array.any()]:
         problem = f"Isaac ROS 4.5 ignores initial values, and would start {', '.join(started)} from zeros"
-        found.append(_warning(problem, "use a later release, or make zero the initial state"))
-    return [*found, *_check_sources(pipeline)]
+        found.append(warning(problem, "use a later release, or make zero the initial state"))
+    return [*found, *_check_sources(pipeline), *_check_meanings(pipeline)]
 
 
 def _check_models(pipeline: Pipeline, parts: Mapping[str, Part]) -> Iterator[Diagnostic]:
@@ -107,7 +110,7 @@ def _check_models(pipeline: Pipeline, parts: Mapping[str, Part]) -> Iterator[Dia
         for side_file in model.files[1:]:
             if side_file.startswith(f"{model.files[0]}."):
                 problem = f"ros2_control in Isaac ROS 4.5 does not load the side file {side_file}"
-                yield _warning(problem, "use a later release, or set `external_data: false`")
+                yield warning(problem, "use a later release, or set `external_data: false`")
             else:
                 problem = f"Isaac ROS finds only side files named {model.files[0]}.*, not {side_file}"
                 yield Diagnostic(problem, hint="leave `external_data_location` unset")
@@ -119,17 +122,17 @@ def _check_ports(pipeline: Pipeline) -> Iterator[Diagnostic]:
             label = f"the {side} `{endpoint}`"
             if side == "input" and noise_kind(port):
                 hint = "publish fresh noise to it on each tick, or make the policy deterministic"
-                yield _warning(f"Isaac ROS cannot draw the noise for {label}", hint)
+                yield warning(f"Isaac ROS cannot draw the noise for {label}", hint)
             if port.dynamic:
                 yield Diagnostic(f"Isaac ROS needs fixed shapes, and {label} varies", hint="remove its `dynamic_axes`")
             if port.dtype == "bfloat16":
                 yield Diagnostic(f"Isaac ROS would take {label} for float32, but it is bfloat16", hint="cast it")
             elif port.dtype != "float32":
-                yield _warning(f"ros2_control in Isaac ROS 4.5 passes only float32; {label} is {port.dtype}", "cast it")
+                yield warning(f"ros2_control in Isaac ROS 4.5 passes only float32; {label} is {port.dtype}", "cast it")
             if not port.shape:
-                yield _warning(f"ros2_control in Isaac ROS 4.5 rejects scalars such as {label}", "give it shape [1]")
+                yield warning(f"ros2_control in Isaac ROS 4.5 rejects scalars such as {label}", "give it shape [1]")
             if TEMPORAL_AXIS in port.semantics.get("element_names", ()):
-                yield _warning(f"Isaac ROS 4.5 cannot read the temporal axis of {label}", "use a later release")
+                yield warning(f"Isaac ROS 4.5 cannot read the temporal axis of {label}", "use a later release")
 
 
 def _check_names(pipeline: Pipeline) -> Iterator[Diagnostic]:
@@ -146,11 +149,11 @@ def _check_names(pipeline: Pipeline) -> Iterator[Diagnostic]:
                 continue
             other, other_from_outside = owners[port.name]
             if from_outside is not None and from_outside == other_from_outside:
-                yield _warning(f"Isaac ROS gives `{other}` and `{endpoint}` one value", "rename one if they differ")
+                yield warning(f"Isaac ROS gives `{other}` and `{endpoint}` one value", "rename one if they differ")
             else:
                 problem = f"Isaac ROS would confuse `{other}` with `{endpoint}`, as it knows ports by their bare names"
                 # The trace names noise inputs, so the user cannot.
-                yield _warning(problem, "set `link: true`") if noise_kind(port) else Diagnostic(problem, hint=_RENAME)
+                yield warning(problem, "set `link: true`") if noise_kind(port) else Diagnostic(problem, hint=_RENAME)
 
 
 def _check_sources(pipeline: Pipeline) -> Iterator[Diagnostic]:
@@ -161,8 +164,15 @@ def _check_sources(pipeline: Pipeline) -> Iterator[Diagnostic]:
             other = first.setdefault(kind, endpoint)
             if other.port != endpoint.port:
                 problem = f"Isaac ROS feeds `{other}` and `{endpoint}` from one source, as both are `{kind}`"
-                yield _warning(problem, "if they differ, give each a `source` among its extra keys")
+                yield warning(problem, "if they differ, give each a `source` among its extra keys")
 
 
-def _warning(problem: str, hint: str) -> Diagnostic:
-    return Diagnostic(problem, hint=hint, level="warning")
+def _check_meanings(pipeline: Pipeline) -> Iterator[Diagnostic]:
+    fed, read = ({getattr(edge, end) for edge in pipeline.edges} for end in ("target", "source"))
+    for endpoint, port in ports_of(pipeline, "input").items():
+        if endpoint not in fed and not noise_kind(port):
+            yield from misreadings(f"the input `{endpoint}`", port, "input")
+    for endpoint, port in ports_of(pipeline, "output").items():
+        # An output without a kind that another node reads is not meant for the robot.
+        if endpoint in pipeline.outputs and (endpoint not in read or "kind" in port.semantics):
+            yield from misreadings(f"the output `{endpoint}`", port, "output")

@@ -8,6 +8,7 @@ from leapp_build.ir.port import Dim
 from leapp_build.ir.target import Target
 from leapp_build.runtime.manager import InferenceManager
 from tests.runtime.bundles import controller_parts, document, finish, identity, onnx_part, port, single
+from tests.support import CHECKOUT
 
 ROS = Target(reader="isaac-ros")
 
@@ -22,7 +23,8 @@ def test_feedback_is_written_for_old_and_new_releases(tmp_path):
     assert section["feedback_connections"] == section["feedback_flow"] != {}
     assert InferenceManager(tmp_path / "b").feedback_inputs == ["observe/last", "policy/total_in"]
     assert "takes one model" in messages(notes) and "start `policy/total_in` from zeros" in messages(notes)
-    assert not finish(tmp_path / "c", *controller_parts(tmp_path / "c", start=0.0), ROS, linked=True)
+    (note,) = finish(tmp_path / "c", *controller_parts(tmp_path / "c", start=0.0), ROS, linked=True)
+    assert "no converter for the output `actuate/target`" in note.message
 
 
 @pytest.mark.parametrize(
@@ -38,7 +40,7 @@ def test_semantics_are_written_as_isaac_ros_reads_them(tmp_path, semantics, kind
     data = document(spec)
     written = data["models"]["n"]["inputs"][0]
     assert (written["kind"], written["element_names"]) == (kind, [["a", "b"]])
-    assert data["system information"]["leapp config version"] == "1.3" and not notes
+    assert data["system information"]["leapp config version"] == "1.3" and "`n/x`" not in messages(notes)
 
 
 @pytest.mark.parametrize(
@@ -73,3 +75,68 @@ def test_limits_of_one_release_and_shared_sources_are_warnings(tmp_path):
     node = Node("n", inputs, (port("y", dtype="float64"),))
     text = messages(single(tmp_path / "b", node, [("Add", ["left", "right"], "y")], target=ROS)[1])
     assert "only float32" in text and "rejects scalars" in text and "`n/left` and `n/right` from one source" in text
+
+
+def written(tmp_path, kind, labels, *shape):
+    """The input's kind and labels in the spec, and what the build says of it."""
+    names = {"element_names": labels.split()} if labels else {}
+    described = port("x", *(shape or (1, len(labels.split()))), **({"kind": kind} if kind else {}), **names)
+    spec, notes = identity(tmp_path / "b", described, target=ROS)
+    found = document(spec)["models"]["n"]["inputs"][0]
+    said = messages(note for note in notes if "`n/x`" in note.message)
+    return found.get("kind"), " ".join(found.get("element_names", [[]])[-1]), said
+
+
+@pytest.mark.parametrize(
+    ("kind", "ours", "theirs"),
+    [
+        ("state/body/rotation", "qw qx qy qz", "w x y z"),
+        ("frame/orientation", "qx qy qz qw", "x y z w"),
+        ("command/body/rotation", "quat_w quat_x quat_y quat_z", "w x y z"),
+        ("state/body/angular_velocity", "yaw_rate angular_x WY", "z x y"),
+        ("state/body/linear_velocity", "vy lin_vel_x", "y x"),
+        ("command/body/velocity", "vx vy vz wx wy wz", "lin_x lin_y lin_z ang_x ang_y ang_z"),
+    ],
+)
+def test_labels_that_can_mean_one_thing_become_the_readers(tmp_path, kind, ours, theirs):
+    assert written(tmp_path, kind, ours)[1:] == (theirs, "")
+
+
+@pytest.mark.parametrize(
+    ("kind", "labels", "shape", "message"),
+    [
+        ("state/body/rotation", "q0 q1 q2 q3", (), "with x, y, z, w in that order"),
+        ("state/body/rotation", "qx x qy qz", (), "does not know the labels"),
+        ("state/body/rotation", "", (1, 4), "has no labels"),
+        ("state/body/angular_velocity", "vx vy vz", (), "does not know the labels"),
+        ("command/body/velocity", "vx vy yaw", (), "fail to fit lin_x"),
+        ("command/body/velocity", "lin_vel_x lin_vel_y ang_vel_z", (), "only some can read"),
+        ("state/joint/position", "", (1, 3), "which joints"),
+        ("state/joint/effort", "a b", (), "no converter for the kind `state/joint/effort`"),
+        ("state/camera/image", "", (1, 3, 4, 4), "would scramble"),
+        (None, "", (1, 1), "has no `kind`"),
+    ],
+)
+def test_an_input_that_would_be_misread_is_named_and_left_as_it_is(tmp_path, kind, labels, shape, message):
+    *semantics, said = written(tmp_path, kind, labels, *shape)
+    assert semantics == [kind, labels] and message in said
+
+
+def test_a_camera_gets_the_readers_kind(tmp_path):
+    assert written(tmp_path, "image", "", 1, 4, 4, 3) == ("state/camera/image", "", "")
+
+
+def test_an_output_that_would_not_reach_the_joints_is_named(tmp_path):
+    outputs = (
+        port("good", 1, 2, kind="target/joint/position", element_names=["a", "b"]),
+        port("unnamed", 1, 2, kind="kp"),
+        port("speeds", 1, 2, kind="target/joint/velocity", element_names=["a", "b"]),
+    )
+    ops = [("Neg", ["x"], each.name) for each in outputs]
+    text = messages(single(tmp_path / "b", Node("n", (port("x", 1, 2),), outputs), ops, target=ROS)[1])
+    assert "joints the output `n/unnamed`" in text and "`n/speeds`, so it never" in text and "good" not in text
+
+
+def test_the_example_labels_its_quaternion_as_the_reader_does():
+    text = (CHECKOUT / "examples/balance.py").read_text(encoding="utf-8")
+    assert 'BODY_ROTATION, ["w", "x", "y", "z"]' in text
