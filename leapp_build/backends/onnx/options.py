@@ -26,7 +26,9 @@ _RUNTIME_OPSETS = {
     (1, 18): 21,
     (1, 21): 22,
     (1, 23): 23,
-    (1, 24): 24,
+    (1, 24): 25,
+    (1, 25): 26,
+    (1, 32): 28,
 }
 _FIRST_WITH_FUNCTIONS = (1, 12)
 
@@ -127,6 +129,13 @@ def release(version: str) -> tuple[int, int]:
 
 
 def newest_opset(runtime: tuple[int, int]) -> int | None:
+    if runtime > max(_RUNTIME_OPSETS):
+        import onnx
+        import onnxruntime
+
+        # Such a target reads whatever the installed one does, and validation loads the model with that.
+        if max(_RUNTIME_OPSETS) < release(onnxruntime.__version__) <= runtime:
+            return max(onnx.defs.onnx_opset_version(), *_RUNTIME_OPSETS.values())
     return max((opset for first, opset in _RUNTIME_OPSETS.items() if first <= runtime), default=None)
 
 

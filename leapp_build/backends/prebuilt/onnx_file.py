@@ -62,7 +62,8 @@ def _too_new(path: Path, model: Any, runtime: str | None) -> Iterator[Diagnostic
         return
     newest = newest_opset(release(runtime)) or 12
     opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=0)
-    version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", newest)])
+    known = min(newest, onnx.defs.onnx_opset_version())
+    version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", known)])
     limits = (("opset", opset, newest), ("IR version", model.ir_version, version))
     for what, needed, most in (each for each in limits if each[1] > each[2]):
         problem = f"{path} has {what} {needed}, but the target, ONNX Runtime {runtime}, reads at most {most}"
