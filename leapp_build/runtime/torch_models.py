@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 import warnings
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 
 from leapp_build.aten.private.script import program_writes_to_itself, writes_to_itself
+from leapp_build.aten.private.tf32 import without_tf32
 from leapp_build.aten.tensors import to_array, to_tensor
 from leapp_build.errors import UsageError
 from leapp_build.ir.tensors import Array
@@ -27,6 +29,7 @@ class TorchModel:
             raise UsageError(f"torch cannot use the device `{device}`: {error}") from error
         self._load = load_script if runtime == "jit" else _load_program
         self._threads, self._device, self._has_run = threads, device, False
+        self._arithmetic = contextlib.nullcontext if device == "cpu" else without_tf32
         self.module = self._load(path, device)
         self.hides_state = writes_to_itself(self.module) if runtime == "jit" else program_writes_to_itself(self.module)
         # Such state may be anywhere, even in a constant of the code, and the file may have changed by the next reset.
@@ -45,7 +48,7 @@ class TorchModel:
             torch.set_num_threads(self._threads)
         try:
             # The optimising executor would stall the first ticks and change the arithmetic of later ones.
-            with torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+            with torch.no_grad(), self._arithmetic(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
                 results = leaves(self.module(*tensors), record_members)
                 return [to_array(torch.as_tensor(each)).copy() for each in results if each is not None]
         finally:

@@ -87,3 +87,11 @@ def test_reset_clears_the_state_that_a_file_hides(tmp_path, runtime):
     for _ in range(2):
         assert [manager({"n/x": floats(1, 1)})["n/y"][0] for _ in range(3)] == [2, 3, 4]
         manager.reset()
+
+
+def test_off_the_cpu_a_model_runs_without_tf32(tmp_path):
+    torch.jit.script(torch.nn.Identity()).save(tmp_path / "model.pt")
+    model, seen = load_model("jit", tmp_path / "model.pt", device="meta"), []
+    model.module = lambda: seen.append(torch.backends.cudnn.allow_tf32)
+    model([])
+    assert seen == [False] and torch.backends.cudnn.allow_tf32

@@ -25,6 +25,8 @@ from leapp_build.runtime.checksums import SUMS_FILE
 UNKNOWN = "unknown"
 """The answer for what a job saw and we did not. No later answer agrees with it."""
 SHELL_VARIABLES = frozenset({"_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES", "PYTHONHASHSEED"})
+TF32_SWITCH = "NVIDIA_TF32_OVERRIDE"
+"""Every worker sets it."""
 
 
 @dataclass(frozen=True)
@@ -100,22 +102,29 @@ class Fingerprints:
     def __init__(self, project: Project, digests: FileDigests | None = None) -> None:
         self.project = project
         self._digests = digests or FileDigests()
-        self._answers: dict[Question, str] = {}
+        self.answers: dict[Question, str] = {}
         self.touched: set[str] = set()
         """The paths that were asked about, also by jobs that failed."""
         self.rewritten: set[str] = set()
         """Those that jobs changed themselves."""
 
     def ask(self, question: Question) -> str:
-        if (answer := self._answers.get(question)) is None:
+        if (answer := self.answers.get(question)) is None:
             reply: Callable[..., str] = getattr(self, f"_{question.kind}")
-            answer = self._answers[question] = reply(question.subject, *question.arguments)
+            answer = self.answers[question] = reply(question.subject, *question.arguments)
             self.touched.update(filter(None, [question.path]))
         return answer
 
     def forget(self, questions: Iterable[Question]) -> None:
         for question in questions:
-            self._answers.pop(question, None)
+            self.answers.pop(question, None)
+
+    def is_rewritten(self, question: Question) -> bool:
+        """Whether a job may itself have changed the answer."""
+        if question.kind not in ("list", "order"):
+            return question.subject in self.rewritten
+        inside = {name for folder, name in map(os.path.split, self.rewritten) if (folder or ".") == question.subject}
+        return not inside <= set(question.arguments)
 
     @functools.cached_property
     def versions(self) -> dict[str, str]:
@@ -201,10 +210,10 @@ class Fingerprints:
         return self.versions.get(installed.normalized(name), ABSENT)
 
     def _env(self, name: str) -> str:
-        return digest_of([name, os.environ[name]]) if name in os.environ else ABSENT
+        return digest_of([name, os.environ[name]]) if name in os.environ and name != TF32_SWITCH else ABSENT
 
     def _variables(self, _: str) -> str:
-        return digest_of(sorted(set(os.environ) - SHELL_VARIABLES))
+        return digest_of(sorted(set(os.environ) - SHELL_VARIABLES - {TF32_SWITCH}))
 
     def _project_root(self, _: str) -> str:
         return digest_of(str(self.project.root))

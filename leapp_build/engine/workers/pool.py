@@ -52,7 +52,8 @@ class Pool:
     def inherit(self) -> None:
         """Fork the first warm process from this one, which has paid for torch already, unless that is unsafe."""
         torch = sys.modules.get("torch")
-        if not self._forks or torch is None or torch.cuda.is_initialized() or threading.active_count() > 1:
+        # With a GPU, even the script's `torch.cuda.is_available()` has made CUDA fail in every fork.
+        if not self._forks or torch is None or torch.cuda.device_count() or threading.active_count() > 1:
             return
         from leapp_build.aten.private.export import torchscript_imported
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import importlib
 import os
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
 
 from leapp_build.backends.base import Backend
 from leapp_build.engine.workers.job import Preloads
@@ -37,6 +40,28 @@ def for_binding(backend: Backend) -> Preloads:
 
 
 def warm_up(name: str) -> None:
+    with _without_gpus():
+        _load(name)
+
+
+@contextlib.contextmanager
+def _without_gpus() -> Iterator[None]:
+    """torch's exporter asks whether there is a GPU. Once a process has asked the driver, CUDA fails in its forks."""
+    modules = [sys.modules.get(f"torch.{name}") for name in ("cuda", "accelerator")]
+    real = {module: module.is_available for module in modules if module}
+    hidden = True
+    for module, ask in real.items():
+        # Modules that load meanwhile may keep this function, so it gives the real answer later.
+        vars(module)["is_available"] = functools.wraps(ask)(lambda ask=ask: not hidden and ask())
+    try:
+        yield
+    finally:
+        hidden = False
+        for module, ask in real.items():
+            vars(module)["is_available"] = ask
+
+
+def _load(name: str) -> None:
     from leapp_build.backends.registry import backend_names, find_backend
 
     importlib.import_module("leapp_build.engine.workers.worker")

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from leapp_build.engine.inputs import syscalls
-from leapp_build.engine.inputs.fingerprints import Project
+from leapp_build.engine.inputs.fingerprints import TF32_SWITCH, Project
 from leapp_build.engine.inputs.observer import Observer
 from leapp_build.engine.inputs.questions import subjects
 from leapp_build.engine.workers import deadline
@@ -46,6 +46,7 @@ def _run(job: Job, workspace: Workspace, system_calls: syscalls.Log | None) -> R
     reply = Reply()
     os.chdir(workspace.project.root)
     os.environ.update(job.variables)
+    os.environ[TF32_SWITCH] = "0"  # It holds even if the user's code switches TF32 on again.
     function = pkgutil.resolve_name(job.function)
     if job.timeout:
         deadline.start(workspace.folder, job.timeout)

@@ -22,6 +22,7 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 
 from leapp_build.aten.private.dispatch import SCRIPT_CALLABLES, DispatchMode
 from leapp_build.aten.private.scalars import functions_taking
+from leapp_build.aten.private.tf32 import without_tf32
 from leapp_build.trace.frames import user_namespaces
 from leapp_build.trace.noise import in_python
 from leapp_build.trace.noise.in_torch import with_noise
@@ -43,6 +44,7 @@ _SCALAR_TYPES = dict.fromkeys(np.dtype(code).type for code in "?bBhHiIlLqQefd")
 def user_code() -> Iterator[Patch]:
     """While a build runs any of the user's code, whose argparse must not see our command line."""
     yield replaced(sys, {"argv": sys.argv[:1]})
+    yield without_tf32()
 
 
 def checkpoint_loads(loading: Callable[[Any], Any], reading: Callable[[Any], Any]) -> Iterator[Patch]:
@@ -68,6 +70,7 @@ def session(recorder: Recorder) -> Iterator[Patch]:
         with own_work():  # The recorder's own use of NumPy is not the program's.
             return record(*call)
 
+    yield without_tf32()
     yield replaced(Recorder, {"active": recorder})
     yield replaced(torch.compiler, {"is_compiling": replacements.is_compiling(recorder, torch.compiler.is_compiling)})
     for module in (torch, torch.utils.dlpack):
