@@ -6,10 +6,14 @@ Names load on first use, so that the command and a robot's runtime never pay for
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 from typing import TYPE_CHECKING, Any
 
 from leapp_build.version import __version__ as __version__
+
+# ONNX Runtime reads this as it loads, here or in a process that we start.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _HOMES = {
     "api": ("annotate",),

@@ -9,7 +9,9 @@ from typing import Literal
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 OURS = os.path.dirname(__file__) + os.sep
-_SITE = re.compile(r".*[/\\](?:site|dist)-packages(?:[/\\]|$)")
+SITE_NAMES = r"[/\\](?:site-packages|dist-packages|pip_prebundle)"
+"""Isaac Sim keeps torch and its other packages in folders of the last name."""
+_SITE = re.compile(rf".*{SITE_NAMES}(?:[/\\]|$)")
 _TYPED_IN = ("<string>", "<stdin>", "<ipython-input")
 
 Owner = Literal["user", "ours", "standard", "installed", "generated"]

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 from leapp_build.api import ports, tracing
 from leapp_build.errors import did_you_mean
+from leapp_build.signatures import signature_of
 from leapp_build.trace.annotations import Listener
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -73,7 +74,7 @@ class _FunctionNode:
     @functools.cached_property
     def _parameters(self) -> Mapping[str, inspect.Parameter]:
         try:
-            return inspect.signature(self.code).parameters
+            return signature_of(self.code).parameters
         except (TypeError, ValueError):
             return {}
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from leapp_build.errors import TraceError, UsageError, did_you_mean
 from leapp_build.ir.graph import Graph, Origin
 from leapp_build.ir.port import Dim, Port
 from leapp_build.ir.tensors import Array
+from leapp_build.signatures import signature_of
 from leapp_build.trees import leaves, record_members
 
 Axes = Mapping[str, Mapping[int, str] | Sequence[int]]
@@ -162,5 +162,5 @@ def _named_dims(
                 visit((value if isinstance(value, Mapping) and isinstance(spec, dict) else items).get(key), item)
 
     if isinstance(shapes, (dict, tuple, list)):
-        visit(inspect.signature(module.forward).bind(*args, **kwargs).arguments, shapes)
+        visit(signature_of(module.forward).bind(*args, **kwargs).arguments, shapes)
     return found

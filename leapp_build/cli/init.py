@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
     if not existing and scaffold.ignore_outputs(folder):
         terminal.status("Updated", str(folder / ".gitignore"))
     if scaffold.WORKFLOW in written and not (folder / "requirements.txt").exists():
-        hint = "list leapp-build, torch and what your code imports there"
+        hint = "list torch, what your code imports, and `leapp-build @ git+URL@COMMIT` or its wheel: it is not on PyPI"
         terminal.show([Diagnostic("the workflow installs requirements.txt, which is missing", None, hint, "warning")])
     if not existing:
         _show_next_step(folder, files["leapp.yaml"])

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -83,6 +84,8 @@ def _providers_for(device: str) -> list[Provider]:
 def _open_session(path: Path, threads: int, providers: Sequence[Provider]) -> Any:
     import onnxruntime
 
+    if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":  # The caller may have loaded it before we set that.
+        onnxruntime.disable_telemetry_events()
     names = [provider if isinstance(provider, str) else provider[0] for provider in providers]
     available = onnxruntime.get_available_providers()
     for name in names:

@@ -14,16 +14,16 @@ jobs:
     env:
       LEAPP_CACHE: ${{ github.workspace }}/.leapp-cache
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           lfs: true
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
           cache: pip
-      # List leapp-build and torch there with exact versions: a new version builds everything again.
+      # Pin torch there, and `leapp-build @ git+URL@COMMIT` or the path of its wheel: it is not on PyPI.
       - run: pip install -r requirements.txt
-      - uses: actions/cache/restore@v4
+      - uses: actions/cache/restore@v5
         with:
           path: .leapp-cache
           key: leapp-${{ runner.os }}-${{ github.sha }}
@@ -31,19 +31,19 @@ jobs:
       # This also appends build/report.md to the job's summary.
       - run: leapp build --keep-going
       - if: ${{ !cancelled() && github.event_name == 'push' }}
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v5
         with:
           path: .leapp-cache
           key: leapp-${{ runner.os }}-${{ github.sha }}
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: leapp-reports
           path: |
             build/report.html
             build/report.md
             build/junit.xml
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: leapp-bundles
           path: build/*/

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -30,6 +32,15 @@ def test_inputs_go_by_keyword_where_names_match_and_else_in_order(project, signa
     left, right = "a" if "a" in signature.split(", ") else "p", "b" if "b" in signature else "q"
     project.write(f"def f({signature}): return torch.sub({left}, {right})")
     tick = first(project.declare(entry="user:f", inputs=[A, B], call_args=call_args))
+    np.testing.assert_array_equal(tick["out y"], tick["a"] - tick["b"])
+
+
+@pytest.mark.parametrize("annotation", ["Mapping[str, Tensor]", "dict[str, Tensor]"])
+def test_an_annotation_may_exist_only_for_the_type_checker(project, annotation):
+    head = "import typing\nif typing.TYPE_CHECKING: from collections.abc import Mapping; from torch import Tensor\n"
+    annotation = annotation if sys.version_info >= (3, 14) else repr(annotation)
+    project.write(f"{head}def f(obs: {annotation}): return obs['a'] - obs['b']")
+    tick = first(project.declare(entry="user:f", inputs=[A, B]))
     np.testing.assert_array_equal(tick["out y"], tick["a"] - tick["b"])
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -15,6 +14,7 @@ from leapp_build.adapters.checkpoints.files import read_checkpoint, sections
 from leapp_build.adapters.checkpoints.statistics import NORMALISER, accounted_for
 from leapp_build.errors import Diagnostic, Location, TraceError, did_you_mean, listed
 from leapp_build.ir.recipe import Checkpoint
+from leapp_build.signatures import signature_of
 
 Tensors = Mapping[str, torch.Tensor]
 
@@ -69,7 +69,7 @@ def _load(module: torch.nn.Module, tensors: Tensors) -> dict[str, list[str]]:
     missing, unexpected = [name for name in own if name not in given], [name for name in given if name not in own]
     try:
         # Load hooks may rename keys or resize buffers, so the module has the last word.
-        lenient = "strict" in inspect.signature(module.load_state_dict).parameters
+        lenient = "strict" in signature_of(module.load_state_dict).parameters
         outcome = module.load_state_dict(given, strict=False) if lenient else module.load_state_dict(given)
     except RuntimeError:
         if not misshapen:

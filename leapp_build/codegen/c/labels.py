@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 import onnx
 
 from leapp_build.backends.onnx.write.plan import source_of
+from leapp_build.code_owner import site_folder
 from leapp_build.codegen.c.writer import Label
 from leapp_build.errors import Location
 from leapp_build.ir.graph import Origin
@@ -27,7 +28,7 @@ class Labels:
         if (index := source_of(node.doc_string)) is not None and index < len(self._origins):
             return self._origins[index]
         stack = next((each.value for each in node.metadata_props if each.key == "pkg.torch.onnx.stack_trace"), "")
-        frames = [each for each in _FRAME.findall(stack.replace("\\", "/")) if "-packages/" not in each[0]]
+        frames = [each for each in _FRAME.findall(stack.replace("\\", "/")) if not site_folder(each[0])]
         places = [Location(PurePosixPath(file).name, int(line), text=text) for file, line, text in frames]
         weight = next((name for name in node.input if name in self._weights), "")
         return Origin(places[-1] if places else None, re.sub(r"[./][^./]*$", "", weight))

@@ -13,7 +13,7 @@ from leapp_build import code_owner
 
 # These parts of the standard library look at files for ends of their own, such as showing a traceback.
 _HOUSEKEEPING = re.compile(r"\b(linecache|inspect|traceback|warnings|metadata|sysconfig|platform|tempfile|site)\b")
-_TOOLCHAIN = re.compile(r"-packages[/\\](torch|torchgen|numpy|sympy|onnx\w*|importlib_metadata)[/\\]")
+_TOOLCHAIN = re.compile(rf"{code_owner.SITE_NAMES}[/\\](torch|torchgen|numpy|sympy|onnx\w*|importlib_metadata)[/\\]")
 _HOOKS = os.path.dirname(__file__) + os.sep
 
 

@@ -17,6 +17,7 @@ import torch
 from leapp_build.adapters.checkpoints.fitting import find_weights
 from leapp_build.errors import TraceError, UsageError
 from leapp_build.ir.file_kinds import WEIGHTS, FileKind, advice, file_kind
+from leapp_build.signatures import signature_of
 from leapp_build.tools.init.scaffold import Draft
 from leapp_build.trace.declared.signature import tuple_layout
 from leapp_build.trace.loading import resolve, script_on_cpu, user_code
@@ -77,7 +78,7 @@ def _load_script(path: str) -> Any:
 def _required(function: Callable[..., Any]) -> dict[str, str]:
     """The annotation of each parameter that has no default."""
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature_of(function).parameters.values()
     except ValueError:
         return {}
     named = (each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))

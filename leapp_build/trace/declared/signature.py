@@ -18,6 +18,7 @@ import torch
 
 from leapp_build.errors import Location, TraceError, did_you_mean
 from leapp_build.ir.recipe import DeclaredRecipe, Input, State
+from leapp_build.signatures import signature_of
 from leapp_build.trace.declared.results import steps_of
 from leapp_build.trace.loading import failure_of
 from leapp_build.trees import leaves
@@ -219,13 +220,13 @@ def _signature_of(function: Any) -> inspect.Signature:
             ]
         )
     try:
-        return inspect.signature(function)
+        return signature_of(function)
     except (TypeError, ValueError):
         return _ANYTHING
 
 
 def _outer_type(parameter: Parameter) -> str:
-    annotation = parameter.annotation
+    annotation = getattr(parameter.annotation, "__forward_arg__", parameter.annotation)
     text = annotation.__name__ if isinstance(annotation, type) else str(annotation)
     return re.sub(r"^(typing\.)?Optional\[", "", text).partition("[")[0].rpartition(".")[2].lower()
 
