@@ -36,7 +36,7 @@ bench: .venv/.peer-installed .venv/.bench-installed .venv/.sdk-installed
 	touch $@
 
 .venv/.dev-installed: .venv/.installed
-	$(BIN)/python $(PIP_INSTALL) --editable '.[dev,s3,ray,hdf5,parquet,ros]'
+	$(BIN)/python $(PIP_INSTALL) --editable '.[dev,s3,sftp,ray,hdf5,parquet,ros]'
 	touch $@
 
 # NVIDIA's LEAPP, the peer of the differential tests and benchmarks, stays out of our environment.

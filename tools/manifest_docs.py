@@ -20,7 +20,7 @@ MARKER = "<!-- The rest is written by tools/manifest_docs.py from the schema. --
 BUILT_IN = sorted(point.name for point in distribution("leapp-build").entry_points.select(group=GROUP))
 _TYPES = {"string": "text", "object": "mapping", "array": "list"}
 _SHARED = {
-    "Settings": ("backend", "backend_params", "validation", "target", "deps", "env"),
+    "Settings": ("backend", "backend_params", "validation", "target", "deps", "env", "gpus"),
     "Semantics": ("kind", "element_names", "temporal_period_ms", "axes", "is_setpoint", "spatial", "extra"),
 }
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,7 +25,7 @@ def add_project_options(parser: argparse.ArgumentParser) -> None:
 def add_target_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("targets", nargs="*", metavar="PIPELINE[/NODE]", help="only these (default: every pipeline)")
     add_project_options(parser)
-    parser.add_argument("--cache", metavar="URL", help="a shared cache: a folder or fsspec URL (also LEAPP_CACHE)")
+    parser.add_argument("--cache", metavar="URL", help="a shared cache: a folder or a URL (also LEAPP_CACHE)")
 
 
 def add_work_options(parser: argparse.ArgumentParser) -> None:
@@ -68,14 +69,16 @@ def manifest_file(args: argparse.Namespace) -> Path:
     return find_manifest(args.file or Path())
 
 
-def load_project(args: argparse.Namespace, *, memo: bool = False) -> Manifest:
+def load_project(
+    args: argparse.Namespace, *, memo: bool = False, on_glob: Callable[[str], None] | None = None
+) -> Manifest:
     """With `memo`, a leapp.yaml that has passed the schema is noted in `.leapp/` and not checked again."""
     from leapp_build.engine.store.local import FORMAT, STATE_FOLDER
     from leapp_build.manifest.load import load_manifest
 
     path = manifest_file(args)
     folder = path.parent / STATE_FOLDER / FORMAT / "manifests" if memo else None
-    return load_manifest(path, variables=dict(args.set), memo=folder)
+    return load_manifest(path, variables=dict(args.set), memo=folder, on_glob=on_glob)
 
 
 def assignment(text: str) -> tuple[str, str]:

@@ -8,17 +8,15 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TypeVar
 
 from leapp_build.cli import terminal
 from leapp_build.cli.build import build_and_show
 from leapp_build.cli.options import add_target_options, add_work_options, load_project, manifest_file
 from leapp_build.errors import LeappError
 
-if TYPE_CHECKING:
-    from leapp_build.engine.build import Built
-    from leapp_build.engine.workers.pool import Pool
-    from leapp_build.manifest.model import Manifest
+T = TypeVar("T")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,14 +27,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from leapp_build.engine.watch import watch
 
-    def build(pool: Pool) -> tuple[Manifest, Built] | None:
-        try:
-            manifest = load_project(args, memo=True)
-            return manifest, build_and_show(manifest, args, pool)
-        except LeappError as error:
-            terminal.show(error.diagnostics)
-            return None
-
     with contextlib.suppress(KeyboardInterrupt):
-        watch(manifest_file(args), build, lambda: terminal.status("Watching", "for changes", "cyan", "; Ctrl-C stops"))
+        watch(
+            manifest_file(args),
+            lambda on_glob: _or_report(lambda: load_project(args, memo=True, on_glob=on_glob)),
+            lambda manifest, pool: _or_report(lambda: build_and_show(manifest, args, pool)),
+            lambda: terminal.status("Watching", "for changes", "cyan", "; Ctrl-C stops"),
+        )
     return 0
+
+
+def _or_report(call: Callable[[], T]) -> T | None:
+    try:
+        return call()
+    except LeappError as error:
+        terminal.show(error.diagnostics)
+        return None

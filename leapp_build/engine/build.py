@@ -6,7 +6,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 from leapp_build.engine import reporting
 from leapp_build.engine.context import BuildOptions, Context
 from leapp_build.engine.inputs.fingerprints import Fingerprints, Project
+from leapp_build.engine.inputs.questions import Question
 from leapp_build.engine.plan import PipelinePlan, select
 from leapp_build.engine.scheduler import run_last, run_plans
 from leapp_build.engine.select import competing, select_steps
@@ -43,6 +44,8 @@ class Built:
     reports: Sequence[Path]
     inputs: Sequence[str]
     """The files and folders that it depends on, as far as it got."""
+    answers: Collection[tuple[Question, str]]
+    """What it found in them. Once one of these fails to hold, another build has work to do."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,14 @@ def build(manifest: Manifest, targets: Sequence[str], options: BuildOptions, pro
     outcome = replace(outcome, diagnostics=outcome.diagnostics + problems, seconds=time.monotonic() - context.began)
     errors = [step.error.exit_status for plan in plans for step in plan.traces + plan.later if step.error]
     inputs = sorted(map(context.project.locate, context.fingerprints.touched - context.fingerprints.rewritten))
-    return Built(outcome, 0 if outcome.ok else max(errors, default=1), reports, inputs)
+    return Built(outcome, 0 if outcome.ok else max(errors, default=1), reports, inputs, _answers(context, plans))
+
+
+def _answers(context: Context, plans: Sequence[PipelinePlan]) -> set[tuple[Question, str]]:
+    """A result may rest on an earlier answer than the last one that was given."""
+    results = (step.result for plan in plans for step in plan.traces + plan.later if hasattr(step, "result"))
+    answers = {*context.fingerprints.answers.items(), *(each for result in results for each in result.observed.items())}
+    return {each for each in answers if each[0].path and not context.fingerprints.is_rewritten(each[0])}
 
 
 def trace_pipelines(manifest: Manifest, targets: Sequence[str]) -> dict[str, Traced]:
@@ -185,5 +195,6 @@ def _share(context: Context, plans: Sequence[PipelinePlan], selections: Sequence
     if not context.options.dry_run:
         steps = [step for plan in plans for step in plan.shareable_steps()]
         steps += [step for step in selections if set(step.after) <= set(steps)]
-        shared.share_all({key: result for step in steps for key, result in step.stored().items()})
+        results = {key: result for step in steps for key, result in step.stored().items()}
+        shared.share_all(results, displace=context.forcing)
     return (shared.warning,) if shared.warning else ()

@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING
 from leapp_build.engine.inputs import installed
 from leapp_build.engine.inputs.fingerprints import Fingerprints, Project
 from leapp_build.engine.inputs.questions import Question
-from leapp_build.engine.store.local import Store, TaskResult
+from leapp_build.engine.store.local import Ask, Store, TaskResult
+from leapp_build.engine.workers import waiting
 from leapp_build.engine.workers.job import Executor, Job
 from leapp_build.reports.outcome import Progress
 
@@ -73,6 +74,11 @@ class Context:
             threading.Thread(target=self.idle_work.pop(), daemon=True).start()
         return self.executor.run(job, log)
 
+    @property
+    def forcing(self) -> Ask | None:
+        """Under `--force`, the answers for which new results replace stored ones."""
+        return self.fingerprints.ask if self.options.force else None
+
     def find(self, key: str) -> TaskResult | None:
         if self.options.force:
             return None
@@ -82,8 +88,8 @@ class Context:
 
     def obtain(self, key: str, make: Callable[[], TaskResult]) -> tuple[TaskResult, bool]:
         """The result for a key, and whether it had to be made. Of the steps that share a key, one makes it."""
-        with self._making.setdefault(key, threading.Lock()):
+        with waiting.for_turn(self._making.setdefault(key, threading.Lock())):
             found = self.find(key)
             result = found or make()
-            self.store.record(key, result)
+            self.store.record(key, result, displace=self.forcing)
             return result, found is None

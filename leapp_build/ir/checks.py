@@ -57,6 +57,7 @@ class CheckConfig:
     timeout: float = DEFAULT_TIMEOUT
     deps: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
+    gpus: float = 0
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from leapp_build.manifest.model import PipelineConfig, Settings
 from leapp_build.manifest.names import check_distinct, check_name, file_identity, with_clean_paths
 from leapp_build.manifest.nodes import read_code
 from leapp_build.manifest.problems import Problems, quoted
+from leapp_build.manifest.settings import merged_gpus
 
 
 def read_checks(pipeline: Item, wider: Sequence[Settings], seed: int, context: Context) -> dict[str, CheckConfig]:
@@ -46,6 +47,7 @@ def _check(item: Item, wider: Sequence[Settings], seed: int, context: Context) -
         item.value("timeout", DEFAULT_TIMEOUT),
         tuple(sorted({each for level in levels for each in level.deps})),
         tuple(sorted({each for level in levels for each in level.env})),
+        merged_gpus(levels),
     )
 
 

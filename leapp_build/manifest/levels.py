@@ -86,8 +86,15 @@ def read_settings(level: Item, backends: Collection[str], context: Context) -> S
         target=_read_target(level.get("target"), context),
         deps=tuple(context.path(each) for each in level.under("deps")),
         env=tuple(each.data for each in level.under("env")),
+        gpus=_read_gpus(level.get("gpus"), context),
         places=places,
     )
+
+
+def _read_gpus(item: Item | None, context: Context) -> float | None:
+    if item and item.data > 1 and item.data % 1:
+        context.problems.add("`gpus` above 1 must be a whole number", item.where, "Ray shares only a single GPU")
+    return float(item.data) if item else None
 
 
 def _read_params(item: Item, backends: Collection[str], context: Context) -> dict[str, Any]:

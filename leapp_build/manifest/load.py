@@ -14,7 +14,7 @@ from leapp_build.manifest.checks import check_families
 from leapp_build.manifest.document import Raw, check_size, parse
 from leapp_build.manifest.items import SHALLOW, Item
 from leapp_build.manifest.levels import Context, read_backend, read_settings
-from leapp_build.manifest.matrix import Combination, Matrices
+from leapp_build.manifest.matrix import Combination, Matrices, OnGlob
 from leapp_build.manifest.model import Manifest, PipelineConfig, Settings
 from leapp_build.manifest.names import check_distinct, check_name, file_identity
 from leapp_build.manifest.pipelines import check_tolerances, node_backends, read_pipeline
@@ -44,7 +44,9 @@ def find_manifest(start: Path) -> Path:
     raise ManifestError(f"there is no leapp.yaml in {start} or a folder above it", hint=hint)
 
 
-def load_manifest(path: Path, *, variables: Mapping[str, str] | None = None, memo: Path | None = None) -> Manifest:
+def load_manifest(
+    path: Path, *, variables: Mapping[str, str] | None = None, memo: Path | None = None, on_glob: OnGlob | None = None
+) -> Manifest:
     """`variables` are those of `--set`. `memo` is a folder in which to note what has passed the schema."""
     path = Path(os.path.abspath(path))
     source, problems = read_source(path), Problems()
@@ -66,7 +68,7 @@ def load_manifest(path: Path, *, variables: Mapping[str, str] | None = None, mem
     }
     top = context.checker.read(Raw(entries, document.where), "top", path.name, document.where)
     output = _output(top, context)
-    matrices = Matrices(context.root, output, scope, overrides, problems)
+    matrices = Matrices(context.root, output, scope, overrides, problems, on_glob)
     pipelines = _pipelines(top, list(_expand(top, values, matrices, context)), context)
     cache = top.get("cache")
     manifest = Manifest(
@@ -77,7 +79,6 @@ def load_manifest(path: Path, *, variables: Mapping[str, str] | None = None, mem
         cache=cache and _cache(cache if isinstance(cache.data, str) else cache.get("url"), context),
         cache_read_only=bool(cache and cache.value("read_only")),
         templates=_templates(top.get("templates"), context),
-        globs=tuple(matrices.globs),
     )
     problems.raise_any()
     context.checker.remember()

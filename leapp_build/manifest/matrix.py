@@ -8,7 +8,7 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -18,6 +18,9 @@ from leapp_build.manifest.document import Raw
 from leapp_build.manifest.names import clean_path, file_identity
 from leapp_build.manifest.problems import Problems, quoted
 from leapp_build.manifest.variables import Scope
+
+OnGlob = Callable[[str], None]
+"""Hears of each glob pattern, relative to the project, before it is matched."""
 
 _WILDCARD = re.compile(r"[*?\[]")
 _SUFFIX = re.compile(r"(?<=[^/])\.[A-Za-z]\w*$")
@@ -38,11 +41,17 @@ class _Choice:
 
 class Matrices:
     def __init__(
-        self, root: Path, output: Path, scope: Scope, overrides: Mapping[str, Raw], problems: Problems
+        self,
+        root: Path,
+        output: Path,
+        scope: Scope,
+        overrides: Mapping[str, Raw],
+        problems: Problems,
+        on_glob: OnGlob | None,
     ) -> None:
         self._root, self._output, self._scope = root, output, scope
         self._overrides, self._problems = overrides, problems
-        self.globs: list[str] = []
+        self._on_glob = on_glob
 
     def combinations(self, family: str, matrix: Raw) -> list[Combination]:
         axes = {name: self._axis(name, value) for name, (_, value) in matrix.entries.items()}
@@ -93,7 +102,8 @@ class Matrices:
 
     def _matches(self, text: str, where: Location, problems: Problems) -> list[_Choice]:
         pattern = clean_path(text, self._root) if text.isprintable() else ""
-        self.globs.append(pattern)
+        if self._on_glob and pattern:
+            self._on_glob(pattern)
         fixed = len(list(itertools.takewhile(lambda part: not _WILDCARD.search(part), PurePosixPath(pattern).parts)))
         # A pattern such as **/*.pt must not pick up the models that the last build wrote.
         skips_output = not self._root.joinpath(*PurePosixPath(pattern).parts[:fixed]).is_relative_to(self._output)

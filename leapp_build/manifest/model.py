@@ -29,6 +29,7 @@ class Settings:
     target: Target | None = None
     deps: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
+    gpus: float | None = None
     places: Mapping[str, Location] = field(default_factory=dict, compare=False)
     """By dotted key, such as `backend_params.opset_version`."""
 
@@ -94,8 +95,6 @@ class Manifest:
     cache_read_only: bool = False
     templates: Path | None = None
     """The project's folder of report templates, if it has one."""
-    globs: tuple[str, ...] = ()
-    """The glob patterns of each `matrix`, relative to the project: a new match is a new pipeline."""
 
     @property
     def root(self) -> Path:

@@ -31,6 +31,7 @@ class NodeSettings:
     env: tuple[str, ...] = ()
     notes: tuple[Diagnostic, ...] = ()
     """Warnings about parameters that the backend ignores."""
+    gpus: float = 0
 
 
 def settings_for(
@@ -79,7 +80,12 @@ def settings_for(
         deps=tuple(sorted({each for level in levels for each in level.deps})),
         env=tuple(sorted({each for level in levels for each in level.env})),
         notes=notes,
+        gpus=merged_gpus(levels),
     )
+
+
+def merged_gpus(levels: Sequence[Settings]) -> float:
+    return next((level.gpus for level in reversed(levels) if level.gpus is not None), 0)
 
 
 def merged_validation(levels: Sequence[Settings]) -> dict[str, Any]:

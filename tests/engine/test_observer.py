@@ -241,7 +241,8 @@ def test_a_daemon_that_outlives_the_job_can_still_open_files(tmp_path, system_ca
 
 
 @pytest.mark.parametrize("load", ["MjModel.from_xml_path('scene.xml')", "MjSpec.from_file('scene.xml').compile()"])
-def test_the_includes_and_assets_of_a_mujoco_scene_count(tmp_path, load, system_calls):
+def test_the_includes_and_assets_of_a_mujoco_scene_count(tmp_path, load, system_calls, monkeypatch):
+    monkeypatch.setenv("MUJOCO_GL", "disable")
     if not importlib.util.find_spec("mujoco"):
         pytest.skip("MuJoCo is not installed")
     files = {
@@ -249,7 +250,7 @@ def test_the_includes_and_assets_of_a_mujoco_scene_count(tmp_path, load, system_
         "robot.xml": "<mujoco><asset><mesh file='foot.obj'/></asset></mujoco>",
         "foot.obj": "v 0 0 0\nv 1 0 0\nv 0 1 0\nv 0 0 1\n",
     }
-    answers = observe(project := Project(tmp_path, files), f"import mujoco; mujoco.{load}", MUJOCO_GL="disable")
+    answers = observe(project := Project(tmp_path, files), f"import mujoco; mujoco.{load}")
     assert changed(project, answers) == []
     for name in files:
         project.write(name, "")

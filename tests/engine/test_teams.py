@@ -54,9 +54,10 @@ def test_a_matrix_shares_nodes_and_lowerings(built):
 @pytest.fixture
 def ray_address(tmp_path_factory):
     pytest.importorskip("ray")
-    port = free_port()
+    port, client_port = free_port(), free_port()
     options = ["--node-ip-address=127.0.0.1", f"--port={port}", "--num-cpus=2", "--object-store-memory=100000000"]
     options += ["--include-dashboard=false", "--disable-usage-stats", "--block"]
+    options += [f"--ray-client-server-port={client_port}", "--num-gpus=1"]
     command = [Path(sys.executable).with_name("ray"), "start", "--head", *options]
     log = tmp_path_factory.mktemp("ray") / "log"
     # Without this file, Ray asks the cloud providers' metadata services where it runs, even with statistics off.
@@ -67,7 +68,7 @@ def ray_address(tmp_path_factory):
         try:
             wait_until(lambda: "Ray runtime started" in log.read_text() or head.poll() is not None)
             assert head.poll() is None, log.read_text()
-            yield f"127.0.0.1:{port}", leader
+            yield f"ray://127.0.0.1:{client_port}", leader
         finally:
             for process in [*leader.children(recursive=True), leader] if head.poll() is None else []:
                 with contextlib.suppress(psutil.NoSuchProcess):
@@ -79,6 +80,8 @@ def test_ray_gives_a_local_builds_bytes_and_survives_a_lost_worker(built, ray_ad
     marker = tmp_path / "running"
     # The first trace of `drive` tells its process and waits there, to be killed.
     wait = f"import os\nos.system(f'test -e {marker} || (echo {{os.getpid()}} > {marker}; sleep 100)')\n"
+    wait += "print('GPU', os.environ.get('CUDA_VISIBLE_DEVICES'))\n"
+    built.edit("leapp.yaml", "backend: jit", "backend: jit\n        gpus: 1")
     as_matrix(built).write("drive.py", wait + "def drive(action):\n    return action * len(os.environ['ROBOT_GAIN'])\n")
     built.env["ROBOT_GAIN"] = "ab"
     local = built.copy(tmp_path / "local")
@@ -92,6 +95,7 @@ def test_ray_gives_a_local_builds_bytes_and_survives_a_lost_worker(built, ray_ad
         stderr = process.communicate()[1]
     assert process.returncode == 0, stderr
     assert "this machine instead" not in stderr
+    assert "GPU 0" in "".join(log.read_text() for log in built.root.glob(".leapp/logs/*drive-trace*"))
     local.build()
     assert len(bundles(built)) == 2
     assert bundles(built) == bundles(local)

@@ -1,5 +1,6 @@
 import pytest
 
+from leapp_build.errors import UsageError
 from leapp_build.ir.target import Target
 from leapp_build.ir.verdict import Tolerance, Tolerances
 from leapp_build.manifest.settings import settings_for
@@ -74,3 +75,11 @@ def test_the_other_settings_merge(annotated):
     assert (found.strict, found.deps, found.env) == (False, ("a", "b"), ("A", "B"))
     assert found.target == Target("isaac-ros", "1.20")
     assert annotated("target: isaac-ros", "target: null").target == Target()
+
+
+def test_the_narrowest_level_says_how_many_gpus_a_node_needs(load):
+    text = "defaults: {gpus: 2}\npipelines: {p: {entry: 'a:b', nodes: {half: {gpus: 0.5}, none: {gpus: %s}}}}"
+    config = load(text % 0).pipelines["p"]
+    assert [settings_for(config, node).gpus for node in ("half", "none", "other")] == [0.5, 0, 2]
+    with pytest.raises(UsageError, match="whole number"):
+        load(text % 1.5)

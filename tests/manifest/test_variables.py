@@ -109,9 +109,9 @@ def test_labels(load, tmp_path, axis, labels):
 
 def test_a_glob_gives_relative_paths_and_is_listed_for_watching(load, tmp_path):
     touch(tmp_path, "logs/${odd}.pt")
-    manifest = load(matrix("{c: './logs/*.pt'}", "['${c}']"))
+    manifest = load(matrix("{c: './logs/*.pt'}", "['${c}']"), on_glob=(globs := []).append)
     assert manifest.pipelines["p-odd"].recipe.args == ["logs/${odd}.pt"]
-    assert manifest.globs == ("logs/*.pt",)
+    assert globs == ["logs/*.pt"]
 
 
 @pytest.mark.parametrize(

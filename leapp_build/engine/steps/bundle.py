@@ -78,9 +78,10 @@ class BundleStep(PublishingStep):
             "a checkpoint's path or content": digest_of(pipeline.checkpoints),
             "`target`": digest_of(self._target()),
             "`link`": digest_of(self._link and tolerances),
+            "`validation.strict`": str(self._link and all(export.traced.settings.strict for export in self.exports)),
             "`output`": digest_of(external),
             "an argument of compile_graph": f"{context.options.picture} {context.options.validate}",
-            **context.versions("torch", "onnx", "onnxruntime", "pillow", "anyascii"),
+            **context.versions("torch", "numpy", "onnx", "onnx-ir", "onnxscript", "onnxruntime", "pillow", "anyascii"),
         }
 
     def derived_inputs(self) -> dict[str, tuple[str, Step]]:

@@ -59,6 +59,7 @@ class CheckStep(Step):
             observed=True,
             declared=self._declared.questions,
             timeout=self._config.timeout,
+            gpus=self._config.gpus,
         )
         try:
             result = self.execute(job)

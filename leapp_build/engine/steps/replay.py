@@ -32,7 +32,8 @@ class ReplayStep(OnRowsStep):
         mounts = part_mounts(self.exports, "origins", *self.trace_parts)
         preloads = (*warm_up.TRACING, "replay")
         job = Job("leapp_build.engine.jobs:replay", (self.supply, self.members), preloads, mounts, observed=True)
-        result = self.execute(replace(job, declared=self._declared.questions))
+        gpus = max(each.traced.settings.gpus for each in self.exports)
+        result = self.execute(replace(job, declared=self._declared.questions, gpus=gpus))
         self._declared.require_unchanged()
         return result
 

@@ -15,6 +15,7 @@ from leapp_build.engine.context import Context
 from leapp_build.engine.reasons import AnswerChanged, Cause, InputChanged, Reason, explain
 from leapp_build.engine.store.checked_json import digest_of
 from leapp_build.engine.store.local import Files, TaskResult
+from leapp_build.engine.workers import waiting
 from leapp_build.engine.workers.job import InputChangedError, Job, StoppedError
 from leapp_build.errors import Diagnostic, LeappError, LockError, MachineError, UsageError
 from leapp_build.reports.outcome import Status, TaskId, TaskOutcome
@@ -41,6 +42,7 @@ class Step(ABC):
         self._earlier: TaskResult | None = None
         self._inputs: dict[str, str] = {}
         self._began: float | None = None
+        """On a clock that stands still while its thread waits."""
         self._repeated = False
 
     @abstractmethod
@@ -115,7 +117,7 @@ class Step(ABC):
 
     def run(self) -> dict[str, Any] | bool:
         """doit's action: the values to remember, or False."""
-        self._began = time.monotonic()
+        self._began = time.monotonic() - waiting.so_far()
         try:
             if self.error:
                 raise self.error
@@ -195,7 +197,7 @@ class Step(ABC):
 
     def _finish(self, status: Status, reason: str, diagnostics: Sequence[Diagnostic] = ()) -> None:
         now, root = time.monotonic(), self.context.project.root
-        began = self._began or now
+        began = now if self._began is None else self._began + waiting.so_far()
         log = None
         if status in ("ran", "refit", "failed") and self.log.exists():
             log = (self.log.relative_to(root) if self.log.is_relative_to(root) else self.log).as_posix()

@@ -136,6 +136,7 @@ class _UserCodeTrace(TraceStep):
             True,
             large,
             self._declared.questions,
+            gpus=max(each.gpus for each in self._settings),
         )
         result = self.execute(job)
         self._declared.require_unchanged()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ FORMAT = "v2"
 
 Files = Mapping[str, str]
 """Digests by relative path."""
+Ask = Callable[[Question], str]
 
 
 @dataclass(frozen=True)
@@ -63,15 +64,27 @@ def index_entries(key: str, result: TaskResult) -> dict[str, bytes]:
 
 
 def candidates(
-    key: str, ask: Callable[[Question], str], names: Callable[[str], list[str]], read: Callable[[str], Any]
-) -> Iterator[TaskResult]:
-    """The recorded results whose observations hold now, in the store that `names` lists and `read` reads."""
-    if plain := read(record_path(key, {})):
-        yield TaskResult.from_json(plain)
-    for name in names(questions_folder(key)):
-        questions = [*map(Question.from_json, read(f"{questions_folder(key)}/{name}") or ())]
-        if questions and (record := read(record_path(key, {question: ask(question) for question in questions}))):
-            yield TaskResult.from_json(record)
+    key: str, ask: Ask, names: Callable[[str], list[str]], read: Callable[[str], Any]
+) -> Iterator[tuple[str, TaskResult]]:
+    """The records whose observations hold now, by path, in the store that `names` lists and `read` reads."""
+
+    def paths() -> Iterator[str]:
+        yield record_path(key, {})
+        for name in names(questions_folder(key)):
+            if questions := [*map(Question.from_json, read(f"{questions_folder(key)}/{name}") or ())]:
+                yield record_path(key, {question: ask(question) for question in questions})
+
+    for path in paths():
+        if record := read(path):
+            # A record that has replaced another lies under that one's answers, and may have further ones.
+            result = TaskResult.from_json(record)
+            if all(ask(question) == answer for question, answer in result.observed.items()):
+                yield path, result
+
+
+def displacing(found: Iterable[tuple[str, TaskResult]], result: TaskResult) -> dict[str, bytes]:
+    """The records to write so that `result` is found in place of each of these."""
+    return dict.fromkeys((path for path, _ in found), encode_checked(result.to_json()))
 
 
 class Store:
@@ -83,13 +96,17 @@ class Store:
         """The objects that this process has hashed, with their signatures less the change time, which a link alters."""
         self._mounted: dict[Path, Files] = {}
 
-    def find(self, key: str, ask: Callable[[Question], str]) -> TaskResult | None:
-        found = candidates(key, ask, self._names, lambda name: read_checked(self.folder / name))
-        return next(filter(self.holds, found), None)
+    def find(self, key: str, ask: Ask) -> TaskResult | None:
+        return next((result for _, result in self._candidates(key, ask) if self.holds(result)), None)
 
-    def record(self, key: str, result: TaskResult) -> None:
-        for name, content in index_entries(key, result).items():
+    def record(self, key: str, result: TaskResult, *, displace: Ask | None = None) -> None:
+        """With `displace`, it takes the place of every result that these answers would find."""
+        displaced = displacing(self._candidates(key, displace), result) if displace else {}
+        for name, content in (index_entries(key, result) | displaced).items():
             write_atomically(self.folder / name, content)
+
+    def _candidates(self, key: str, ask: Ask) -> Iterator[tuple[str, TaskResult]]:
+        return candidates(key, ask, self._names, lambda name: read_checked(self.folder / name))
 
     def holds(self, result: TaskResult) -> bool:
         return all(map(self.has, result.files.values()))

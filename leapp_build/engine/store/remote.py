@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+import threading
 import time
 from abc import ABC, abstractmethod
+from base64 import b64encode
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import quote, unquote, urlsplit
 
 _PATIENCE_SECONDS = 10.0
 _SLOWEST_BYTES_PER_SECOND = 256 * 1024
@@ -38,6 +41,7 @@ class TransferClock:
 
 
 class Remote(ABC):
+    writes = True
     _lost_seconds = 0.0
 
     def note(self, clock: TransferClock) -> None:
@@ -58,18 +62,19 @@ class Remote(ABC):
         return "check its address and your access to it"
 
     @abstractmethod
-    def names(self, folder: str) -> list[str]: ...
-
-    @abstractmethod
-    def size(self, name: str) -> int | None: ...
-
-    @abstractmethod
     def get(self, name: str, target: IO[bytes], clock: TransferClock) -> bool:
         """False if there is no such entry."""
 
-    @abstractmethod
+    def names(self, folder: str) -> list[str]:
+        """This and the rest are for a remote that `writes`."""
+        raise NotImplementedError
+
+    def size(self, name: str) -> int | None:
+        raise NotImplementedError
+
     def put(self, name: str, source: IO[bytes], clock: TransferClock) -> None:
         """Readers see all of it or none."""
+        raise NotImplementedError
 
 
 class _Folder(Remote):
@@ -111,14 +116,25 @@ class _Url(Remote):
     def __init__(self, url: str, subfolder: str) -> None:
         self._url, self._subfolder = url, subfolder
         self._system: Any = None
+        self._connecting = threading.Lock()
 
     def prepare(self) -> None:
-        if self._system is None:
-            from fsspec.core import url_to_fs
+        with self._connecting:
+            if self._system is None:
+                system, root = self._connect()
+                self._root = f"{root.rstrip('/')}/{self._subfolder}"
+                self._system = system
 
-            system, root = url_to_fs(self._url, use_listings_cache=False)
-            self._root = f"{root.rstrip('/')}/{self._subfolder}"
-            self._system = system
+    def _connect(self) -> tuple[Any, str]:
+        from fsspec.core import url_to_fs
+
+        system, root = url_to_fs(self._url, use_listings_cache=False)
+        return system, root
+
+    @property
+    def _is_object_store(self) -> bool:
+        """Such a store has no folders, and shows an object only once it is whole."""
+        return bool(self._system.async_impl)
 
     def advice(self, error: Exception) -> str:
         if isinstance(error, ImportError):
@@ -148,14 +164,72 @@ class _Url(Remote):
 
     def put(self, name: str, source: IO[bytes], clock: TransferClock) -> None:
         path = f"{self._root}/{name}"
-        # Object stores, which are fsspec's asynchronous systems, have no folders and show an object only once whole.
-        written = path if self._system.async_impl else f"{path}.{os.urandom(8).hex()}.partial"
+        written = path if self._is_object_store else f"{path}.{os.urandom(8).hex()}.partial"
         if written != path:
-            self._system.makedirs(path.rsplit("/", 1)[0], exist_ok=True)
+            self._make_folder(path.rsplit("/", 1)[0])
         with self._system.open(written, "wb") as target:
             clock.copy(source, target)
         if written != path:
             self._system.mv(written, path)
+
+    def _make_folder(self, path: str) -> None:
+        self._system.makedirs(path, exist_ok=True)
+
+
+class _Sftp(_Url):
+    """Through sshfs, as fsspec's own driver trusts any host and cannot be shared between threads."""
+
+    _is_object_store = False
+
+    def _connect(self) -> tuple[Any, str]:
+        from sshfs import SSHFileSystem
+
+        url = urlsplit(self._url)
+        login = {name: unquote(text) for name in ("username", "password") if (text := getattr(url, name))}
+        # An empty tuple leaves the choice to ~/.ssh, as for `ssh` itself.
+        options = {"known_hosts": (), "port": url.port or (), "connect_timeout": _PATIENCE_SECONDS}
+        return SSHFileSystem(url.hostname, **login, **options), unquote(url.path)
+
+    def _make_folder(self, path: str) -> None:
+        """`makedirs` takes two round trips for each folder from the root down."""
+        if not self._system.isdir(path):
+            try:
+                self._system.mkdir(path, create_parents=False)
+            except Exception:
+                super()._make_folder(path)
+
+    def advice(self, error: Exception) -> str:
+        if isinstance(error, ImportError):
+            return "install leapp-build's `sftp` extra"
+        return "check that `sftp` reaches it without a prompt: its key must be in ~/.ssh/known_hosts"
+
+
+class _Http(Remote):
+    """A web server over a cache that is written in another way."""
+
+    writes = False
+
+    def __init__(self, url: str, subfolder: str) -> None:
+        self._url, self._subfolder = url, subfolder
+
+    def get(self, name: str, target: IO[bytes], clock: TransferClock) -> bool:
+        from urllib.error import HTTPError
+        from urllib.request import Request, urlopen
+
+        url = urlsplit(self._url)
+        login, _, host = url.netloc.rpartition("@")
+        path = f"{quote(url.path.rstrip('/'), safe='/%')}/{self._subfolder}/{name}"
+        request = Request(url._replace(netloc=host, path=path).geturl())
+        if login:
+            request.add_unredirected_header("Authorization", f"Basic {b64encode(unquote(login).encode()).decode()}")
+        try:
+            with urlopen(request) as source:
+                clock.copy(source, target)
+        except HTTPError as error:
+            if error.code != 404:
+                raise
+            return False
+        return True
 
 
 def is_url(cache: str) -> bool:
@@ -164,7 +238,10 @@ def is_url(cache: str) -> bool:
 
 def open_remote(cache: str, subfolder: str) -> Remote:
     folder = cache.removeprefix("file://")
-    return _Url(cache, subfolder) if is_url(folder) else _Folder(Path(folder) / subfolder)
+    if not is_url(folder):
+        return _Folder(Path(folder) / subfolder)
+    kinds: dict[str, type[_Url | _Http]] = {"sftp": _Sftp, "ssh": _Sftp, "http": _Http, "https": _Http}
+    return kinds.get(cache.partition("://")[0].lower(), _Url)(cache, subfolder)
 
 
 def redacted(cache: str) -> str:

@@ -1,4 +1,4 @@
-"""A cache that a team shares: the local store's layout in a folder or behind an fsspec URL.
+"""A cache that a team shares: the local store's layout in a folder or behind a URL.
 
 It can only save time. Whatever goes wrong with it gives one warning, and the build carries on without it.
 """
@@ -12,15 +12,17 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from leapp_build.engine.inputs.questions import Question
-from leapp_build.engine.store.checked_json import decode_checked, digest_of, write_atomically
+from leapp_build.engine.store.checked_json import decode_checked, digest_of, encode_checked, write_atomically
 from leapp_build.engine.store.local import (
     FORMAT,
+    Ask,
     Store,
     TaskResult,
     candidates,
+    displacing,
     index_entries,
     object_path,
+    questions_folder,
     record_path,
 )
 from leapp_build.engine.store.remote import TransferClock, open_remote, redacted
@@ -28,49 +30,64 @@ from leapp_build.errors import Diagnostic
 
 T = TypeVar("T")
 _TRANSFERS = 8
+_NAMES = ".names"
 
 
 class SharedCache:
     def __init__(self, url: str, store: Store, *, read_only: bool = False) -> None:
-        self.url, self.read_only = url, read_only
+        self._remote = open_remote(url, FORMAT)
+        self.url, self.read_only = url, read_only or not self._remote.writes
         self.warning: Diagnostic | None = None
         self._store = store
-        self._remote = open_remote(url, FORMAT)
         self._damaged: set[str] = set()
         self._given_up = False
         self._receipts = store.folder / "shared" / digest_of(redacted(url))[:16]
 
-    def find(self, key: str, ask: Callable[[Question], str], *, fetch: bool = True) -> TaskResult | None:
-        def names(folder: str) -> list[str]:
-            return self._attempt(lambda _: self._remote.names(folder)) or []
-
-        for result in candidates(key, ask, names, self._read):
+    def find(self, key: str, ask: Ask, *, fetch: bool = True) -> TaskResult | None:
+        for path, result in candidates(key, ask, self._names, self._read):
             if not all(map(_is_plain, result.files, result.files.values())):
-                self._report_damage(record_path(key, result.observed))
+                self._report_damage(path)
             elif not fetch:
                 return result
             elif self.fetch(result.files.values()):
-                write_atomically(self._receipt(key, result), b"")
+                write_atomically(self._receipt(key, result), _digest(result))
                 return result
         return None
 
-    def share_all(self, results: Mapping[str, TaskResult]) -> None:
+    def share_all(self, results: Mapping[str, TaskResult], *, displace: Ask | None = None) -> None:
+        """With `displace`, they take the place of every result that these answers would find."""
         from concurrent.futures import ThreadPoolExecutor
 
         if not self.read_only:
             with ThreadPoolExecutor(_TRANSFERS) as pool:
-                list(pool.map(self._share, results, results.values()))
+                list(pool.map(lambda key: self._share(key, results[key], displace), results))
 
-    def _share(self, key: str, result: TaskResult) -> None:
+    def _share(self, key: str, result: TaskResult, displace: Ask | None) -> None:
         """Objects go first and the index last, so that a reader never finds half a result."""
-        record = record_path(key, result.observed)
-        if self._given_up:
+        record, receipt = record_path(key, result.observed), self._receipt(key, result)
+        known = receipt.read_bytes() if receipt.exists() else None
+        # The first result stays, unless it was made again here since the cache had it.
+        replaces = displace or self._damaged or known not in (None, _digest(result))
+        if self._given_up or (known and not replaces and self._remote.probably_has(record)):
             return
-        if not self._damaged and self._receipt(key, result).exists() and self._remote.probably_has(record):
+        if not self.upload(result.files.values()):
             return
         entries = index_entries(key, result)
-        if self.upload(result.files.values()) and all(self._write(*entry) for entry in entries.items()):
-            write_atomically(self._receipt(key, result), b"")
+        if displace:
+            entries |= displacing(candidates(key, displace, self._names, self._read), result)
+        elif not replaces and self._attempt(lambda _: bool(self._remote.size(record))):
+            del entries[record]
+        if all(self._write(*entry) for entry in entries.items()) and (not result.observed or self._write_names(key)):
+            write_atomically(receipt, _digest(result))
+
+    def _names(self, folder: str) -> list[str]:
+        if not self._remote.writes:
+            return self._read(folder + _NAMES) or []
+        return self._attempt(lambda _: self._remote.names(folder)) or []
+
+    def _write_names(self, key: str) -> bool:
+        """For readers over HTTP. A name that two writers lose between them costs only a miss."""
+        return self._write(questions_folder(key) + _NAMES, encode_checked(self._names(questions_folder(key))))
 
     def fetch(self, digests: Iterable[str]) -> bool:
         return all(self._store.has(digest) or self._fetch(digest) for digest in digests)
@@ -141,6 +158,7 @@ class SharedCache:
         return results[0] if results else None
 
     def _receipt(self, key: str, result: TaskResult) -> Path:
+        """It holds the digest of the result that we last took from this record or gave to it."""
         return self._receipts / Path(record_path(key, result.observed)).name
 
     def _report_damage(self, name: str) -> None:
@@ -154,6 +172,10 @@ class SharedCache:
     def _warn(self, problem: str, hint: str) -> None:
         message = f"the shared cache {redacted(self.url)} {problem}"
         self.warning = self.warning or Diagnostic(message, hint=hint, level="warning")
+
+
+def _digest(result: TaskResult) -> bytes:
+    return digest_of([result.files, result.data]).encode()
 
 
 def _is_plain(name: str, digest: str) -> bool:

@@ -16,7 +16,8 @@ from leapp_build.engine.inputs.questions import Question
 from leapp_build.engine.reasons import AnswerChanged
 from leapp_build.engine.store.local import Store, TaskResult
 from leapp_build.engine.store.shared import SharedCache
-from leapp_build.engine.workers.cluster_node import Assignment, WorkerLostError, run_assignment, toolchain
+from leapp_build.engine.workers import waiting
+from leapp_build.engine.workers.cluster_node import Answer, Assignment, WorkerLostError, run_assignment, toolchain
 from leapp_build.engine.workers.job import Executor, Job, Preloads
 from leapp_build.engine.workers.local import append_log
 from leapp_build.errors import Diagnostic, LeappError, UsageError
@@ -44,7 +45,7 @@ class RayExecutor:
         self._remote: Any = None
         self._snapshot: dict[str, str] = {}
         self._variables: dict[str, str] = {}
-        self._warned = False
+        self._warned = self._warned_of_gpus = False
 
     def __enter__(self) -> RayExecutor:
         return self
@@ -63,8 +64,11 @@ class RayExecutor:
         while True:
             if not self._cache.upload(assignment.objects):
                 return self._run_here(job, log, "the shared cache cannot take its inputs")
-            result, problems, printed = self._submit(assignment)
-            append_log(log, printed)
+            with waiting.counted():
+                reply = self._submit(assignment)
+            waiting.add(-reply.seconds)
+            result, problems = reply.result, reply.problems
+            append_log(log, reply.printed)
             known = {asked: answer for asked, answer in result.observed.items() if answer != UNKNOWN}
             differing = [asked for asked, answer in known.items() if self._fingerprints.ask(asked) != answer]
             if not differing:
@@ -117,13 +121,20 @@ class RayExecutor:
             ]
             yield from (path for path in paths if path.is_file() and path.stat().st_size <= _LARGEST_SENT_AHEAD)
 
-    def _submit(self, assignment: Assignment) -> tuple[TaskResult, tuple[Diagnostic, ...], bytes]:
+    def _submit(self, assignment: Assignment) -> Answer:
         remote = self._connect()
         import ray
 
+        if gpus := assignment.job.gpus:
+            remote = remote.options(num_gpus=gpus)
+            # Not an error, as the cluster may grow.
+            if not self._warned_of_gpus and all(node["Resources"].get("GPU", 0) < gpus for node in ray.nodes()):
+                self._warned_of_gpus = True
+                problem = f"a task waits for a node with `gpus: {gpus:g}`, and the cluster has none now"
+                self._progress.message(Diagnostic(problem, hint="add such a node, or lower `gpus`", level="warning"))
         for attempt in range(_ATTEMPTS):
             try:
-                reply: tuple[TaskResult, tuple[Diagnostic, ...], bytes] = ray.get(remote.remote(assignment))
+                reply: Answer = ray.get(remote.remote(assignment))
                 return reply
             except ray.exceptions.RayError as error:
                 cause = getattr(error, "cause", None)
@@ -149,7 +160,7 @@ class RayExecutor:
                     address = os.environ.get("RAY_ADDRESS", "auto")
                     ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
                 except Exception as error:
-                    hint = "start one with `ray start --head`, or set RAY_ADDRESS"
+                    hint = "start one with `ray start --head`; from outside it, set RAY_ADDRESS=ray://HEAD:10001"
                     raise LeappError(f"cannot join a Ray cluster: {error}", hint=hint) from error
                 self._remote = ray.remote(num_cpus=1, max_retries=0)(run_assignment)
             return self._remote

@@ -9,6 +9,7 @@ import shutil
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,11 +18,13 @@ from leapp_build.engine.inputs import installed
 from leapp_build.engine.inputs.fingerprints import Fingerprints, Project
 from leapp_build.engine.store.local import STATE_FOLDER, Store, TaskResult
 from leapp_build.engine.store.shared import SharedCache
+from leapp_build.engine.workers import waiting
 from leapp_build.engine.workers.job import Job, JobFailedError
 from leapp_build.engine.workers.local import LocalExecutor
 from leapp_build.engine.workers.pool import Pool
 from leapp_build.errors import Diagnostic, LeappError
 
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 _PACKAGES = ("torch", "numpy", "onnx", "onnxscript", "onnx_ir", "onnxruntime", "pillow", "anyascii")
 
 
@@ -40,6 +43,16 @@ class Assignment:
         return {digest for files in (self.snapshot, *self.job.mounts.values()) for digest in files.values()}
 
 
+@dataclass(frozen=True)
+class Answer:
+    result: TaskResult
+    """After a failure, it has only the observations."""
+    problems: tuple[Diagnostic, ...]
+    printed: bytes
+    seconds: float
+    """Without the time that the job waited."""
+
+
 class WorkerLostError(Exception):
     """The job's process was killed from outside, so another try may succeed."""
 
@@ -51,8 +64,8 @@ def toolchain() -> dict[str, str]:
     return ours | {name: versions.get(name, "none") for name in _PACKAGES}
 
 
-def run_assignment(assignment: Assignment) -> tuple[TaskResult, tuple[Diagnostic, ...], bytes]:
-    """The result, or the observations and problems of a failure, and what the job printed."""
+def run_assignment(assignment: Assignment) -> Answer:
+    began = time.monotonic() - waiting.so_far()
     for name, wanted in assignment.toolchain.items():
         if (found := toolchain().get(name)) != wanted:
             problem = f"a Ray worker has {name} {found}, and this machine has {wanted}"
@@ -69,7 +82,9 @@ def run_assignment(assignment: Assignment) -> tuple[TaskResult, tuple[Diagnostic
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(store.path(digest), root / name)
         fingerprints, log = Fingerprints(replace(assignment.project, root=root), store.digests), Path(temporary, "log")
-        job, problems = replace(assignment.job, variables=assignment.variables), tuple[Diagnostic, ...]()
+        # Ray names this task's GPUs in our environment, which the warm processes copied before that.
+        given = {_VISIBLE_GPUS: os.environ[_VISIBLE_GPUS]} if _VISIBLE_GPUS in os.environ else {}
+        job, problems = replace(assignment.job, variables={**assignment.variables, **given}), tuple[Diagnostic, ...]()
         try:
             result = LocalExecutor(store, fingerprints, pool, os.cpu_count() or 1, threading.Event()).run(job, log)
             cache.upload(result.files.values())
@@ -77,7 +92,7 @@ def run_assignment(assignment: Assignment) -> tuple[TaskResult, tuple[Diagnostic
             if failure.killed:
                 raise WorkerLostError from None
             result, problems = TaskResult(observed=failure.observed), failure.diagnostics
-        return result, problems, log.read_bytes()
+        return Answer(result, problems, log.read_bytes(), time.monotonic() - waiting.so_far() - began)
 
 
 @functools.cache

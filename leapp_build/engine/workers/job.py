@@ -35,6 +35,8 @@ class Job:
     """Environment variables to set, on a machine that lacks them."""
     timeout: float | None = None
     """In seconds."""
+    gpus: float = 0
+    """How many a cluster must set aside for it."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from leapp_build.engine.inputs.questions import Question
 from leapp_build.engine.reasons import AnswerChanged, InputChanged
 from leapp_build.engine.store.digests import signature
 from leapp_build.engine.store.local import Store, TaskResult
+from leapp_build.engine.workers import waiting
 from leapp_build.engine.workers.deadline import watchdog
 from leapp_build.engine.workers.job import (
     JOB_FILE,
@@ -44,8 +45,9 @@ class LocalExecutor:
         self._pool.prepare(preloads)
 
     def run(self, job: Job, log: Path) -> TaskResult:
-        self._pool.wait_until_warm(job.preloads)
-        with self._slots.claim(self._memory(job)) as threads, self._store.scratch() as folder:
+        with waiting.counted():
+            self._pool.wait_until_warm(job.preloads)
+        with waiting.for_turn(self._slots.claim(self._memory(job))) as threads, self._store.scratch() as folder:
             if self._stopping.is_set():
                 raise StoppedError
             workspace = Workspace(folder, self._fingerprints.project, threads)

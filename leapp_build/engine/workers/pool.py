@@ -135,7 +135,7 @@ def boot(hash_seed: str | None, role: str, subject: Any, preloads: Preloads = ()
 
     threading.Thread(target=_exit_with_parent, args=(os.dup(0),), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    if tuple(preloads) == TRACING:
+    if tuple(preloads[: len(TRACING)]) == TRACING:
         syscalls.watch()  # It forks, which must be done before anything is loaded that a fork could break.
     for name in preloads:
         with contextlib.suppress(Exception):
