@@ -194,6 +194,7 @@ def test_the_edits_reach_the_bundle_and_no_value_is_stored(project):
 
 
 def test_a_file_edited_during_the_build_is_not_recorded_as_built(built):
+    built.env["LEAPP_WATCH_SYSCALLS"] = "0"  # Unwatched, the subprocess stands for the user's editor.
     built.write("gain.txt", "2")
     built.write(
         "drive.py",
