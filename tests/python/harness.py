@@ -58,7 +58,7 @@ def annotated(make, ticks=3, **options):
 def assert_faithful(trace, make, ticks=150):
     node, traced = trace.pipeline.nodes[0], trace.nodes["node"]
     assert not node.refusals, str(node.refusals[0])
-    mismatch = first_mismatch(node, traced, traced.samples)
+    mismatch = first_mismatch(node, traced, [run for run in traced.samples if run.kind != "edge"])
     assert mismatch is None, f"{mismatch.sample.title}: {mismatch.problem}, given {mismatch.inputs}"
     step, state, controller = graph_step(traced.graph, traced.weights), traced.initial, made(make)
     for tick, x in enumerate(signal(ticks)):

@@ -1,7 +1,10 @@
 import inspect
+import runpy
+import sys
 
 import pytest
 
+from leapp_build.trace.python.rewrite import rewritten
 from tests.python import branching, refused, stateful
 from tests.python.harness import annotated, assert_faithful, declared
 
@@ -19,6 +22,13 @@ PARTS = ("Command", "Gait", "Terms")
 @pytest.mark.parametrize("make", controllers(branching, stateful))
 def test_the_graph_equals_the_python(make, front):
     assert_faithful(front(make), make)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="Python 3.12 added type parameters")
+def test_a_generic_function_is_rewritten_and_not_the_scope_around_it(tmp_path):
+    (path := tmp_path / "generic.py").write_text("def first[T](x: T) -> T:\n    return x\n")
+    code = runpy.run_path(str(path))["first"].__code__
+    assert rewritten(code, None).co_argcount == 1
 
 
 @pytest.mark.parametrize("make", controllers(refused))

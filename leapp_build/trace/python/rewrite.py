@@ -66,7 +66,7 @@ def compiled(definition: Definition, like: CodeType, free: Sequence[str], runtim
     """The function's code, with `free` as the variables that it shares with its surroundings."""
     constants: dict[str, object] = {_RUNTIME: runtime}
     node = _Expressions(constants).visit(copy.deepcopy(definition.node))
-    node.decorator_list = []
+    node.decorator_list = node.type_params = []  # Since Python 3.12, type parameters add a scope around it.
     inner = [ast.Expr(node) if isinstance(node, ast.Lambda) else node]
     if definition.owner:
         inner = statements(f"class {definition.owner}: BODY", BODY=inner)

@@ -19,7 +19,7 @@ import torch
 
 from leapp_build.aten.private.dispatch import without_modes
 from leapp_build.errors import Diagnostic
-from leapp_build.trace.frames import stack, user_location
+from leapp_build.trace.frames import is_our_file, stack, user_location
 from leapp_build.trace.numpy.compiled import compiled_name
 from leapp_build.trace.numpy.reentrancy import own_work
 from leapp_build.trace.patches.profiling import profiled, skip_import
@@ -198,8 +198,15 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     """The last line of defence, for what libraries do that are trusted to compute."""
     if _running and event not in _FREQUENT and (sandbox := _running.get(threading.get_ident())):
         acts = arguments[2] & _WRITES if event == "open" else event.startswith(_ACTIONS) and event not in _ONLY_LOOKS
-        if acts and not _is_importing():
+        if acts and not _is_importing() and not (event.startswith("ctypes.") and _is_called_by_us(sys._getframe(1))):
             sandbox.forbid(event)
+
+
+def _is_called_by_us(frame: FrameType) -> bool:
+    """Python 3.14 reports each call through ctypes, the tracer's own included."""
+    while frame.f_back is not None and frame.f_globals.get("__name__") == "ctypes":
+        frame = frame.f_back
+    return is_our_file(frame.f_code.co_filename)
 
 
 def _state_of(generator: Any) -> Callable[[], Any] | None:

@@ -146,7 +146,7 @@ class Watch:
         cells = {name: CellType(*[variables[name]] if name in variables else []) for name in names}
         self.start.add(sorted(cells.items(), key=lambda each: each[0] != "self"))
         self.start.add_globals(code, frame.f_globals)
-        shared = {*code.co_cellvars, *code.co_freevars} & variables.keys()
+        shared = {*code.co_cellvars, *code.co_freevars}.intersection(variables)
         for number, content in self.start.contents.items() if shared else ():
             # A closure holds the real cell.
             if type(content.holder) is CellType and (name := self.start.found_in[number]) in shared:
