@@ -142,7 +142,7 @@ class TensorSemantics:
         dims = {}
         for index, axis in enumerate(self.axes or ()):
             if axis and isinstance(size := axis.variable, Variable):
-                dims[index] = Dim(size.name, size.min, None if size.max >= _UNBOUNDED else size.max)
+                dims[index] = Dim(size.name, size.min, None if size.max >= _UNBOUNDED else size.max, size.multiple_of)
             elif axis and axis.variable:
                 dims[index] = Dim("".join(each if each.isalnum() else "_" for each in f"{port}_{index}"))
         return dims

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import functools
+import math
 import platform
 import sys
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import jinja2
 
+from leapp_build.ir import formulas
 from leapp_build.ir.graph import VARYING
-from leapp_build.ir.pipeline import Edge, Endpoint, Pipeline
-from leapp_build.ir.port import Port
+from leapp_build.ir.pipeline import Edge, Endpoint, Node, Pipeline
+from leapp_build.ir.port import Port, Size
 from leapp_build.ir.semantics import TEMPORAL_AXIS
 from leapp_build.ir.yaml_text import yaml_text
 from leapp_build.resources import TEMPLATES
@@ -34,8 +37,7 @@ def render_spec(
     """`pipeline` has the spec's names; `parameters` is by node; `system` adds to `system information`."""
     models: dict[str, dict[str, Any]] = {
         node.name: {
-            "inputs": [_port_entry(port) for port in node.inputs],
-            "outputs": [_port_entry(port) for port in node.outputs],
+            **_port_entries(node),
             "parameters": parameters[node.name],
         }
         for node in pipeline.nodes
@@ -68,7 +70,14 @@ def _template() -> jinja2.Template:
     return environment.get_template("spec.yaml.j2")
 
 
-def _port_entry(port: Port) -> dict[str, Any]:
+def _port_entries(node: Node) -> dict[str, list[dict[str, Any]]]:
+    known: set[str] = set()
+    sides = {"inputs": node.inputs, "outputs": node.outputs}
+    return {side: [_port_entry(port, known) for port in ports] for side, ports in sides.items()}
+
+
+def _port_entry(port: Port, known: set[str]) -> dict[str, Any]:
+    """`known` gathers the sizes that a reader has by then. It can solve a linear expression for one more."""
     entry = {"name": port.name, "dtype": port.dtype, "shape": port.shape, "type": "tensor", **port.semantics}
     if not port.dynamic:
         return entry
@@ -77,10 +86,21 @@ def _port_entry(port: Port) -> dict[str, Any]:
         described = dict(axes[axis] or {})
         given = described["variable"] if isinstance(described.get("variable"), Mapping) else {}
         symbol = f"{port.name}_{axis}" if dim.name == VARYING else dim.name
-        bounds = {"symbol": symbol, "min": dim.min, "max": UNBOUNDED if dim.max is None else dim.max}
-        step = {"multiple_of": given["multiple_of"]} if given.get("multiple_of", 1) != 1 else {}
-        axes[axis] = described | {"variable": bounds | step}
+        dim = replace(formulas.tightened(dim), multiple_of=math.lcm(dim.multiple_of, given.get("multiple_of", 1)))
+        variable = {"symbol": symbol, **_bounds(dim)}
+        roots = set(formulas.names_in(dim.formula))
+        if dim.formula and len(roots - known) <= (1 if formulas.linear(dim.formula) else 0):
+            variable["expression"] = formulas.to_expression(dim.formula)
+            variable["roots"] = {root.name: _bounds(root) for root in dim.roots} or given.get("roots", {})
+            known |= roots
+        known.add(symbol)
+        axes[axis] = described | {"variable": variable}
     return entry | {"axes": axes}
+
+
+def _bounds(size: Size) -> dict[str, int]:
+    step = {"multiple_of": size.multiple_of} if size.multiple_of != 1 else {}
+    return {"min": size.min, "max": UNBOUNDED if size.max is None else size.max, **step}
 
 
 def _axes_from_element_names(entry: dict[str, Any], rank: int) -> list[dict[str, Any] | None]:
@@ -113,7 +133,9 @@ def _format_versions(ports: list[dict[str, Any]]) -> dict[str, Any]:
     """The oldest format that holds what the ports use."""
     variables = [axis["variable"] for port in ports for axis in port.get("axes", ()) if axis and axis.get("variable")]
     if variables:
-        stepped = any(isinstance(each, Mapping) and "multiple_of" in each for each in variables)
+        sizes = [each for each in variables if isinstance(each, Mapping)]
+        sizes += [root for each in sizes for root in each.get("roots", {}).values()]
+        stepped = any("multiple_of" in each or "formula" in each.get("expression", ()) for each in sizes)
         return {"leapp config version": "1.5", "shape contract version": 2 if stepped else 1}
     newer = any(port.keys() & _KEYS_SINCE_1_4 or port.get("kind", "").startswith(_KINDS_SINCE_1_4) for port in ports)
     return {"leapp config version": "1.4" if newer else "1.3"}

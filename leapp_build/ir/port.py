@@ -17,13 +17,43 @@ Semantics = Mapping[str, Any]
 """A port's meaning as the spec writes it: `kind`, `element_names`, `axes`, ..., with `extra` flattened in."""
 
 
-@dataclass(frozen=True)
-class Dim:
-    """A size that varies at run time. Axes that share a name share a size."""
+Formula = tuple[int | str, ...]
+"""Numbers, names of sizes, and `+`, `*`, `//` and `%`, each after its two operands: `("n", 2, "*")`."""
 
+
+@dataclass(frozen=True)
+class Size:
     name: str
     min: int = 1
     max: int | None = None
+    multiple_of: int = 1
+
+    def broken_rule(self, size: int) -> str | None:
+        if size < self.min or (self.max is not None and size > self.max):
+            return f"at least {self.min}" if self.max is None else f"from {self.min} to {self.max}"
+        return f"a multiple of {self.multiple_of}" if size % self.multiple_of else None
+
+    def fit(self, size: int) -> int:
+        """The smallest allowed size from this one up, or else the largest."""
+        step = self.multiple_of
+        size = -(-max(size, self.min) // step) * step
+        return size if self.max is None else min(size, self.max // step * step)
+
+
+@dataclass(frozen=True)
+class Root(Size):
+    """A size that another is computed from."""
+
+    traced: int = 1
+
+
+@dataclass(frozen=True)
+class Dim(Size):
+    """A size that varies at run time. Axes that share a name share a size."""
+
+    formula: Formula = ()
+    """Empty unless it follows from other sizes."""
+    roots: tuple[Root, ...] = ()
 
 
 DynamicAxes = Mapping[str, Mapping[int, Dim]]

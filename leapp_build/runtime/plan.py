@@ -19,7 +19,7 @@ from leapp_build.ir.tensors import Array, load_tensors
 from leapp_build.runtime.checksums import Artifact
 from leapp_build.runtime.closed_loop import ClosedLoop, Ports
 from leapp_build.runtime.models import Provider, load_model, reset_model
-from leapp_build.runtime.sizes import InputError, SizeCheck, misfit, zeros
+from leapp_build.runtime.sizes import InputError, SizeCheck, misfit, with_derived_sizes_checked, zeros
 from leapp_build.runtime.spec import Spec, find_spec, read_spec
 from leapp_build.runtime.values import Function
 
@@ -117,10 +117,11 @@ class Plan:
         return None
 
     def _step(self, node: Node, options: LoadOptions, initial: dict[Endpoint, Array] | None) -> NodeCall:
-        model = self.load(node, options)
+        loaded = self.load(node, options)
+        model = with_derived_sizes_checked(node, loaded)
         targets = [Endpoint(node.name, port.name) for port in node.inputs]
         gather = _gather([self.input_slots[target] for target in targets])
-        step = NodeCall(node, model, model, gather)
+        step = NodeCall(node, loaded, model, gather)
         if initial is not None:
             check = SizeCheck(node, {index: initial[each] for index, each in enumerate(targets) if each in initial})
             step.gather = lambda values: check(gather(values))

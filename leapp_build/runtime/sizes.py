@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-from leapp_build.errors import LeappError
+from leapp_build.errors import BundleError, LeappError
+from leapp_build.ir import formulas
 from leapp_build.ir.noise import noise_kind
 from leapp_build.ir.pipeline import Node
 from leapp_build.ir.port import Port, shape_text
 from leapp_build.ir.tensors import Array, numpy_dtype
 from leapp_build.runtime.noise import draw_noise
+from leapp_build.runtime.values import Function
 
 
 class InputError(LeappError, ValueError):
@@ -49,7 +50,7 @@ class SizeCheck:
         """`initial` holds, by position, the arrays that the node's state starts from."""
         self._node = node
         self._initial = initial
-        self._steps = [{axis: _multiple_of(port, axis) for axis in port.dynamic} for port in node.inputs]
+        self._derives = any(dim.formula for port in node.inputs for dim in port.dynamic.values())
 
     def __call__(self, arrays: Sequence[Array]) -> Sequence[Array]:
         """The arrays, with initial state resized to suit the others."""
@@ -62,6 +63,10 @@ class SizeCheck:
         for index in unused:
             resized[index] = _resize(arrays[index], self._node.inputs[index], sizes)
             self._check(index, resized[index], sizes)
+        if self._derives and (
+            problem := _underived(self._node.name, self._node.inputs, resized, _sizes(self._node, resized))
+        ):
+            raise InputError(problem)
         return resized
 
     def _check(self, index: int, array: Array, sizes: dict[str, tuple[int, str]]) -> None:
@@ -70,26 +75,53 @@ class SizeCheck:
         if array.shape != port.shape and (problem := misfit(array, port)):
             raise InputError(f"`{key}` {problem}")
         for axis, dim in port.dynamic.items():
-            size, step = array.shape[axis], self._steps[index][axis]
+            size = array.shape[axis]
             shared, owner = sizes.setdefault(dim.name, (size, key))
-            if size < dim.min or size > (size if dim.max is None else dim.max):
-                rule = f"at least {dim.min}" if dim.max is None else f"from {dim.min} to {dim.max}"
-            elif size % step:
-                rule = f"a multiple of {step}"
-            elif size != shared:
-                rule = f"{shared}, as in `{owner}`"
-            else:
+            rule = dim.broken_rule(size) or (size != shared and f"{shared}, as in `{owner}`")
+            if not rule:
                 continue
             hint = "state keeps its size between ticks; call reset() first" if index in self._initial else ""
             raise InputError(f"axis {axis} of `{key}` has size {size}, but `{dim.name}` must be {rule}", hint=hint)
 
 
-def _multiple_of(port: Port, axis: int) -> int:
-    entry: Any = port.semantics.get("axes")
-    try:
-        return int(entry[axis]["variable"]["multiple_of"])
-    except (TypeError, LookupError):
-        return 1
+def with_derived_sizes_checked(node: Node, model: Function) -> Function:
+    """The model, failing where the size of an output is not what the spec's expression gives."""
+    if not any(dim.formula for port in node.outputs for dim in port.dynamic.values()):
+        return model
+
+    def checked(arrays: Sequence[Array]) -> Sequence[Array]:
+        results = model(arrays)
+        if problem := _underived(node.name, node.outputs, results, _sizes(node, arrays)):
+            raise BundleError(f"the model and the spec disagree: {problem}")
+        return results
+
+    return checked
+
+
+def _sizes(node: Node, inputs: Sequence[Array]) -> dict[str, int]:
+    """Those that the inputs have, and the roots that follow from them: an input of `2 * n` rows gives `n`."""
+    axes = [
+        (dim, array.shape[at])
+        for port, array in zip(node.inputs, inputs, strict=True)
+        for at, dim in port.dynamic.items()
+    ]
+    sizes = {dim.name: size for dim, size in axes}
+    for dim, size in axes:
+        terms, offset = (dim.formula and formulas.linear(dim.formula)) or ({}, 0)
+        for name, factor in terms.items() if len(terms) == 1 else ():
+            sizes.setdefault(name, (size - offset) // factor)
+    return sizes
+
+
+def _underived(node: str, ports: Sequence[Port], arrays: Sequence[Array], sizes: Mapping[str, int]) -> str | None:
+    derived = formulas.derived_sizes(ports, sizes)
+    for port, array in zip(ports, arrays, strict=False):
+        for axis, dim in port.dynamic.items():
+            if dim.formula and dim.name in derived and axis < array.ndim and array.shape[axis] != derived[dim.name]:
+                roots = ", ".join(f"{name}={sizes[name]}" for name in formulas.names_in(dim.formula))
+                rule = f"`{formulas.show(dim.formula)}`, which is {derived[dim.name]} with {roots}"
+                return f"axis {axis} of `{node}/{port.name}` has size {array.shape[axis]}, but must be {rule}"
+    return None
 
 
 def _resize(array: Array, port: Port, sizes: Mapping[str, tuple[int, str]]) -> Array:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from leapp_build.errors import BundleError, Diagnostic, Location, did_you_mean
+from leapp_build.ir.formulas import from_expression
 from leapp_build.ir.pipeline import CheckpointFile, Edge, Endpoint, Node, Pipeline
 from leapp_build.ir.port import DTYPES, Dim, Port
 from leapp_build.ir.semantics import PORT_KEYS, Side, check_semantics
@@ -175,7 +176,11 @@ class _Reader:
             if not 0 <= low <= high or step < 1:
                 raise self.error(f"{what} allows no size")
             symbol = self.name(given.get("symbol") or f"{port}.{axis}", f"`symbol` in {what}")
-            yield axis, Dim(symbol, low, None if high >= UNBOUNDED else high)
+            try:
+                formula = () if given.get("expression") is None else from_expression(given["expression"])
+            except ValueError as error:
+                raise self.error(f"`expression` in {what} {error}") from error
+            yield axis, Dim(symbol, low, None if high >= UNBOUNDED else high, step, formula)
 
     def model(self, parameters: dict[Any, Any], node: str) -> SavedModel:
         file = self.artifact(parameters.get("model_path"), parameters.get("sha256sum"), parameters.get("md5sum"))

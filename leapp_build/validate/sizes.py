@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from leapp_build.ir.port import Dim, Port
+from leapp_build.ir.formulas import derived_sizes
+from leapp_build.ir.port import Port, Size
 from leapp_build.ir.tensors import Array
 
 Sizes = Mapping[str, int]
@@ -17,14 +18,17 @@ _LARGEST_BOUND = 4096
 
 def other_sizes(ports: Iterable[Port], growth: float) -> list[Sizes]:
     """Unseen sizes, then each axis at its minimum, and at its maximum where that is at most `growth` times the work."""
-    dims = {dim.name: (dim, port.shape[axis]) for port in ports for axis, dim in port.dynamic.items()}
+    ports = list(ports)
+    every = [(dim, port.shape[axis]) for port in ports for axis, dim in port.dynamic.items()]
+    dims: dict[str, tuple[Size, int]] = {root.name: (root, root.traced) for dim, _ in every for root in dim.roots}
+    dims |= {dim.name: (dim, size) for dim, size in every if not dim.formula}
     traced = {name: size for name, (_, size) in dims.items()}
     unseen: dict[str, int] = {}
     for name, (dim, size) in dims.items():
         unseen[name] = _neighbour(dim, size, taken=[*traced.values(), *unseen.values()])
-    least = {name: dim.min for name, (dim, _) in dims.items()}
+    least = {name: dim.fit(0) for name, (dim, _) in dims.items()}
     most = {
-        name: dim.max
+        name: dim.fit(dim.max)
         for name, (dim, size) in dims.items()
         if dim.max is not None and dim.max <= min(_LARGEST_BOUND, size * growth)
     }
@@ -34,13 +38,15 @@ def other_sizes(ports: Iterable[Port], growth: float) -> list[Sizes]:
         least,
         *({**traced, name: size} for name, size in most.items()),
     ]
-    return [sizes for index, sizes in enumerate(candidates) if sizes != traced and sizes not in candidates[:index]]
+    new = [sizes for index, sizes in enumerate(candidates) if sizes != traced and sizes not in candidates[:index]]
+    return [sizes | derived_sizes(ports, sizes) for sizes in new]
 
 
-def _neighbour(dim: Dim, size: int, taken: list[int]) -> int:
+def _neighbour(dim: Size, size: int, taken: list[int]) -> int:
     """A nearby size, unlike the others if it can be: equal sizes would hide axes that were mixed up."""
-    nearby = [*range(size + 1, size + len(taken) + 2), *range(size - 1, max(size - len(taken) - 2, 0), -1)]
-    allowed = [each for each in nearby if dim.min <= each <= (each if dim.max is None else dim.max)]
+    steps = [dim.multiple_of * count for count in range(1, len(taken) + 2)]
+    nearby = [*(size + step for step in steps), *(size - step for step in steps if step < size)]
+    allowed = [each for each in nearby if not dim.broken_rule(each)]
     return next((each for each in allowed if each not in taken), allowed[0] if allowed else size)
 
 

@@ -39,7 +39,7 @@ def test_every_kind_has_its_helper():
 
 def test_variables_become_dims():
     port = TensorSemantics("a-b", X, axes=[Axis(variable=True), Axis(variable=Variable("n", 2, 64, multiple_of=2))])
-    assert port.dynamic_axes("a-b") == {0: Dim("a_b_0"), 1: Dim("n", 2, 64)}
+    assert port.dynamic_axes("a-b") == {0: Dim("a_b_0"), 1: Dim("n", 2, 64, 2)}
     assert port.to_dict() == {"axes": [None, {"variable": {"multiple_of": 2}}]}
 
 

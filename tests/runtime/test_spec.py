@@ -49,7 +49,7 @@ def test_reads_exporter_names_variable_sizes_and_unknown_keys(spec):
     read = read_spec(edit(spec, rewrite))
     assert read.models["policy"].runtime == "onnx" and read.document["robot"] == {"mass": 35}
     assert read.pipeline.nodes[0].inputs[0].dynamic[0].max is None
-    assert read.pipeline.nodes[2].outputs[0].dynamic == {0: Dim("n", 1, 9)}
+    assert read.pipeline.nodes[2].outputs[0].dynamic == {0: Dim("n", 1, 9, formula=(0, "m", 2, "*", "+"))}
     assert not read.pipeline.notes
 
 

@@ -11,9 +11,10 @@ from typing import Any
 from leapp_build.aten.tensors import dtype_name, to_array
 from leapp_build.errors import Diagnostic, Location, did_you_mean
 from leapp_build.ir.pipeline import Endpoint, Node, Python
-from leapp_build.ir.port import Dim, Port, Semantics
+from leapp_build.ir.port import Port, Semantics
 from leapp_build.ir.samples import Run, Tick, widened
 from leapp_build.ir.trace import NodeTrace
+from leapp_build.trace.annotated.axes import NodeAxes
 from leapp_build.trace.annotated.findings import branch_runs, findings, notes_on
 from leapp_build.trace.annotated.python_check import PythonCheck, from_another_node
 from leapp_build.trace.annotated.simulator_check import SimulatorCheck
@@ -22,10 +23,9 @@ from leapp_build.trace.noise.ports import Drawn, name_noise, noise_notes, noise_
 from leapp_build.trace.python.demand import predicates_of
 from leapp_build.trace.python.explore import Explored
 from leapp_build.trace.recorder.escapes import Escape
-from leapp_build.trace.recorder.extract import dim_of, extract
+from leapp_build.trace.recorder.extract import extract
 from leapp_build.trace.recorder.hidden_state import Carried, FirstTick
 from leapp_build.trace.recorder.modules import Modules
-from leapp_build.trace.recorder.shapes import Axis
 from leapp_build.trace.recorder.values import Constant, Input, Refused, Value, ancestry, evaluate
 
 _TWO_TICKS = "run the pipeline for two ticks or more, with different inputs"
@@ -34,9 +34,7 @@ _TWO_TICKS = "run the pipeline for two ticks or more, with different inputs"
 @dataclass(eq=False)
 class NodeRecord:
     name: str
-    dynamic: dict[str, dict[int, Dim]]
-    """By port."""
-    axes: dict[str, Axis] = field(default_factory=dict)
+    axes: NodeAxes
     semantics: dict[tuple[str, str], Semantics] = field(default_factory=dict)
     modules: Modules = field(default_factory=Modules)
     first: FirstTick | None = None
@@ -100,7 +98,8 @@ def finish_node(record: NodeRecord, assume: Sequence[str], disabled: bool, warn_
         layouts = {value.layout for value in live if isinstance(value, Constant) and value.layout}
         record.modules.add_owners(record.first.scan.modules, layouts)
         predicates = predicates_of(list(results.values())) if explored else {}
-        graph, origins, constants = extract(carried, inputs, outputs, record.modules.names, record.axes, predicates)  # type: ignore[assignment]
+        names, axes = record.modules.names, record.axes.known
+        graph, origins, constants = extract(carried, inputs, outputs, names, axes, predicates)  # type: ignore[assignment]
         notes += _unmoved_outputs(record, carried, live)
     unnamed = {weight.name: constants[weight.name] for weight in (graph.weights if graph else ()) if not weight.named}
     python = findings(record.python.watch, explored, carried, hidden, unnamed) if record.python and graph else Python()
@@ -237,20 +236,14 @@ def _name_hidden(record: NodeRecord, carried: Carried, live: list[Value]) -> dic
 
 
 def _port(record: NodeRecord, name: str, value: Value, refusals: list[Diagnostic]) -> Port:
-    form, asked, dynamic = value.form, record.dynamic.get(name, {}), {}
-    rank, refused = len(form.shape), bool(refusals)
-    asked = {axis % rank: dim for axis, dim in asked.items() if -rank <= axis < rank}
-    is_input = isinstance(value, Input) and value.name == name and name in record.inputs
-    for axis in range(rank):
-        if (is_input or refused) and axis in asked:
-            dynamic[axis] = asked[axis]
-        elif form.sizes_of(axis):
-            if form.by_data and axis not in asked:
-                message = f"the size of the output `{name}` on axis {axis} depends on the data"
-                hint = "keep the size fixed with `torch.where`, or list the axis in `dynamic_axes`"
-                refusals.append(Diagnostic(message, value.origin.where, hint))
-            dynamic[axis] = dim_of(form, axis, record.axes) or asked.get(axis) or Dim(f"{name}_{axis}", 0)
-        elif axis in asked and name not in record.inputs and record.first and record.first.recorded:
+    form, axes = value.form, record.axes
+    if record.inputs.get(name) is value:
+        return Port(name, dtype_name(form.dtype), form.shape, axes.inputs.get(name, {}))
+    asked, dynamic = axes.asked_of(name, len(form.shape)), axes.of_output(name, value, record.inputs)
+    if refusals:
+        dynamic |= asked
+    elif name not in record.inputs and record.first and record.first.recorded:
+        for axis in asked.keys() - dynamic.keys():
             message = f"axis {axis} of `{name}` is declared dynamic, but this line always makes it {form.shape[axis]}"
             refusals.append(Diagnostic(message, value.origin.where, "take the size from an input's `shape`"))
     return Port(name, dtype_name(form.dtype), form.shape, dynamic)
@@ -276,6 +269,6 @@ def unknown_ports(record: NodeRecord) -> list[Diagnostic]:
         Diagnostic(
             f"`dynamic_axes` names `{port}`, which `{record.name}` lacks", record.where, did_you_mean(port, known)
         )
-        for port in record.dynamic
+        for port in record.axes.asked
         if port not in known
     ]

@@ -15,6 +15,7 @@ from leapp_build.ir.pipeline import Pipeline
 from leapp_build.ir.port import Dim, Semantics
 from leapp_build.ir.recipe import NodeOptions
 from leapp_build.ir.trace import Trace
+from leapp_build.trace.annotated.axes import NodeAxes, SizeNames
 from leapp_build.trace.annotated.node import NodeRecord, finish_node, unknown_ports
 from leapp_build.trace.annotated.python_check import PythonCheck
 from leapp_build.trace.annotated.schedule import Ran, check_schedule
@@ -58,6 +59,7 @@ class Session:
         self._disabled: set[str] | Literal["all"] = set()
         self._kept_ticks = _KEPT_TICKS
         self._first_sizes: dict[tuple[str, int], int] = {}
+        self._size_names = SizeNames()
         self.has_inputs = False
         self.repeat: Repeat | None = None
         """For a declared node, which has no statements of the user's to run again."""
@@ -158,7 +160,7 @@ class Session:
         record = self._record(node)
         record.semantics[side, port] = {**record.semantics.get((side, port), {}), **semantics}
         if dynamic:
-            record.dynamic[port] = {**dynamic, **record.dynamic.get(port, {})}
+            record.axes.ask(port, dynamic)
 
     def configure(
         self,
@@ -213,8 +215,8 @@ class Session:
 
     def _record(self, node: str) -> NodeRecord:
         if node not in self._records:
-            asked = self._options_of(node).dynamic_axes
-            self._records[node] = NodeRecord(node, {port: dict(axes) for port, axes in asked.items()})
+            asked = {port: dict(axes) for port, axes in self._options_of(node).dynamic_axes.items()}
+            self._records[node] = NodeRecord(node, NodeAxes(node, asked, self._size_names))
         return self._records[node]
 
     def _open(self, node: str) -> RunningTick:

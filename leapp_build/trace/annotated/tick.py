@@ -36,7 +36,6 @@ from leapp_build.trace.recorder.hidden_state import FirstTick, own
 from leapp_build.trace.recorder.layout import Layout, storage_of
 from leapp_build.trace.recorder.numbers import TracedNumber
 from leapp_build.trace.recorder.object_scan import ObjectScan
-from leapp_build.trace.recorder.shapes import TRIALS, Axis
 from leapp_build.trace.recorder.values import Constant, Form, Input, NodeTick, Output, Phase, Value, operands, same_data
 
 
@@ -86,7 +85,7 @@ class RunningTick:
         self._given_as: dict[str, Given] = {}
         record.where = record.where or user_location()
         if recorded:
-            recorder.tape.axes[record.name] = record.axes
+            recorder.tape.axes[record.name] = record.axes.known
             if not recorder.tape.open:
                 self._patches.enter_context(applied(table.node(recorder)))
             recorder.tape.open.append(tick)
@@ -113,7 +112,7 @@ class RunningTick:
             held = memory.held(tensor, Phase.SETTLED)
             was = memory.read(tensor, Phase.SETTLED) if held else None
             self._given[name] = to_array(tensor.detach().clone())
-            form = self._form(name, tensor)
+            form = self._form(name, tensor, was)
             declared = self._inputs[name] = Input(form, self._recorder.tape.origin(), self.tick, was, name)
             self.tick.keepers[declared] = None
             self._states += [name] if state else []
@@ -262,25 +261,19 @@ class RunningTick:
             message = f"`{self.record.name}` has an output and a state named `{name}`, with different values"
             raise _misuse(message, "give the output another name")
         self._results[name], self._produced[name] = value, data
-        output = Output(value.form, value.origin, self.tick, value, name, data)
+        dynamic = self.record.axes.of_output(name, value, self._inputs)
+        output = Output(value.form, value.origin, self.tick, value, name, data, dynamic)
         self.tick.outputs.append(output)
         if _equal(data, to_array(tensor.detach().clone())):
             self._recorder.memory.publish(tensor, output, self.tick)
 
-    def _form(self, name: str, tensor: torch.Tensor) -> Form:
-        record, form = self.record, Form.of(tensor)
-        trials = [list(form.shape) for _ in range(TRIALS)]
-        for axis, dim in record.dynamic.get(name, {}).items():
-            if not -tensor.dim() <= axis < tensor.dim():
-                raise _misuse(f"`{record.name}/{name}` has no axis {axis}", f"its shape is {list(form.shape)}")
-            if not dim.min <= form.shape[axis] <= (dim.max or form.shape[axis]):
-                message = f"`{record.name}/{name}` has size {form.shape[axis]} on `{dim.name}`, outside its bounds"
-                raise _misuse(message, "trace a size between the axis's `min` and `max`")
-            known = record.axes.setdefault(dim.name, Axis.of(dim, form.shape[axis], len(record.axes)))
-            for trial, size in zip(trials, known.sizes, strict=True):
-                trial[axis] = size
+    def _form(self, name: str, tensor: torch.Tensor, was: Value | None) -> Form:
+        output = producer(was) if was else None
+        arriving = output.dynamic if output and _equal(self._given[name], output.data) else {}
+        form = self.record.axes.input_form(name, Form.of(tensor), arriving)
+        if form.trials:
             self._recorder.tape.on_variation()
-        return form._replace(trials=tuple(map(tuple, trials))) if record.dynamic.get(name) else form
+        return form
 
     def _connect(self, name: str, was: Value | None, state: bool) -> None:
         record, data, previous = self.record, self._given[name], self._previous

@@ -20,7 +20,7 @@ from leapp_build.trace.recorder.values import Form, Value, evaluate
 from leapp_build.trees import leaves, map_leaves
 
 TRIALS = 3
-SMALLEST, _NEARBY, _LARGE = range(TRIALS)
+SMALLEST, NEARBY, _LARGE = range(TRIALS)
 DATA_SIZES = (1, 2, 0)
 """In each trial, a size that was read out of a tensor."""
 
@@ -32,15 +32,16 @@ class FrozenSize(Exception):
 @dataclass(frozen=True)
 class Axis:
     dim: Dim
+    traced: int
     sizes: tuple[int, ...]
     """In each trial."""
 
     @staticmethod
     def of(dim: Dim, traced: int, index: int) -> Axis:
         """`index` tells the node's axes apart, also where they were traced at one size."""
-        most = dim.max or math.inf
-        nearby = traced + index + 1 if traced + index + 1 <= most else max(traced - index - 1, dim.min)
-        return Axis(dim, (dim.min, nearby, int(min(2 * traced + 2 * index + 3, most))))
+        step = (index + 1) * dim.multiple_of
+        nearby = traced - step if dim.broken_rule(traced + step) else traced + step
+        return Axis(dim, traced, (dim.fit(0), dim.fit(nearby), dim.fit(2 * (traced + step) + 1)))
 
 
 class Shapes:

@@ -13,6 +13,7 @@ from leapp_build.aten.interpreter import resolve_target
 from leapp_build.errors import Diagnostic
 from leapp_build.ir.graph import Origin
 from leapp_build.ir.noise import Draw
+from leapp_build.ir.port import Dim
 from leapp_build.ir.tensors import Array
 from leapp_build.trees import map_leaves
 
@@ -154,6 +155,7 @@ class Output(Value):
 
     name: str = ""
     data: Array | None = None
+    dynamic: Mapping[int, Dim] = field(default_factory=dict)
 
 
 @dataclass(eq=False, repr=False)

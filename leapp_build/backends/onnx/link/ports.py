@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from leapp_build.backends.onnx.write.plan import Names
 from leapp_build.ir.pipeline import Endpoint, Pipeline
-from leapp_build.ir.port import Dim, Port
+from leapp_build.ir.port import Dim, Port, Root
 from leapp_build.runtime.spec import ports_of
 
 _Size = tuple[str, str]
@@ -72,5 +73,15 @@ def _linked_dims(saved: Pipeline) -> dict[_Size, Dim | None]:
         least = max(dims[each].min for each in group)
         most = min((bound for each in group if (bound := dims[each].max) is not None), default=None)
         name = names.claim(size[1])
-        linked |= dict.fromkeys(group, Dim(name, least, most) if fixed.isdisjoint(group) else None)
+        step = math.lcm(*(dims[each].multiple_of for each in group))
+        linked |= dict.fromkeys(group, Dim(name, least, most, step) if fixed.isdisjoint(group) else None)
+    # A node may know a root only through an input that is derived from it, so any node's use of the name serves.
+    by_name = {name: dim for (_, name), dim in reversed(linked.items())}
+    for size, dim in dims.items():
+        roots = {root.name: linked.get((size[0], root.name), by_name.get(root.name)) for root in dim.roots}
+        renamed = {name: found for name, found in roots.items() if found}
+        if (own := linked[size]) and not own.formula and dim.roots and len(renamed) == len(roots):
+            formula = tuple(renamed[token].name if token in renamed else token for token in dim.formula)
+            kept = tuple(Root(each.name, each.min, each.max, each.multiple_of) for each in renamed.values())
+            linked |= dict.fromkeys(groups[size], replace(own, formula=formula, roots=kept))
     return linked

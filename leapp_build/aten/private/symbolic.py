@@ -1,0 +1,43 @@
+"""Torch's own shape rules, run on symbols in place of sizes."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from leapp_build.ir.port import Formula
+
+_SIGNS = {"Add": "+", "Mul": "*", "FloorDiv": "//", "CleanDiv": "//", "Mod": "%", "PythonMod": "%"}
+
+
+@contextlib.contextmanager
+def symbolic_sizes(examples: Mapping[str, int]) -> Iterator[dict[str, torch.SymInt]]:
+    """A symbol for each size. Tensors that are made meanwhile have shapes and no data."""
+    from torch._dynamo.source import ConstantSource
+    from torch._subclasses.fake_tensor import FakeTensorMode
+    from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+
+    rules, symbols = ShapeEnv(), {}
+    for index, (name, size) in enumerate(examples.items()):
+        symbol = rules.create_symbol(size, ConstantSource(f"size_{index}"), DimDynamic.DYNAMIC)
+        symbols[name] = rules.create_symintnode(symbol, hint=size)
+    with FakeTensorMode(shape_env=rules, allow_non_fake_inputs=True):
+        yield symbols  # type: ignore[misc]
+
+
+def formula_of(size: int | torch.SymInt, symbols: Mapping[str, int | torch.SymInt]) -> Formula:
+    """Raises LookupError for what a Formula cannot say, such as a minimum."""
+    names = {each.node._expr: name for name, each in symbols.items() if isinstance(each, torch.SymInt)}
+
+    def convert(term: Any) -> Formula:
+        if term.is_Integer or term.is_Symbol:
+            return (int(term) if term.is_Integer else names[term],)
+        sign, (first, *rest) = _SIGNS[type(term).__name__], term.args
+        if sign in ("//", "%") and not (rest[0].is_Integer and rest[0] > 0):
+            raise LookupError(term)
+        return (*convert(first), *(token for each in rest for token in (*convert(each), sign)))
+
+    return convert(size.node._expr) if isinstance(size, torch.SymInt) else (size,)
