@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from leapp_build.ir.pipeline import Node
 from leapp_build.ir.port import Port, shape_text
 from leapp_build.ir.tensors import Array, numpy_dtype
 from leapp_build.runtime.noise import draw_noise
-from leapp_build.runtime.values import Function
+
+Function = Callable[[Sequence[Array]], Sequence[Array]]
 
 
 class InputError(LeappError, ValueError):

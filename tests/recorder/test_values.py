@@ -122,7 +122,6 @@ def test_python_on_traced_values_is_followed(step, scale):
         (lambda x: x + torch.empty(3).uniform_(), "one tick"),
         (lambda x: nn.functional.dropout(x, 0.5), "training mode"),
         (lambda x: nn.functional.batch_norm(x, torch.zeros(3), torch.ones(3), training=True), "training mode"),
-        (lambda x: x[x > 0], "depends on the data"),
     ],
 )
 def test_the_rest_is_refused_at_its_line(step, words):

@@ -206,7 +206,7 @@ def _refusals(record: NodeRecord, carried: Carried, assume: Sequence[str], notes
             found.append(value.problem)
         elif value.source not in (None, carried.tick) and isinstance(value, Constant | Input) and value.source:
             found.append(from_another_node(value.source.node, record.name, value))
-    found += noise_refusals(live, record.drawn, record.axes)
+    found += noise_refusals(live, record.drawn, record.axes.known)
     if found or not isinstance(carried, FirstTick):
         return found
     # What differs between ticks is most often a consequence of the above.
