@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ class _Use:
 
 
 def read_dynamic_axes(
-    item: Item | None, shapes: Shapes | None, inputs: Sequence[str], problems: Problems
+    item: Item | None, shapes: Shapes | None, inputs: Sequence[str], ports: Sequence[Item], problems: Problems
 ) -> DynamicAxes:
     """`shapes` holds every port, or is None where only a trace will show them. A bare list applies to `inputs`."""
     if item is None:
@@ -50,6 +51,8 @@ def read_dynamic_axes(
         for key in ("min", "max"):
             if (bound := use.item.get(key)) and bounds.setdefault(name, {}).setdefault(key, bound.data) != bound.data:
                 problems.add(f"the size {quoted(name)} is given two values of `{key}`", bound.where, "give it once")
+        given = bounds.setdefault(name, {})
+        given["multiple_of"] = math.lcm(given.get("multiple_of", 1), *_multiples(ports, use))
         named.append((use, name, size))
 
     axes: dict[str, dict[int, Dim]] = {}
@@ -60,7 +63,17 @@ def read_dynamic_axes(
         elif size is not None and not dim.min <= size <= (dim.max or size):
             problem = f"{quoted(use.port)} has size {size} on axis {use.axis}, outside the bounds of {quoted(name)}"
             problems.add(problem, use.item.where, "widen the bounds, or change `shape`")
+        elif size is not None and (rule := dim.broken_rule(size)):
+            problem = f"{quoted(use.port)} has size {size} on axis {use.axis}, but {quoted(name)} must be {rule}"
+            problems.add(problem, use.item.where, "change `shape`, or `multiple_of`")
     return axes
+
+
+def _multiples(ports: Sequence[Item], use: _Use) -> Iterator[int]:
+    for port in filter(lambda each: each.name == use.port and each.intact, ports):
+        for axis in list(port.under("axes"))[use.axis : use.axis + 1]:
+            if variable := axis.get("variable"):
+                yield variable.value("multiple_of", 1)
 
 
 def _uses(item: Item, shapes: Shapes | None, inputs: Sequence[str], problems: Problems) -> Iterator[_Use]:

@@ -43,7 +43,7 @@ def read_node(item: Item, wider: Sequence[Settings], backend: str, seed: int | N
     levels = (*wider, settings)
     if seed is None:
         _refuse_declarations(item, sections, context)
-        recipe, options = None, _options(item, levels, backend, None, None, context)
+        recipe, options = None, _options(item, sections, levels, backend, None, None, context)
     else:
         recipe = _declared(item, sections, levels, backend, seed, context)
         options = recipe.options
@@ -100,6 +100,7 @@ def _looks_like_code(text: str) -> bool:
 
 def _options(
     item: Item,
+    sections: dict[str, list[Item]],
     levels: Sequence[Settings],
     backend: str,
     shapes: Shapes | None,
@@ -111,7 +112,8 @@ def _options(
     options, given = replace(shared_options(levels, backend), assume=assume), item.get("dynamic_axes")
     if inputs is None and given and isinstance(given.data, list):
         return replace(options, input_axes={each.data: Dim(f"axis{each.data}") for each in given})
-    return replace(options, dynamic_axes=read_dynamic_axes(given, shapes, inputs or (), context.problems))
+    every = [port for section in sections.values() for port in section]
+    return replace(options, dynamic_axes=read_dynamic_axes(given, shapes, inputs or (), every, context.problems))
 
 
 def _refuse_declarations(item: Item, sections: dict[str, list[Item]], context: Context) -> None:
@@ -131,8 +133,8 @@ def _declared(
     outputs = tuple(ports.read_output(each, context) for each in sections["outputs"])
     every: tuple[Input | State | Output, ...] = (*outputs, *state, *inputs)
     shapes = {port.name: port.shape for port in every}
-    complete = item.intact
-    options = _options(item, levels, backend, shapes if complete else None, [each.name for each in inputs], context)
+    names = [each.name for each in inputs]
+    options = _options(item, sections, levels, backend, shapes if item.intact else None, names, context)
     has_code = "entry" in item or "module" in item
     recipe = DeclaredRecipe(
         name=item.name,
