@@ -19,12 +19,18 @@ def symbolic_sizes(examples: Mapping[str, int]) -> Iterator[dict[str, torch.SymI
     from torch._dynamo.source import ConstantSource
     from torch._subclasses.fake_tensor import FakeTensorMode
     from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+    from torch.utils._python_dispatch import _disable_current_modes
 
     rules, symbols = ShapeEnv(), {}
     for index, (name, size) in enumerate(examples.items()):
         symbol = rules.create_symbol(size, ConstantSource(f"size_{index}"), DimDynamic.DYNAMIC)
         symbols[name] = rules.create_symintnode(symbol, hint=size)
-    with FakeTensorMode(shape_env=rules, allow_non_fake_inputs=True):
+    with contextlib.ExitStack() as stack:
+        # The caller may have switched all dispatch modes off, and the fake mode must be the only one that is on.
+        stack.enter_context(_disable_current_modes())
+        for key in (torch._C.DispatchKey.Python, torch._C.DispatchKey.PythonTLSSnapshot):  # type: ignore[attr-defined]
+            stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
+        stack.enter_context(FakeTensorMode(shape_env=rules, allow_non_fake_inputs=True))
         yield symbols  # type: ignore[misc]
 
 
