@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from leapp_build.api import ports, tracing
 from leapp_build.api.methods import as_node
 from leapp_build.api.semantics import TensorSemantics
-from leapp_build.api.tensors import is_tensor
-from leapp_build.errors import TraceError, did_you_mean
+from leapp_build.api.tensors import as_port, is_tensor
+from leapp_build.errors import did_you_mean
 from leapp_build.ir.semantics import Side
 from leapp_build.trees import named_leaves
 
@@ -114,7 +114,7 @@ def mirror_leapp_tags(source: Any, target: Any) -> Any:
         if sources.keys() != targets.keys():
             raise ValueError("mirror_leapp_tags() needs a source and a target of the same structure")
         for name, value in sources.items():
-            listener.mirror(value, targets[name])
+            listener.mirror(as_port(value), as_port(targets[name]))
     return target
 
 
@@ -157,14 +157,7 @@ def _method(**params: Any) -> Callable[[Function], Function]:
 
 
 def warp_op(node_name: str, *args: Any, **params: Any) -> Any:
-    """Refused in a trace: no backend can hold a Warp kernel."""
-    if tracing.active() is not None:
-        from leapp_build.trace.frames import user_location
-
-        hint = "write the kernel with torch operations, or swap in a torch version with FunctionPatch"
-        raise TraceError(
-            f"node `{node_name}` runs a Warp kernel, which cannot be exported", where=user_location(), hint=hint
-        )
+    """LEAPP's block around Warp launches. It changes nothing: every launch in a node is followed anyway."""
     return contextlib.nullcontext()
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from leapp_build.api.tensors import is_tensor
+from leapp_build.api.tensors import as_port, is_tensor
 from leapp_build.trace.patches.apply import Patch, replaced
 from leapp_build.trees import named_leaves
 
@@ -56,4 +56,4 @@ def _is_traced(value: Any) -> bool:
         return False
     if isinstance(value, hooks.TracedNumber):
         return True
-    return is_tensor(value) and hooks.is_traced(as_tensor(value) if is_numpy(value) else value)
+    return is_tensor(value) and hooks.is_traced(as_tensor(value) if is_numpy(value) else as_port(value))

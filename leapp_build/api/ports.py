@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from leapp_build.api.semantics import TensorSemantics
-from leapp_build.api.tensors import is_tensor
+from leapp_build.api.tensors import as_port, from_port, is_tensor
 from leapp_build.ir.semantics import Side, plain
 from leapp_build.trace.annotations import Listener, Values
 from leapp_build.trees import map_named_leaves, named_leaves
@@ -56,7 +56,7 @@ def describe(listener: Listener, node: str, values: Values, *sides: Side) -> dic
         if isinstance(leaf, TensorSemantics):
             for side in sides:
                 listener.describe(node, side, port, leaf.to_dict(), leaf.dynamic_axes(port))
-    return {port: _bare(port, leaf) for port, leaf in ports.items()}
+    return {port: as_port(_bare(port, leaf)) for port, leaf in ports.items()}
 
 
 def rebuild(values: Values, ports: Values | None = None) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def rebuild(values: Values, ports: Values | None = None) -> dict[str, Any]:
 
     def swap(port: str, leaf: Any) -> Any:
         leaf = _bare(port, leaf)
-        return ports[port] if ports and is_tensor(leaf) else leaf
+        return from_port(ports[port], leaf) if ports and is_tensor(leaf) else leaf
 
     convert: Callable[[str, Any], Any] = swap if ports else _bare
     return {name: map_named_leaves(value, str(name), convert) for name, value in values.items()}

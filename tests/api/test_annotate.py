@@ -140,6 +140,3 @@ def test_mirroring_pairs_the_leaves(notebook):
         annotate.mirror_leapp_tags([a], [a, b])
 
 
-def test_a_warp_kernel_is_refused_in_a_trace(notebook):
-    with pytest.raises(LeappError, match="Warp kernel"):
-        annotate.warp_op("n")

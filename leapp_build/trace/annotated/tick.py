@@ -37,6 +37,7 @@ from leapp_build.trace.recorder.layout import Layout, storage_of
 from leapp_build.trace.recorder.numbers import TracedNumber
 from leapp_build.trace.recorder.object_scan import ObjectScan
 from leapp_build.trace.recorder.values import Constant, Form, Input, NodeTick, Output, Phase, Value, operands, same_data
+from leapp_build.trace.warp import arrays as warp_arrays
 
 
 def port_tensor(node: str, name: str, value: Any) -> torch.Tensor:
@@ -54,7 +55,7 @@ def _tensor_or_none(value: Any) -> torch.Tensor | None:
         return value.tensor
     if is_numpy(value):
         return as_tensor(value) if value.dtype.kind in "biuf" else None
-    return value if isinstance(value, torch.Tensor) else None
+    return value if isinstance(value := warp_arrays.viewed(value), torch.Tensor) else None
 
 
 class RunningTick:

@@ -16,6 +16,7 @@ from leapp_build.errors import TraceError, did_you_mean
 from leapp_build.ir.recipe import DeclaredRecipe, Output, State
 from leapp_build.trace.loading import member
 from leapp_build.trace.recorder.hooks import TracedNumber
+from leapp_build.trace.warp import arrays as warp_arrays
 
 _ARRAYS = (torch.Tensor, np.ndarray, np.generic)
 
@@ -47,7 +48,7 @@ def pick_outputs(result: Any, recipe: DeclaredRecipe) -> dict[str, Any]:
 
 
 def as_value(value: Any, subject: str, spec: Output | State) -> Any:
-    if isinstance(value, _ARRAYS):
+    if isinstance(value := warp_arrays.viewed(value), _ARRAYS):
         return value
     if isinstance(value, TracedNumber | bool | int | float):
         is_double = isinstance(spec, State) and isinstance(value, float) and spec.dtype != "float32"

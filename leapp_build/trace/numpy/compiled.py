@@ -30,8 +30,7 @@ def compiled_name(callee: Any) -> str | None:
     """The name of a callable that could read an array unseen, else None."""
     kind = type(callee)
     if kind is types.FunctionType:
-        # A Warp array holds its pointer from before the call, so no hook sees the kernel read it.
-        return callee.__name__ if callee.__qualname__.startswith("launch") and _is_warps(callee) else None
+        return None
     if not callable(callee) and kind is not classmethod:  # As found on its class, such as `Rotation.from_quat`.
         return None
     if kind.__name__ in _WRAPPERS:
@@ -55,10 +54,6 @@ def compiled_name(callee: Any) -> str | None:
         home = _compiled_owner(kind, "__call__")
         unseen = home is not None and _reads_memory(home)
     return str(getattr(callee, "__name__", kind.__name__)) if unseen else None
-
-
-def _is_warps(function: types.FunctionType) -> bool:
-    return str(function.__module__).partition(".")[0] == "warp"
 
 
 def _compiled_owner(cls: type, method: str) -> type | None:

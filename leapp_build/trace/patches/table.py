@@ -35,6 +35,7 @@ from leapp_build.trace.recorder import replacements
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.functions import FunctionMode
 from leapp_build.trace.recorder.numbers import TracedNumber
+from leapp_build.trace.warp import front as warp_front
 
 _SIZED_FUNCTIONS = ("zeros", "ones", "empty", "rand", "randn")
 _SIZED_METHODS = ("view", "reshape", "expand", "repeat", "tile", "broadcast_to", "new_zeros", "new_ones", "new_empty")
@@ -82,6 +83,7 @@ def session(recorder: Recorder) -> Iterator[Patch]:
     yield DispatchMode(dispatch)
     if this_thread.guard is None:  # An outer session's NumPy patches serve this one too.
         yield from _numpy()
+        yield once_imported("warp", lambda module: applied(_warp(module)))
 
 
 def _numpy() -> Iterator[Patch]:
@@ -99,6 +101,13 @@ def _numpy() -> Iterator[Patch]:
     yield once_imported(rotation.MODULE, lambda scipy: replaced(scipy.Rotation, rotation.replacements(scipy.Rotation)))
     yield Crossings()
     yield guard  # It calls `sys.settrace` at a node's first NumPy operation.
+
+
+def _warp(module: Any) -> Iterator[Patch]:
+    """Warp computes in native code, on memory that may be older than the trace."""
+    yield rebound(warp_front.functions(module))
+    yield replaced(module.array, warp_front.array_methods(module.array))
+    yield replaced(module.Launch, warp_front.launch_methods(module.Launch))
 
 
 def _generators() -> Iterator[Patch]:

@@ -26,8 +26,10 @@ import torch
 
 from leapp_build.aten.private.modules import module_fields, set_module_field
 from leapp_build.trace.frames import is_our_file
+from leapp_build.trace.numpy import bridge
 from leapp_build.trace.python.libraries import role_of_file
 from leapp_build.trace.python.placement import Placement
+from leapp_build.trace.warp import arrays as warp_arrays
 
 MOST_OBJECTS = 200_000
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "unset"})()
@@ -173,7 +175,7 @@ class Snapshot:
             if (kind := type(value)) in _ATOMS or (number := id(value)) in self.found_in:
                 continue
             self.found_in[number] = place
-            if issubclass(kind, torch.Tensor | np.ndarray):
+            if issubclass(kind, torch.Tensor | np.ndarray) or warp_arrays.holds_numbers(value):
                 self.arrays[number], self.placements[number] = value, Placement(value)
             elif (fields := fields_of(value)) is None:
                 self.opaque[number] = value
@@ -202,6 +204,8 @@ def fields_of(holder: Any) -> dict[Key, Any] | None:
         if not _is_programs_class(holder) or issubclass(holder, enum.Enum):
             return None
         return {name: item for name, item in vars(holder).items() if _is_data(name, item)}
+    if warp_arrays.is_struct(holder):
+        return {name: vars(holder)[name] for name in holder._cls.vars}
     if kind is MethodType or (kind is BuiltinFunctionType and isinstance(holder.__self__, _CONTAINERS)):
         return {"__self__": holder.__self__}
     if kind is functools.partial:
@@ -230,6 +234,8 @@ def put(holder: Any, key: Key, value: Any) -> None:
         _base(kind).__setitem__(holder, key[0], value)
     elif issubclass(kind, torch.nn.Module):
         set_module_field(holder, key, *([] if value is MISSING else [value]))
+    elif warp_arrays.is_struct(holder):
+        warp_arrays.set_field(holder, key, value, bridge.plain(value))
     elif issubclass(kind, type):
         type.__delattr__(holder, key) if value is MISSING else type.__setattr__(holder, key, value)
     elif kind is CellType or key in (_slots_of(kind) or ()):

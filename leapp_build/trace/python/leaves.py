@@ -19,6 +19,7 @@ from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.layout import storage_of
 from leapp_build.trace.recorder.numbers import PYTHON_DTYPES, TracedNumber, number
 from leapp_build.trace.recorder.values import Form, Value
+from leapp_build.trace.warp import arrays as warp_arrays
 
 
 class Kind(NamedTuple):
@@ -26,6 +27,8 @@ class Kind(NamedTuple):
     """Python's numbers, and NumPy's scalars."""
     form: Form
     device: str = "cpu"
+    element: Any = None
+    """The dtype of a Warp array."""
 
     @property
     def has_memory(self) -> bool:
@@ -49,7 +52,7 @@ class Leaf:
 
 
 def leaf_of(held: Any, recorder: Recorder) -> Leaf | None:
-    tape, kind = recorder.tape, type(held)
+    tape, kind, element = recorder.tape, type(held), None
     if kind in PYTHON_DTYPES or kind is TracedNumber:
         plain = held.symbol.plain if kind is TracedNumber else held
         if not -(2**63) <= plain < 2**63 and type(plain) is int:
@@ -63,6 +66,8 @@ def leaf_of(held: Any, recorder: Recorder) -> Leaf | None:
         tensor, family = bridge.as_tensor(held), "array" if kind is np.ndarray else "scalar"
     elif kind in (torch.Tensor, torch.nn.Parameter) and storage_of(held) is not None:
         tensor, family = held, "tensor"
+    elif warp_arrays.holds_numbers(held):
+        tensor, family, element = warp_arrays.tensor_of(held), "array", held.dtype
     else:
         return None
     if dtype_name(tensor.dtype) not in DTYPES:
@@ -70,7 +75,7 @@ def leaf_of(held: Any, recorder: Recorder) -> Leaf | None:
     data = tensor.detach().clone()
     value = tape.literal(data) if issubclass(kind, np.generic) else recorder.memory.read(tensor)
     form = value.form if value.form.trials else Form.of(tensor)
-    return Leaf(Kind(family, form, str(tensor.device)), held, value, data)  # type: ignore[arg-type]
+    return Leaf(Kind(family, form, str(tensor.device), element), held, value, data)  # type: ignore[arg-type]
 
 
 def made(kind: Kind, value: Value | None, data: torch.Tensor, recorder: Recorder) -> Any:
@@ -78,6 +83,8 @@ def made(kind: Kind, value: Value | None, data: torch.Tensor, recorder: Recorder
     data = data.to(kind.device, kind.form.dtype, copy=True)
     if kind.family == "number":
         return data.item() if value is None or value.source is None else number(recorder, data.item(), value)
+    if kind.element is not None:
+        return warp_arrays.like(kind.element, made(kind._replace(family="tensor", element=None), value, data, recorder))
     if value is None:
         return data if kind.family == "tensor" else data.numpy() if kind.family == "array" else data.numpy()[()]
     recorder.memory.label(data, value, recorder.tape.tick_of())

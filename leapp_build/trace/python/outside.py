@@ -40,7 +40,7 @@ def changes_outside(watch: Watch, closed: Snapshot, recorder: Recorder) -> Outsi
         )
 
     def compare(address: Address, first: Any, later: Any) -> None:
-        if isinstance(first, torch.Tensor | np.ndarray) and type(first) is type(later):
+        if (isinstance(first, torch.Tensor | np.ndarray) or id(first) in start.arrays) and type(first) is type(later):
             before = watch.saved[id(first)][1] if id(first) in watch.saved else tensor_on(first)
             if is_renewed(before, later):
                 found.renewed |= {address, id(first)}

@@ -25,6 +25,7 @@ from leapp_build.trace.python.sandbox import role_of
 from leapp_build.trace.python.sharing import Spans
 from leapp_build.trace.recorder.layout import Layout
 from leapp_build.trace.recorder.object_scan import span_of
+from leapp_build.trace.warp import arrays as warp_arrays
 
 
 @dataclass(frozen=True)
@@ -163,6 +164,7 @@ class Watch:
 
 def tensor_on(holder: Any) -> torch.Tensor | None:
     """On the memory of a tensor or an array, if that can be written."""
+    holder = warp_arrays.viewed(holder)
     if not isinstance(holder, torch.Tensor):
         if not (memory.is_numeric(holder) and holder.flags.writeable and min(holder.strides, default=0) >= 0):
             return None

@@ -9,10 +9,12 @@ from typing import Any
 import torch
 
 from leapp_build.aten.private.dispatch import without_modes
+from leapp_build.errors import Location
+from leapp_build.ir.graph import Origin
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.numbers import TracedNumber
 
-__all__ = ["TracedNumber"]
+__all__ = ["TracedNumber", "is_hypothetical", "placed_at", "varies"]
 
 
 def recording() -> bool:
@@ -74,7 +76,24 @@ def has_other_data() -> bool:
     return bool(Recorder.active and Recorder.active.paths and Recorder.active.paths.has_faulted)
 
 
-def refuse(message: str, hint: str) -> None:
-    """Refuse the running node at the user's line."""
+def refuse(message: str, hint: str, where: Location | None = None) -> None:
+    """Refuse the running node, by default at the user's line."""
     if Recorder.active:
-        Recorder.active.refuse(message, hint)
+        Recorder.active.refuse(message, hint, where)
+
+
+def varies(tensor: torch.Tensor) -> bool:
+    """Whether its shape or its place may be another on another tick."""
+    with without_modes():
+        return Recorder.active is not None and Recorder.active.memory.varies(tensor)
+
+
+def is_hypothetical() -> bool:
+    """Whether a tick is being run again for its branches, with data that need not fit the side that it is on."""
+    return Recorder.active is not None and Recorder.active.paths is not None
+
+
+def placed_at(where: Location | None) -> AbstractContextManager[None]:
+    """What is recorded inside comes from this line, which Python is not running."""
+    tape = Recorder.active.tape if Recorder.active else None
+    return tape.placed_at(Origin(where, *tape.module)) if tape else nullcontext()

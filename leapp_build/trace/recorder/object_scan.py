@@ -24,6 +24,7 @@ from leapp_build.aten.private.modules import module_attributes
 from leapp_build.trace.frames import is_user_file, stack
 from leapp_build.trace.recorder.layout import Layout, storage_of
 from leapp_build.trace.recorder.source import is_in_loop
+from leapp_build.trace.warp import arrays as warp_arrays
 
 _DEEPEST, _WIDEST, _MOST_OBJECTS = 6, 512, 20_000
 _NOT_SEARCHED = ("leapp_build", "logging", "torch.", "numpy", "typing")
@@ -53,6 +54,7 @@ class Slot:
 
 
 def span_of(value: Any) -> tuple[int, int] | None:
+    value = warp_arrays.viewed(value)
     if isinstance(value, torch.Tensor):
         return None if storage_of(value) is None else Layout.of(value)[:2]
     if type(value) is not np.ndarray:
@@ -110,7 +112,8 @@ class ObjectScan:
         while self._pending:
             name, fetch, value, lasting, depth, owner = self._pending.popleft()
             kind: Any = type(value)
-            if (span := span_of(value) if issubclass(kind, torch.Tensor | np.ndarray) else None) is not None:
+            is_array = issubclass(kind, torch.Tensor | np.ndarray) or warp_arrays.holds_numbers(value)
+            if (span := span_of(value) if is_array else None) is not None:
                 self.slots.append(Slot(name, fetch, value, span, lasting))
                 self.starts.add(span[0])
             elif value is None or kind in (int, float) or (kind is collections.deque and not value):

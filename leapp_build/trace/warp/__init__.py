@@ -1,0 +1,1 @@
+"""Repeats what Warp does with torch operations on the same memory, so that the recorder sees it."""
