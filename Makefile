@@ -36,7 +36,9 @@ bench: .venv/.peer-installed .venv/.bench-installed .venv/.sdk-installed
 	touch $@
 
 .venv/.dev-installed: .venv/.installed
-	$(BIN)/python $(PIP_INSTALL) --editable '.[dev,s3,sftp,ray,hdf5,parquet,ros]'
+	$(BIN)/python $(PIP_INSTALL) --editable '.[dev,s3,sftp,ray,hdf5,parquet,ros,warp]'
+	# ExecuTorch requires many packages for other devices, which its XNNPACK backend never imports.
+	$(BIN)/python $(PIP_INSTALL) --no-deps executorch torchao tabulate
 	touch $@
 
 # NVIDIA's LEAPP, the peer of the differential tests and benchmarks, stays out of our environment.

@@ -79,6 +79,14 @@ class BundleError(LeappError):
     """A bundle cannot be written or loaded."""
 
 
+class MissingFileError(BundleError, FileNotFoundError):
+    """A file of a bundle is not there."""
+
+
+class InvalidBundleError(BundleError, ValueError):
+    """A file of a bundle is damaged, or does not fit the others."""
+
+
 class LockError(BundleError):
     """A pipeline's interface is not the locked one."""
 

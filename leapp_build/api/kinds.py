@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from leapp_build.api.semantics import Axis, ExpressionFrame, TensorSemantics
+from leapp_build.api.semantics import Axis, AxisKind, ExpressionFrame, TensorSemantics
 
 
 class InputKindEnum(enum.Enum):
@@ -65,7 +65,21 @@ class _Helper:
         **fields: Any,
     ) -> TensorSemantics:
         spatial: dict[str, Any] = {"reference": reference, "expressed_in": expressed_in}
-        return TensorSemantics(name, ref, self.kind, axes=axes, is_setpoint=is_setpoint, **spatial, **fields)
+        made = TensorSemantics(name, ref, self.kind, axes=axes, is_setpoint=is_setpoint, **spatial, **fields)
+        for axis in axes or ():
+            if axis and axis.kind == AxisKind.COMPONENT and axis.names and self.kind in _COMPONENTS:
+                _check_components(name, list(axis.names), _COMPONENTS[self.kind])
+        return made
+
+
+def _check_components(port: str, names: list[str], known: tuple[str, ...]) -> None:
+    """Any of them, in any order."""
+    meant = [_DRAFT_NAMES.get(name, name) for name in names]
+    for name, component in zip(names, meant, strict=True):
+        if component not in known:
+            raise ValueError(f"`{port}` names the component `{name}`, but its kind has only {', '.join(known)}")
+        if meant.count(component) > 1:
+            raise ValueError(f"`{port}` names the component `{name}` twice")
 
 
 class Kind(str, enum.Enum):
@@ -113,6 +127,18 @@ class Kind(str, enum.Enum):
     kd: ClassVar[_Helper]
     image: ClassVar[_Helper]
 
+
+_LINEAR, _ANGULAR, _QUATERNION = ("x", "y", "z"), ("angular_x", "angular_y", "angular_z"), ("qx", "qy", "qz", "qw")
+_DRAFT_NAMES = dict(zip(("vx", "vy", "vz", "wx", "wy", "wz"), (*_LINEAR, *_ANGULAR), strict=True))
+_COMPONENTS: dict[Kind, tuple[str, ...]] = {
+    Kind.FRAME_POSE: (*_LINEAR, *_QUATERNION),
+    Kind.FRAME_POSITION: _LINEAR,
+    Kind.FRAME_ORIENTATION: _QUATERNION,
+    Kind.FRAME_TWIST: (*_LINEAR, *_ANGULAR),
+    Kind.FRAME_LINEAR_VELOCITY: _LINEAR,
+    Kind.FRAME_ANGULAR_VELOCITY: (*_ANGULAR, *_LINEAR),
+    Kind.FORCE_APPLICATION_POSITION: _LINEAR,
+}
 
 for _kind in Kind:
     setattr(Kind, _kind.name.lower(), _Helper(_kind))

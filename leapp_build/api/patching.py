@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -15,7 +16,7 @@ from leapp_build.trees import named_leaves
 
 @dataclass(frozen=True)
 class FunctionPatch:
-    """Calls of `module.function_name` go to `replacement` when an argument depends on a node's inputs."""
+    """Calls of `module.function_name` go to `replacement` while a node runs, if an argument is traced."""
 
     module: ModuleType
     function_name: str
@@ -36,7 +37,22 @@ def switches(patches: Iterable[FunctionPatch]) -> Iterator[Patch]:
         if (id(owner), name) in seen:
             raise ValueError(f"`patching` names `{target}` twice")
         seen.add((id(owner), name))
-        yield replaced(owner, {name: _switch(original, patch.replacement)})
+        yield _switched(owner, name, _switch(original, patch.replacement))
+
+
+@contextmanager
+def _switched(owner: Any, name: str, switch: Callable[..., Any]) -> Iterator[None]:
+    """What the program itself assigns to the name meanwhile stays."""
+    latest = switch
+    try:
+        with replaced(owner, {name: switch}):
+            try:
+                yield
+            finally:
+                latest = getattr(owner, name, switch)
+    finally:
+        if latest is not switch:
+            setattr(owner, name, latest)
 
 
 def _switch(original: Callable[..., Any], replacement: Callable[..., Any]) -> Callable[..., Any]:
@@ -50,9 +66,10 @@ def _switch(original: Callable[..., Any], replacement: Callable[..., Any]) -> Ca
 
 def _is_traced(value: Any) -> bool:
     from leapp_build.trace.numpy.bridge import as_tensor, is_numpy
+    from leapp_build.trace.numpy.memory import in_node
     from leapp_build.trace.recorder import hooks
 
-    if not hooks.recording():
+    if not in_node():
         return False
     if isinstance(value, hooks.TracedNumber):
         return True

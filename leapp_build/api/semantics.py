@@ -65,11 +65,25 @@ class Axis:
     period_ms: float | None = None
     variable: Variable | bool | None = False
 
+    def __post_init__(self) -> None:
+        if self.period_ms is not None and self.kind != AxisKind.TIME:
+            raise ValueError("only an Axis of the kind `time` takes a `period_ms`")
+
     def to_dict(self) -> dict[str, Any]:
         given: dict[str, Any] = {"kind": self.kind, "names": self.names, "period_ms": self.period_ms}
         if isinstance(self.variable, Variable) and self.variable.multiple_of > 1:
             given["variable"] = {"multiple_of": self.variable.multiple_of}
         return {key: plain(value) for key, value in given.items() if value is not None}
+
+
+def _frame_keys(kind: enum.Enum | str | None) -> tuple[str, ...]:
+    """The keys of `spatial` that a `Kind` has. One that is null stands for the world's frame."""
+    group, _, quantity = str(kind.value if isinstance(kind, enum.Enum) else "").partition("/")
+    if group != "frame":
+        return ()
+    if quantity in ("pose", "position", "orientation"):
+        return ("reference",)
+    return ("expressed_in",) if quantity in ("wrench", "force_application_position") else ("reference", "expressed_in")
 
 
 @dataclass
@@ -122,7 +136,9 @@ class TensorSemantics:
     def to_dict(self) -> dict[str, Any]:
         """The keys that the port has in the spec, besides its name, dtype and shape."""
         axes = [None if axis is None else axis.to_dict() or None for axis in self.axes or ()]
-        spatial: dict[str, Any] = {} if self.reference is None else {"reference": self.reference}
+        spatial: dict[str, Any] = dict.fromkeys(_frame_keys(self.kind))
+        if self.reference is not None:
+            spatial["reference"] = self.reference
         if self.expressed_in is not None:
             key = "selector" if isinstance(self.expressed_in, ExpressionFrame) else "frame"
             spatial["expressed_in"] = {key: self.expressed_in}

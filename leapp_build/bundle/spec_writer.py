@@ -157,4 +157,5 @@ def _environment() -> dict[str, str]:
         "os": platform.system(),
         "python version": f"{sys.version_info.major}.{sys.version_info.minor}",
         "torch version": torch_version,
+        "warp version": None,  # No model needs Warp to run.
     }

@@ -57,7 +57,9 @@ def read_dynamic_axes(
 
     axes: dict[str, dict[int, Dim]] = {}
     for use, name, size in sorted(named, key=lambda each: (each[0].port, each[0].axis)):
-        dim = axes.setdefault(use.port, {})[use.axis] = Dim(name, **bounds.get(name, {}))
+        given = bounds.get(name, {})
+        dim = Dim(name, given.get("min", 1), given.get("max"), given.get("multiple_of", 1))
+        axes.setdefault(use.port, {})[use.axis] = dim
         if dim.max is not None and dim.max <= dim.min:
             problems.add(f"`max` of {quoted(name)} must be above its `min`", use.item.where, "widen the bounds")
         elif size is not None and not dim.min <= size <= (dim.max or size):

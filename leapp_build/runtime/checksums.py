@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from leapp_build.errors import BundleError
+from leapp_build.errors import BundleError, InvalidBundleError, MissingFileError
 
 SUMS_FILE = "SHA256SUMS"
 _SUMS_LINE = re.compile(r"(\\?)([0-9a-fA-F]{64}) [ *]([^\0]+)")
@@ -27,10 +27,12 @@ class Artifact:
         hint = "copy the whole bundle again, or rebuild it"
         try:
             if not self.path.is_file():
-                raise BundleError(f"{self.path} is missing", hint=hint)
+                raise MissingFileError(f"{self.path} is missing", hint=hint)
             if expected and (found := file_digests(self.path, algorithm)[0]) != expected.lower():
                 problem = f"{self.path} fails its checksum: its {algorithm} is {found}, and should be {expected}"
-                raise BundleError(problem, hint=hint)
+                raise InvalidBundleError(problem, hint=hint)
+        except MissingFileError:
+            raise
         except OSError as error:
             raise BundleError(f"cannot read {self.path}: {error.strerror}") from error
 

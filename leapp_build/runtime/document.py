@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from leapp_build.errors import BundleError, Location
+from leapp_build.errors import InvalidBundleError, Location, MissingFileError
 
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 64
@@ -50,22 +50,24 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
 def read_document(path: Path) -> Any:
     try:
         if not path.is_file():
-            raise BundleError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
+            raise MissingFileError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
+    except MissingFileError:
+        raise
     except (OSError, ValueError) as error:
-        raise BundleError(f"cannot read {path}: {error}") from error
+        raise InvalidBundleError(f"cannot read {path}: {error}") from error
     if len(content) > MAX_BYTES:
-        raise BundleError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
+        raise InvalidBundleError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
     try:
         _check_growth(content)
         return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         where = Location(str(path), mark.line + 1, mark.column + 1) if mark else Location(str(path))
-        raise BundleError(f"this is not valid YAML: {error.problem or error.context}", where=where) from error
+        raise InvalidBundleError(f"this is not valid YAML: {error.problem or error.context}", where=where) from error
     except (yaml.YAMLError, ValueError, TypeError, LookupError, OverflowError) as error:
-        raise BundleError(f"this is not valid YAML: {error}", where=Location(str(path))) from error
+        raise InvalidBundleError(f"this is not valid YAML: {error}", where=Location(str(path))) from error
 
 
 def _check_growth(content: bytes) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from leapp_build.errors import BundleError, UsageError, did_you_mean
+from leapp_build.errors import BundleError, InvalidBundleError, UsageError, did_you_mean
 from leapp_build.ir.pipeline import Node
 from leapp_build.ir.port import Port
 from leapp_build.ir.tensors import Array, load_tensors, numpy_dtype
@@ -24,7 +24,7 @@ from leapp_build.runtime.values import Function
 
 Provider = str | tuple[str, dict[str, Any]]
 
-RUNTIMES = ("onnx", "jit", "pt2")
+RUNTIMES = ("onnx", "jit", "pt2", "pte")
 _BFLOAT16 = "tensor(bfloat16)"
 _ONNX_BFLOAT16 = 16
 _MOST_BUFFERED = 4096
@@ -52,12 +52,16 @@ def load_model(
 ) -> Function:
     """Arguments and results are in the file's order. Given `node`, they are in its ports' order and must fit them."""
     if runtime not in RUNTIMES:
-        raise BundleError(
-            f"this runtime cannot run the backend `{runtime}` of {path}", hint="it runs onnx, jit and pt2"
+        raise InvalidBundleError(
+            f"this runtime cannot run the backend `{runtime}` of {path}", hint="it runs onnx, jit, pt2 and pte"
         )
     try:
         if runtime == "onnx":
             return _load_onnx(Path(path), threads, providers or _providers_for(device), node)
+        if runtime == "pte":
+            from leapp_build.runtime.executorch_models import ExecuTorchModel
+
+            return ExecuTorchModel(Path(path), threads, device)
         from leapp_build.runtime.torch_models import TorchModel
 
         return TorchModel(runtime, Path(path), threads, device)
@@ -66,7 +70,7 @@ def load_model(
     except ImportError as error:
         raise BundleError(f"{path} needs a package that is missing: {error}", hint="install it with pip") from error
     except Exception as error:
-        raise BundleError(f"cannot load {path} as `{runtime}`: {error}") from error
+        raise InvalidBundleError(f"cannot load {path} as `{runtime}`: {error}") from error
 
 
 def _providers_for(device: str) -> list[Provider]:
@@ -137,12 +141,12 @@ def in_port_order(arguments: Sequence[Any], ports: Sequence[Port], problem: str)
     """
     by_name = {argument.name: argument for argument in arguments}
     if len(arguments) != len(ports):
-        raise BundleError(f"{problem}: {list(by_name)} against {[port.name for port in ports]}")
+        raise InvalidBundleError(f"{problem}: {list(by_name)} against {[port.name for port in ports]}")
     if by_name.keys() == {port.name for port in ports}:
         arguments = [by_name[port.name] for port in ports]
     for argument, port in zip(arguments, ports, strict=True):
         if (dtype := _dtype_name(argument.type)) != port.dtype:
-            raise BundleError(f"{problem}: `{port.name}` is {dtype} against {port.dtype}")
+            raise InvalidBundleError(f"{problem}: `{port.name}` is {dtype} against {port.dtype}")
     return list(arguments)
 
 

@@ -13,7 +13,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from leapp_build.errors import BundleError, LeappError, Location, UsageError, did_you_mean
+from leapp_build.errors import (
+    BundleError,
+    InvalidBundleError,
+    LeappError,
+    Location,
+    UsageError,
+    did_you_mean,
+)
 from leapp_build.ir.pipeline import Endpoint, Node
 from leapp_build.ir.tensors import Array, load_tensors
 from leapp_build.runtime.checksums import Artifact
@@ -108,7 +115,9 @@ class Plan:
         saved = self.spec.models[node.name]
         if saved.runtime is None:
             hint = "export it with a backend, or give it a `model_path`"
-            raise BundleError(f"the node `{node.name}` has no model", where=Location(str(self.spec.path)), hint=hint)
+            raise InvalidBundleError(
+                f"the node `{node.name}` has no model", where=Location(str(self.spec.path)), hint=hint
+            )
         path, threads, device = saved.files[0].path, options.threads, options.device
         return load_model(saved.runtime, path, node=node, threads=threads, device=device, providers=options.providers)
 
@@ -205,7 +214,7 @@ def read_tensors(file: Artifact) -> dict[str, Array]:
     try:
         return {name: array.copy() for name, array in load_tensors(file.path).items()}
     except (OSError, ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
-        raise BundleError(f"{file.path} is not a readable safetensors file: {error}") from error
+        raise InvalidBundleError(f"{file.path} is not a readable safetensors file: {error}") from error
 
 
 def _stamp(path: Path) -> tuple[int, ...] | None:
@@ -222,24 +231,28 @@ def initial_values(spec: Spec) -> dict[Endpoint, Array]:
     where = Location(str(spec.initial_values.path if spec.initial_values else spec.path))
     ports = spec.ports("input")
     if strays := sorted(saved.keys() - set(map(str, ports))):
-        raise BundleError(f"there is an initial value for `{strays[0]}`, which is no input of the spec", where=where)
+        raise InvalidBundleError(
+            f"there is an initial value for `{strays[0]}`, which is no input of the spec", where=where
+        )
     values = {}
     for target in (edge.target for edge in spec.pipeline.edges if edge.feedback):
         try:
             values[target] = saved[str(target)] if str(target) in saved else zeros(ports[target])
         except (MemoryError, ValueError) as error:
-            raise BundleError(f"the state `{target}` does not fit in memory", where=where) from error
+            raise InvalidBundleError(f"the state `{target}` does not fit in memory", where=where) from error
         if problem := misfit(values[target], ports[target]):
-            raise BundleError(f"the initial value of `{target}` {problem}", where=where)
+            raise InvalidBundleError(f"the initial value of `{target}` {problem}", where=where)
     return values
 
 
 def _check_results(node: Node, results: Sequence[Array]) -> Sequence[Array]:
     if len(results) != len(node.outputs):
-        raise BundleError(f"the model of `{node.name}` gave {len(results)} outputs; the spec has {len(node.outputs)}")
+        raise InvalidBundleError(
+            f"the model of `{node.name}` gave {len(results)} outputs; the spec has {len(node.outputs)}"
+        )
     for array, port in zip(results, node.outputs, strict=True):
         if problem := misfit(array, port):
-            raise BundleError(f"the model and the spec disagree: the output `{node.name}/{port.name}` {problem}")
+            raise InvalidBundleError(f"the model and the spec disagree: the output `{node.name}/{port.name}` {problem}")
     return results
 
 

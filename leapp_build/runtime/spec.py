@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from leapp_build.errors import BundleError, Diagnostic, Location, did_you_mean
+from leapp_build.errors import BundleError, Diagnostic, InvalidBundleError, Location, MissingFileError, did_you_mean
 from leapp_build.ir.formulas import from_expression
 from leapp_build.ir.pipeline import CheckpointFile, Edge, Endpoint, Node, Pipeline
 from leapp_build.ir.port import DTYPES, Dim, Port
@@ -30,15 +30,16 @@ _ALIASES = {
     **dict.fromkeys(("onnx-dynamo", "onnx-torchscript"), "onnx"),
     **dict.fromkeys(("jit-script", "jit-trace", "torch"), "jit"),
     "exported-program": "pt2",
+    "executorch": "pte",
 }
-_SUFFIXES = {".onnx": "onnx", ".pt": "jit", ".jit": "jit", ".pt2": "pt2"}
+_SUFFIXES = {".onnx": "onnx", ".pt": "jit", ".jit": "jit", ".pt2": "pt2", ".pte": "pte"}
 _TYPE_NAMES = {dict: "a mapping", list: "a list", str: "text", int: "a whole number"}
 
 
 @dataclass(frozen=True)
 class SavedModel:
     runtime: str | None
-    """`onnx`, `jit`, `pt2` or a backend that we cannot run. None for a placeholder."""
+    """`onnx`, `jit`, `pt2`, `pte` or a backend that we cannot run. None for a placeholder."""
     files: tuple[Artifact, ...]
     """The model, then its side files. Empty for a placeholder."""
     parameters: Mapping[str, Any]
@@ -84,7 +85,8 @@ def find_spec(path: str | os.PathLike[str]) -> Path:
     named = [each for each in found if each.stem == folder.resolve().name]
     if len(named or found) != 1:
         hint = f"name one of {', '.join(each.name for each in found)}" if found else "give build/PIPELINE/PIPELINE.yaml"
-        raise BundleError(f"{folder} holds {'several specs' if found else 'no spec'}", hint=hint)
+        error = InvalidBundleError if found else MissingFileError
+        raise error(f"{folder} holds {'several specs' if found else 'no spec'}", hint=hint)
     return (named or found)[0]
 
 
@@ -267,7 +269,7 @@ class _Reader:
         return kind() if value is None else self.expect(value, kind, what)
 
     def error(self, problem: str, hint: str = "") -> BundleError:
-        return BundleError(problem, where=Location(str(self.path)), hint=hint)
+        return InvalidBundleError(problem, where=Location(str(self.path)), hint=hint)
 
     def warn(self, problem: str) -> None:
         self.warnings.append(Diagnostic(problem, Location(str(self.path)), level="warning"))

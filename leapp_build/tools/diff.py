@@ -15,12 +15,11 @@ from leapp_build.errors import BundleError
 from leapp_build.ir.pipeline import CheckpointFile, Edge, Endpoint
 from leapp_build.ir.tensors import Array
 from leapp_build.ir.verdict import Tolerance
-from leapp_build.runtime.models import RUNTIMES
 from leapp_build.runtime.plan import Plan, initial_values
 from leapp_build.runtime.sizes import InputError
 from leapp_build.runtime.spec import Spec, read_spec
 from leapp_build.tools.lock import interface_changes, interface_of
-from leapp_build.tools.model_contents import Contents, read_contents
+from leapp_build.tools.model_contents import READERS, Contents, read_contents
 from leapp_build.validate.compare import compare
 
 _CHUNK = 2**20
@@ -112,7 +111,7 @@ def _changed_models(old: Spec, new: Spec, unsure: bool) -> Iterator[str]:
 
 def _compare_models(name: str, old: Spec, new: Spec, found: Comparison) -> None:
     models = old.models[name], new.models[name]
-    if models[0].runtime != models[1].runtime or models[0].runtime not in RUNTIMES:
+    if models[0].runtime != models[1].runtime or models[0].runtime not in READERS:
         found.notes.append(f"the operations and weights of {name} were not compared, because of its backends")
         return
     before, after = (read_contents(str(model.runtime), model.files[0].path) for model in models)

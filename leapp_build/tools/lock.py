@@ -72,6 +72,8 @@ def interface_changes(old: Interface, new: Interface) -> list[str]:
 
 
 def _value_changes(field: str, old: Any, new: Any) -> Iterator[str]:
+    if field == "spatial":  # A null says what an absent key says.
+        old, new = (_without_nulls(each) for each in (old, new))
     if old == new or _show(old) == _show(new):  # NaN differs from itself.
         return
     if field in ("element_names", "axes") and isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
@@ -79,6 +81,12 @@ def _value_changes(field: str, old: Any, new: Any) -> Iterator[str]:
             yield from _axis_changes(field, before, after)
     else:
         yield f"{field} was {_brief(old)}, and is {_brief(new)}"
+
+
+def _without_nulls(value: Any) -> Any:
+    return (
+        ({key: item for key, item in value.items() if item is not None} or None) if isinstance(value, dict) else value
+    )
 
 
 def _axis_changes(field: str, old: Any, new: Any) -> Iterator[str]:

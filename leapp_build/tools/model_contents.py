@@ -31,7 +31,7 @@ class Contents:
 def read_contents(runtime: str, path: Path) -> Contents:
     contents = Contents()
     try:
-        {"onnx": _read_onnx, "jit": _read_jit, "pt2": _read_pt2}[runtime](path, contents)
+        READERS[runtime](path, contents)
     except Exception as error:
         raise BundleError(f"cannot look inside {path}: {error}") from error
     return contents
@@ -111,3 +111,6 @@ def _keep_tensors(tensors: Mapping[str, Any], contents: Contents) -> None:
     for name, tensor in tensors.items():
         if isinstance(tensor, torch.Tensor):
             contents.weights[name] = functools.partial(to_array, tensor)
+
+
+READERS = {"onnx": _read_onnx, "jit": _read_jit, "pt2": _read_pt2}

@@ -41,7 +41,7 @@ def verify_bundle(path: Path, tolerance: Tolerance, options: LoadOptions) -> Ver
     ticks: list[Tick] = []
     verdict = Verdict()
     if unrunnable := [f"`{name}`" for name, model in spec.models.items() if model.runtime not in RUNTIMES]:
-        problem = f"nothing was run, as there is no onnx, jit or pt2 model for {', '.join(unrunnable)}"
+        problem = f"nothing was run, as there is no onnx, jit, pt2 or pte model for {', '.join(unrunnable)}"
         notes.append(Diagnostic(problem, level="warning"))
     elif not failures:  # A file that fails its checksum is never loaded.
         try:

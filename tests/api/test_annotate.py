@@ -138,5 +138,3 @@ def test_mirroring_pairs_the_leaves(notebook):
     assert notebook.heard("mirror") == [(a, a), (b, b)]
     with pytest.raises(ValueError, match="same structure"):
         annotate.mirror_leapp_tags([a], [a, b])
-
-

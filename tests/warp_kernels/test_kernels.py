@@ -199,7 +199,9 @@ class Keeper:
         return wp.to_torch(self.held) + 0
 
 
-@pytest.mark.parametrize(("kernel", "state"), [(every_side_writes, []), (one_side_writes, ["held"])], ids=["all", "one"])
+@pytest.mark.parametrize(
+    ("kernel", "state"), [(every_side_writes, []), (one_side_writes, ["step_held"])], ids=["all", "one"]
+)
 def test_a_buffer_is_state_only_if_some_of_it_can_carry_over(kernel, state):
     assert list(assert_like_warp(lambda: Keeper(kernel)).nodes["node"].initial) == state
 

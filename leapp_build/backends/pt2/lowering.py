@@ -29,7 +29,10 @@ def lower(job: ExportJob, backend: str, path: Path) -> None:
         raise ExportError(*(cannot_lower(backend, job, at, "torch has no such operator") for at in first))
     with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        module, options = _module(graph), {name: job.params[name] for name in ("strict",) if name in job.params}
+        module, options = (
+            exportable_module(graph),
+            {name: job.params[name] for name in ("strict",) if name in job.params},
+        )
         try:
             program = export_at_ports(module, graph.inputs, **options)
             _admit_smallest_sizes(program, graph)
@@ -44,7 +47,7 @@ def lower(job: ExportJob, backend: str, path: Path) -> None:
             raise ExportError(f"torch.export failed: {summary}", hint="choose another backend") from error
 
 
-def _module(graph: Graph) -> fx.GraphModule:
+def exportable_module(graph: Graph) -> fx.GraphModule:
     """It takes the inputs by their names, holds the weights, and returns a lone output bare, as LEAPP's files do."""
     stateless, module = to_module(graph), blank_module(graph)
     for name, branch in stateless.named_children():

@@ -171,6 +171,8 @@ class Expressions:
             return self._static(node)
         if name in _ONLY_REPORT:
             return None
+        if name.startswith((*_QUERIES, *_RANDOM)):
+            raise _unknown(name)
         args, named = self.values(node.args), {str(each.arg): self.value(each.value) for each in node.keywords}
         if _is_users(callee):
             return self._call_users(callee, args, named)
@@ -184,17 +186,16 @@ class Expressions:
         if name in BUILTINS:
             return BUILTINS[name](*_in_order(callee, args, named))
         if name == "tid":
-            return self._thread_numbers()
+            return self.thread_numbers(1)[0]
         if name == "len":
             return constant(len(args[0]) if isinstance(args[0], tuple) else _sizes(args[0])[0])
         if name == "type":
             return _type_of(args[0])
         raise _unknown(name)
 
-    def _thread_numbers(self) -> Any:
-        shape, rank = self.masks.shape, self.function.adj.kernel_dim
-        numbers = tuple(static(along, torch.int32) for along in np.indices(shape, sparse=True)[:rank])
-        return numbers if rank > 1 else numbers[0]
+    def thread_numbers(self, count: int) -> tuple[Var, ...]:
+        along = [*np.indices(self.masks.shape, sparse=True), *[0] * count]
+        return tuple(static(each, torch.int32) for each in along[:count])
 
     def _variable(self, name: str) -> Any:
         if (value := self.names[name]) is None:
@@ -205,6 +206,7 @@ class Expressions:
 
     def _outer(self, name: str) -> Any:
         found = self.function.adj.resolve_external_reference(name)
+        found = None if name == "len" and not _is_users(found) else found  # A trace puts its own into each module.
         return constant(getattr(builtins, name, name) if found is None else found)
 
     def _static(self, node: ast.Call) -> Any:
@@ -212,9 +214,7 @@ class Expressions:
         variables = {name: each for name, each in self.names.items() if isinstance(each, Var)}
         plain = {name: each.numpy().item() for name, each in variables.items() if each.static and not each.data.dim()}
         source = ast.unparse([*node.args, *(each.value for each in node.keywords)][0])
-        shaped = {
-            name: range(each.inner[0]) for name, each in variables.items() if each.rank
-        }
+        shaped = {name: range(each.inner[0]) for name, each in variables.items() if each.rank}
         return constant(eval(source, self.function.adj.get_static_evaluation_context() | shaped | plain))
 
     def attribute(self, owner: Any, name: str) -> Any:

@@ -14,7 +14,6 @@ from torch import Tensor
 from leapp_build.aten.tensors import to_array
 from leapp_build.errors import Location
 from leapp_build.ir.verdict import Tolerance
-from leapp_build.trace.frames import location
 from leapp_build.trace.numpy import bridge
 from leapp_build.trace.numpy.reentrancy import own_work
 from leapp_build.trace.recorder import hooks
@@ -22,7 +21,7 @@ from leapp_build.trace.warp import arrays, races
 from leapp_build.trace.warp.masks import Masks
 from leapp_build.trace.warp.memory import Memory, OutOfRange
 from leapp_build.trace.warp.references import Reference
-from leapp_build.trace.warp.statements import Cursor, Frame
+from leapp_build.trace.warp.statements import Cursor, Frame, line_of
 from leapp_build.trace.warp.values import Struct, Untranslatable, Var, cast, constant, dtype_of, kind_of
 from leapp_build.validate.compare import compare, is_float
 
@@ -32,8 +31,7 @@ _ROUNDING = 256
 
 def launch(kernel: Any, dim: Any, given: Sequence[Any], run: Callable[[], Any]) -> None:
     """`run` is the real launch."""
-    source, is_real = kernel.adj, not hooks.is_hypothetical()
-    cursor = Cursor(location(source.filename, source.fun_lineno + source.tree.body[0].lineno - 1))
+    is_real, cursor = not hooks.is_hypothetical(), Cursor(line_of(kernel, kernel.adj.tree.body[0]))
     tensors: list[tuple[str, Tensor]] = []
     problem = None
     with own_work():
@@ -59,7 +57,7 @@ def launch(kernel: Any, dim: Any, given: Sequence[Any], run: Callable[[], Any]) 
 
 def _translate(kernel: Any, shape: tuple[int, ...], names: dict[str, Any], cursor: Cursor, is_real: bool) -> None:
     if math.prod(shape) > 0:
-        masks = Masks((*shape, *[1] * (kernel.adj.kernel_dim - len(shape))))
+        masks = Masks(shape)
         memory = Memory(masks, lambda: cursor.where, is_real)
         Frame(kernel, names, masks, memory, masks.all, cursor).run()
         races.check(memory.accesses)

@@ -71,18 +71,20 @@ class Frame(Expressions):
         return Frame(function, names, self.masks, self.memory, self.active, self._cursor).run()
 
     def _block(self, statements: Sequence[ast.stmt]) -> None:
-        source, outer = self.function.adj, self._cursor.where
+        outer = self._cursor.where
         for statement in statements:
             if not self.active:
                 break
             if not self.function.func.__module__.startswith("warp._src"):
-                self._cursor.where = location(source.filename, source.fun_lineno + statement.lineno - 1)
+                self._cursor.where = line_of(self.function, statement)
             with hooks.placed_at(self._cursor.where):
                 self._statement(statement)
         self._cursor.where = outer
 
     def _statement(self, node: ast.stmt) -> None:
         match node:
+            case ast.Assign(targets=[ast.Tuple() as target], value=ast.Call(func=callee)) if self._is_tid(callee):
+                self._assign(target, self.thread_numbers(len(target.elts)))
             case ast.Assign(targets=[target], value=value) | ast.AnnAssign(target=target, value=ast.expr() as value):
                 self._assign(target, self.value(value))
             case ast.AugAssign():
@@ -106,6 +108,9 @@ class Frame(Expressions):
                 pass
             case _:
                 raise Untranslatable("this statement cannot be exported from a Warp kernel", "write it another way")
+
+    def _is_tid(self, callee: ast.expr) -> bool:
+        return name_of(self.place(callee)) == "tid"
 
     def _call_for_effect(self, node: ast.Call) -> None:
         name = name_of(self.place(node.func))
@@ -218,6 +223,11 @@ class Frame(Expressions):
                 hint = f"count its rounds, and stop after at most {MOST_UNDECIDED_ROUNDS}"
                 raise Untranslatable("this loop has no bound that is small enough to unroll", hint)
             yield test
+
+
+def line_of(function: Any, node: ast.stmt) -> Location:
+    code = inspect.unwrap(function.func).__code__
+    return location(code.co_filename, code.co_firstlineno + node.lineno - 1)
 
 
 def _rounds(start: Var, stop: Var, step: int) -> float:
