@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from leapp_build import Axis, LeappError, TensorSemantics, Variable, annotate
+from leapp_build import Axis, TensorSemantics, Variable, annotate
 from leapp_build.ir.port import Dim
 
 Pair = collections.namedtuple("Pair", "left right")

@@ -100,7 +100,7 @@ def matrices(x: Table, out: Table):
 def dead_band(value: float):
     if wp.abs(value) < 0.5:
         return 0.0, False
-    elif value > 0.0:
+    if value > 0.0:
         return value - 0.5, True
     return value + 0.5, True
 
@@ -108,7 +108,7 @@ def dead_band(value: float):
 @wp.kernel
 def loops(x: Table, out: Table):
     i = wp.tid()
-    total, count = float(0.0), int(0)  # noqa: UP018
+    total, count = float(0.0), 0  # noqa: UP018
     for j in range(x.shape[1]):
         value, counts = dead_band(x[i, j])
         if not counts:
@@ -118,7 +118,7 @@ def loops(x: Table, out: Table):
         total += value
         count += 1
     out[i, 0] = total
-    k, guess = int(0), float(4.0)  # noqa: UP018
+    k, guess = 0, float(4.0)  # noqa: UP018
     while k < 8 and guess > wp.abs(x[i, 0]):
         guess *= 0.5
         k += 1
@@ -340,7 +340,11 @@ class Recorded:
         return wp.to_torch(self.out).clone()
 
 
-@pytest.mark.parametrize("make", [RingBuffer, CopiesAndFills, Replaces, Swaps, BranchesInPython, Recorded])
+def operators():
+    return lambda x: wp.to_torch(wp.from_torch(x) * 2.0)
+
+
+@pytest.mark.parametrize("make", [RingBuffer, CopiesAndFills, Replaces, Swaps, BranchesInPython, Recorded, operators])
 def test_arrays_are_followed_through_python(make):
     assert_like_warp(make)
 

@@ -16,6 +16,7 @@ from leapp_build.trace.numpy.memory import Array
 from leapp_build.trace.numpy.reentrancy import own_work, programs_work, this_thread
 from leapp_build.trace.numpy.scalar import TracedScalar
 from leapp_build.trace.recorder import hooks
+from leapp_build.trace.warp import arrays as warp_arrays
 from leapp_build.trees import SEQUENCES, array_like_members, leaves, map_leaves
 
 CARRIERS: tuple[type, ...] = (np.ndarray, TracedScalar, Tensor, hooks.TracedNumber)
@@ -30,6 +31,8 @@ def is_numpy(value: Any) -> bool:
 
 def as_tensor(value: Any) -> Tensor:
     """Shares an array's memory, unless it has negative steps or a dtype in another byte order."""
+    if warp_arrays.holds_numbers(value):
+        return warp_arrays.tensor_of(value)
     with own_work():
         array = value.array if type(value) is TracedScalar else np.asarray(value)
         if not array.dtype.isnative and not memory.is_traced(array):

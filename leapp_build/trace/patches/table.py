@@ -107,6 +107,7 @@ def _warp(module: Any) -> Iterator[Patch]:
     """Warp computes in native code, on memory that may be older than the trace."""
     yield rebound(warp_front.functions(module))
     yield replaced(module.array, warp_front.array_methods(module.array))
+    yield replaced(module.indexedarray, warp_front.indexed_methods(module.indexedarray))
     yield replaced(module.Launch, warp_front.launch_methods(module.Launch))
 
 

@@ -96,4 +96,4 @@ def is_hypothetical() -> bool:
 def placed_at(where: Location | None) -> AbstractContextManager[None]:
     """What is recorded inside comes from this line, which Python is not running."""
     tape = Recorder.active.tape if Recorder.active else None
-    return tape.placed_at(Origin(where, *tape.module)) if tape else nullcontext()
+    return tape.placed_at(Origin(where, *tape.module)) if tape and where else nullcontext()

@@ -54,10 +54,8 @@ def _composite(kind: Kind, *given: Var, shape: Any = None, dtype: Any = None, **
     if dtype is None:
         dtype = parts[0].data.dtype if parts else torch.float32
     dtype = dtype if isinstance(dtype, torch.dtype) else dtype_of(dtype)
-    if kind == "transform" and [each.kind for each in parts] in ([], ["vector"], ["quaternion"]):
-        by_kind = {each.kind: each for each in parts}
-        position = by_kind.get("vector") or static([0, 0, 0], dtype, "vector")
-        parts = [position, by_kind.get("quaternion") or static([0, 0, 0, 1], dtype, "quaternion")]
+    if kind == "transform" and [each.inner for each in parts] == [(3,)]:
+        parts.append(static([0, 0, 0, 1], dtype, "quaternion"))
     parts = [cast(each, dtype) for each in parts] or [static(0, dtype)]
     shape = shape or (sum(math.prod(each.inner) for each in parts),)
     if parts[0].inner == shape:

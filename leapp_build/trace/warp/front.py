@@ -37,7 +37,8 @@ def functions(warp: Any) -> dict[Native, Native]:
 
 def array_methods(array: Any) -> dict[str, Any]:
     handlers: dict[str, Native] = {"__init__": _new_array, "zero_": _fill, "fill_": _fill, "numpy": _to_numpy}
-    own_code = {getattr(getattr(each, "fget", each), "__code__", None) for each in vars(array).values()}
+    members = (getattr(each, "fget", each) for each in vars(array).values())
+    own_code = {inspect.unwrap(each).__code__ for each in members if inspect.isfunction(each)}
 
     def pointer(self: Any) -> Any:
         """Warp's sorts, scans and meshes, and other libraries, read the memory in native code."""
@@ -53,6 +54,16 @@ def launch_methods(recorded: Any) -> dict[str, Any]:
     """For a launch that was made with `record_cmd`."""
     handlers: dict[str, Native] = {"launch": _launch_recorded, "set_param_at_index": _set_parameter}
     return {name: _hooked(vars(recorded)[name], handler) for name, handler in handlers.items()}
+
+
+def indexed_methods(indexed: Any) -> dict[str, Any]:
+    """Native code reaches the elements of an indexed array through this."""
+
+    def refused(native: Native, self: Any) -> Any:
+        hooks.refuse("a `wp.indexedarray` cannot be exported", "pass the indices to the kernel as an array")
+        return native(self)
+
+    return {"__ctype__": _hooked(vars(indexed)["__ctype__"], refused)}
 
 
 def _is_followed() -> bool:
@@ -142,6 +153,8 @@ def _set_parameter(native: Native, self: Any, index: int, value: Any, *args: Any
 def _pack_argument(native: Native, *args: Any, **kwargs: Any) -> Any:
     """Only a launch that was not replaced gets here."""
     hooks.refuse("this launch cannot be followed, as `wp.launch` was kept under another name", "call `wp.launch`")
+    if hooks.is_hypothetical():
+        raise RuntimeError("a kernel cannot run on a side that was not taken")
     return native(*args, **kwargs)
 
 

@@ -95,7 +95,8 @@ def _arguments(kernel: Any, given: Sequence[Any], tensors: list[tuple[str, Tenso
                 with arrays.unseen():
                     empty = torch.empty(*[0] * declared.ndim, *inner, dtype=dtype_of(declared.dtype))
                 return reference(name, empty, declared.dtype, declared.ndim)
-            if isinstance(tensor := getattr(value, "_ref", value), Tensor | np.ndarray):
+            tensor = getattr(value, "_ref", value)
+            if isinstance(tensor, Tensor | np.ndarray) or bridge.exposes_memory(tensor):
                 tensor = tensor if isinstance(tensor, Tensor) else bridge.as_tensor(tensor)
                 return reference(name, tensor, declared.dtype, declared.ndim)
             raise Untranslatable(

@@ -120,8 +120,10 @@ class Memory:
             mask = masks.both(mask, masks.of_threads(access.threads.any(axes, keepdims=True)))
         is_uniform = value.static and math.prod(value.outer) == 1
         alone = replace(access, threads=masks.possible(mask) & ~reference.outside(static_only=True))
-        if races.collides(alone) and races.collides(alone := replace(alone, reference=reference.settled())):
-            raise races.race(alone, alone)
+        if races.collides(alone):
+            alone = replace(alone, reference=reference.settled())
+            if races.collides(alone) and not is_uniform:
+                raise races.race(alone, alone)
         effect = ("set", value.numpy().tobytes()) if is_uniform else object() if axes else None
         self.accesses[-1] = replace(access, reference=alone.reference, effect=effect)
         return alone.reference, mask

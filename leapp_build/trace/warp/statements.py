@@ -75,8 +75,7 @@ class Frame(Expressions):
         for statement in statements:
             if not self.active:
                 break
-            if not self.function.func.__module__.startswith("warp._src"):
-                self._cursor.where = line_of(self.function, statement)
+            self._cursor.where = line_of(self.function, statement) or outer
             with hooks.placed_at(self._cursor.where):
                 self._statement(statement)
         self._cursor.where = outer
@@ -225,8 +224,11 @@ class Frame(Expressions):
             yield test
 
 
-def line_of(function: Any, node: ast.stmt) -> Location:
+def line_of(function: Any, node: ast.stmt) -> Location | None:
+    """None in Warp's own code, and in what `wp.map` generates."""
     code = inspect.unwrap(function.func).__code__
+    if str(function.func.__module__).startswith("warp._src") or code.co_filename == "<string>":
+        return None
     return location(code.co_filename, code.co_firstlineno + node.lineno - 1)
 
 
