@@ -434,6 +434,14 @@ def test_a_translation_that_differs_from_warp_is_refused(monkeypatch):
     assert problem.where.text.startswith("def floats")
 
 
+def test_a_kernel_that_no_output_needs_is_not_refused():
+    def step(x):
+        launching(last_writer_wins, 4)(x.clone())
+        return x + 1
+
+    assert_like_warp(lambda: step)
+
+
 def summed(x):
     return x + float(wp.utils.array_sum(wp.from_torch(x.flatten())))
 

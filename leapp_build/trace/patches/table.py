@@ -83,7 +83,7 @@ def session(recorder: Recorder) -> Iterator[Patch]:
     yield DispatchMode(dispatch)
     if this_thread.guard is None:  # An outer session's NumPy patches serve this one too.
         yield from _numpy()
-        yield once_imported("warp", lambda module: applied(_warp(module)))
+        yield once_imported("warp", lambda module: applied(_warp(module) if warp_front.is_warp(module) else ()))
 
 
 def _numpy() -> Iterator[Patch]:

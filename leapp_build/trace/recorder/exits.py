@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Protocol
 
 import torch
 
-from leapp_build.errors import Diagnostic, Location
+from leapp_build.errors import Diagnostic
 from leapp_build.trace.frames import user_location
 from leapp_build.trace.recorder.boundaries import BetweenNodes
 from leapp_build.trace.recorder.escapes import Escape, Kind, running_frames
@@ -50,10 +50,9 @@ class Exits:
         horizon = Phase.SETTLED if self.tape.open else Phase.CLOSED
         return any(value.source is not None for value in self.memory.held(tensor, horizon))
 
-    def refuse(self, message: str, hint: str, where: Location | None = None) -> None:
+    def refuse(self, message: str, hint: str) -> None:
         if self.tape.open:
-            problem = Diagnostic(message, where or user_location(), hint)
-            self.tape.open[-1].escapes.append(Escape(problem, is_inside=True))
+            self.tape.open[-1].escapes.append(Escape(Diagnostic(message, user_location(), hint), is_inside=True))
 
     def is_harmless_here(self) -> bool:
         """Whether the line seems only to check or print the value. Inside a node, exploring its paths will tell."""

@@ -9,12 +9,13 @@ from typing import Any
 import torch
 
 from leapp_build.aten.private.dispatch import without_modes
-from leapp_build.errors import Location
+from leapp_build.errors import Diagnostic, Location
 from leapp_build.ir.graph import Origin
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.numbers import TracedNumber
+from leapp_build.trace.recorder.values import Form, Refused
 
-__all__ = ["TracedNumber", "is_hypothetical", "placed_at", "varies"]
+__all__ = ["TracedNumber", "is_hypothetical", "placed_at", "spoil", "varies"]
 
 
 def recording() -> bool:
@@ -76,10 +77,20 @@ def has_other_data() -> bool:
     return bool(Recorder.active and Recorder.active.paths and Recorder.active.paths.has_faulted)
 
 
-def refuse(message: str, hint: str, where: Location | None = None) -> None:
-    """Refuse the running node, by default at the user's line."""
+def refuse(message: str, hint: str) -> None:
+    """Refuse the running node at the user's line."""
     if Recorder.active:
-        Recorder.active.refuse(message, hint, where)
+        Recorder.active.refuse(message, hint)
+
+
+def spoil(tensor: torch.Tensor, problem: Diagnostic, from_inputs: bool) -> None:
+    """The tensor holds what no graph can compute. That refuses the node only if an output depends on it."""
+    if recorder := Recorder.current():
+        with without_modes():
+            data, tape = tensor.detach().clone(), recorder.tape
+            value = Refused(Form.of(data), tape.origin(), tape.tick_of() if from_inputs else None, problem=problem)
+            recorder.memory.write(data, value)
+        tensor.detach().copy_(data)
 
 
 def varies(tensor: torch.Tensor) -> bool:

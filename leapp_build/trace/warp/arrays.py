@@ -113,7 +113,7 @@ def _storage(array: Any, start: int, length: int) -> torch.UntypedStorage:
     """Torch's own where the memory is a tensor's: the recorder takes two such storages for two allocations."""
     owner = array
     while is_array(owner):
-        owner = getattr(owner, "_tensor", owner._ref)
+        owner = vars(owner).get("_tensor", vars(owner).get("_ref"))
     if isinstance(owner, Tensor):
         storage = owner.untyped_storage()
         if storage.data_ptr() <= start and start + length <= storage.data_ptr() + storage.nbytes():

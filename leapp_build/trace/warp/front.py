@@ -23,6 +23,11 @@ from leapp_build.trees import leaves
 Native = Callable[..., Any]
 
 
+def is_warp(module: Any) -> bool:
+    """A project may have a warp.py of its own."""
+    return all(hasattr(module, name) for name in ("launch", "Launch", "array", "indexedarray"))
+
+
 def functions(warp: Any) -> dict[Native, Native]:
     handlers: dict[Native, Native] = {
         warp.launch: _launch,
@@ -59,11 +64,11 @@ def launch_methods(recorded: Any) -> dict[str, Any]:
 def indexed_methods(indexed: Any) -> dict[str, Any]:
     """Native code reaches the elements of an indexed array through this."""
 
-    def refused(native: Native, self: Any) -> Any:
-        hooks.refuse("a `wp.indexedarray` cannot be exported", "pass the indices to the kernel as an array")
+    def descriptor(native: Native, self: Any) -> Any:
+        _escape(self, "a `wp.indexedarray`")
         return native(self)
 
-    return {"__ctype__": _hooked(vars(indexed)["__ctype__"], refused)}
+    return {"__ctype__": _hooked(vars(indexed)["__ctype__"], descriptor)}
 
 
 def _is_followed() -> bool:
@@ -92,7 +97,7 @@ def _tensors(value: Any) -> Iterator[Tensor]:
             try:
                 yield from leaves(arrays.fields_of(each))
             except TypeError as error:
-                hooks.refuse(str(error), "make a contiguous array of numbers before the node")
+                hooks.refuse(str(error), "use contiguous arrays of numbers in a node")
         elif type(each).__name__ == "indexedarray":
             yield from _tensors([each.data, each.indices])
         elif isinstance(tensor := getattr(each, "_ref", each), Tensor):
@@ -142,7 +147,7 @@ def _run(kernel: Any, dim: Any, values: list[Any], is_adjoint: bool, run: Callab
     elif is_adjoint:
         hooks.refuse("the adjoint of a Warp kernel cannot be exported", "write the derivative as a kernel of its own")
     else:
-        launch(kernel, dim, values, run)
+        launch(kernel, dim, values, list(_tensors(values)), run)
 
 
 def _set_parameter(native: Native, self: Any, index: int, value: Any, *args: Any, **kwargs: Any) -> None:
@@ -152,7 +157,7 @@ def _set_parameter(native: Native, self: Any, index: int, value: Any, *args: Any
 
 def _pack_argument(native: Native, *args: Any, **kwargs: Any) -> Any:
     """Only a launch that was not replaced gets here."""
-    hooks.refuse("this launch cannot be followed, as `wp.launch` was kept under another name", "call `wp.launch`")
+    _escape(args, "`wp.launch` under another name")
     if hooks.is_hypothetical():
         raise RuntimeError("a kernel cannot run on a side that was not taken")
     return native(*args, **kwargs)
@@ -237,8 +242,7 @@ def _copy(
         return
     is_alike = [each.dtype for each in targets] == [each.dtype for each in sources]
     if not (arrays.is_array(dest) and arrays.is_array(src) and is_alike):
-        hooks.refuse("this copy cannot be followed", "copy between plain arrays of one dtype")
-        run()
+        _untranslated([dest, src], "a copy between different kinds of Warp array", run)
         return
     with arrays.unseen():
         before = [each.clone() for each in targets]

@@ -12,11 +12,13 @@ import torch
 from torch import Tensor
 
 from leapp_build.aten.tensors import to_array
-from leapp_build.errors import Location
+from leapp_build.errors import Diagnostic
 from leapp_build.ir.verdict import Tolerance
+from leapp_build.trace.frames import user_location
 from leapp_build.trace.numpy import bridge
 from leapp_build.trace.numpy.reentrancy import own_work
 from leapp_build.trace.recorder import hooks
+from leapp_build.trace.recorder.object_scan import span_of
 from leapp_build.trace.warp import arrays, races
 from leapp_build.trace.warp.masks import Masks
 from leapp_build.trace.warp.memory import Memory, OutOfRange
@@ -29,19 +31,21 @@ _ROUNDING = 256
 """In units of the last place of an array's largest number, which leaves room for a sum that cancels."""
 
 
-def launch(kernel: Any, dim: Any, given: Sequence[Any], run: Callable[[], Any]) -> None:
-    """`run` is the real launch."""
+def launch(kernel: Any, dim: Any, given: Sequence[Any], reached: list[Tensor], run: Callable[[], Any]) -> None:
+    """`reached` is the memory of all arrays among the arguments, and `run` is the real launch."""
     is_real, cursor = not hooks.is_hypothetical(), Cursor(line_of(kernel, kernel.adj.tree.body[0]))
     tensors: list[tuple[str, Tensor]] = []
+    accesses: list[races.Access] = []
     problem = None
     with own_work():
+        is_traced = any(map(bridge.is_traced, bridge.carriers([reached, _numbers(given)])))
         shape = tuple(map(int, dim if isinstance(dim, Sequence) else [dim]))
         before: list[Tensor] = []
         try:
             names = _arguments(kernel, given, tensors)
             before = _copies(tensors)
             with _on_device(tensors):
-                _translate(kernel, shape, names, cursor, is_real)
+                _translate(kernel, shape, names, cursor, is_real, accesses)
         except Untranslatable as error:
             problem = error
         except Exception as error:  # Warp's compiler will say what is wrong, if it is the kernel.
@@ -49,18 +53,47 @@ def launch(kernel: Any, dim: Any, given: Sequence[Any], run: Callable[[], Any]) 
         if is_real and not isinstance(problem, OutOfRange):
             difference = _run_and_compare(tensors, before, run)
             problem = problem or difference
-    if problem is not None:
+        if problem is None:
+            return
+        # A simulator's kernel may run while a node is open. With no traced argument, only what it wrote is in doubt.
+        if is_real and not (is_traced or isinstance(problem, OutOfRange)):
+            changed = [each for (_, each), data in zip(tensors, before, strict=False) if not _is_same(each, data)]
+            changed += {each.reference.tensor for each in accesses if each.effect != "read"}
+            for each in reached:
+                if _span(each) not in map(_span, changed):
+                    hooks.escaped(each, "a Warp kernel that cannot be exported")
+            reached = changed
         message, hint, *where = problem.args
-        place: Location | None = where[0] if where else cursor.where
-        hooks.refuse(message, hint, place)
+        refusal = Diagnostic(message, (where[0] if where else cursor.where) or user_location(), hint)
+        for each in reached:
+            if each.numel() and 0 not in each.stride():
+                hooks.spoil(each, refusal, from_inputs=is_traced)
 
 
-def _translate(kernel: Any, shape: tuple[int, ...], names: dict[str, Any], cursor: Cursor, is_real: bool) -> None:
+def _span(tensor: Tensor) -> Any:
+    with arrays.unseen():
+        return span_of(tensor)
+
+
+def _numbers(values: Sequence[Any]) -> list[Any]:
+    """The arguments that are no Warp arrays, with the fields of structs."""
+    inner = ([getattr(each, name) for name in each._cls.vars] for each in values if arrays.is_struct(each))
+    return [*(each for each in values if not arrays.is_array(each)), *map(_numbers, inner)]
+
+
+def _translate(
+    kernel: Any,
+    shape: tuple[int, ...],
+    names: dict[str, Any],
+    cursor: Cursor,
+    is_real: bool,
+    accesses: list[races.Access],
+) -> None:
     if math.prod(shape) > 0:
         masks = Masks(shape)
-        memory = Memory(masks, lambda: cursor.where, is_real)
+        memory = Memory(masks, lambda: cursor.where, is_real, accesses)
         Frame(kernel, names, masks, memory, masks.all, cursor).run()
-        races.check(memory.accesses)
+        races.check(accesses)
 
 
 def _on_device(tensors: list[tuple[str, Tensor]]) -> contextlib.AbstractContextManager[Any]:

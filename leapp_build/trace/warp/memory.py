@@ -35,10 +35,12 @@ class _Stored(NamedTuple):
 
 
 class Memory:
-    def __init__(self, masks: Masks, where: Callable[[], Location | None], is_real: bool) -> None:
+    def __init__(
+        self, masks: Masks, where: Callable[[], Location | None], is_real: bool, accesses: list[Access]
+    ) -> None:
         """`is_real` is false on a side of a Python branch that was not taken, where an index may be anything."""
         self._masks, self._where, self._is_real = masks, where, is_real
-        self.accesses: list[Access] = []
+        self.accesses = accesses
         self._stored: dict[Hashable, _Stored] = {}
 
     def load(self, reference: Reference, mask: Mask) -> Var:

@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from leapp_build.aten.private.dispatch import without_modes
-from leapp_build.trace.warp.values import Kind, Var, apply, cast, select, settled, static
+from leapp_build.trace.warp.values import Kind, Untranslatable, Var, apply, cast, select, settled, static
+
+_MOST_ADDRESSES = 1 << 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +82,8 @@ class Reference:
                 start = start + self._within(axis, stride * size).numpy()
             else:
                 reach = np.add.outer(reach, np.arange(extent) * stride * size).ravel()
+        if start.size * reach.size > _MOST_ADDRESSES:
+            raise Untranslatable(f"too many threads reach into `{self.name}` to rule out a race", "launch fewer")
         return np.add.outer(start, reach)
 
     def view(self, numbers: Any) -> Tensor | None:
