@@ -28,7 +28,7 @@ def symbolic_sizes(examples: Mapping[str, int]) -> Iterator[dict[str, torch.SymI
     with contextlib.ExitStack() as stack:
         # The caller may have switched all dispatch modes off, and the fake mode must be the only one that is on.
         stack.enter_context(_disable_current_modes())
-        for key in (torch._C.DispatchKey.Python, torch._C.DispatchKey.PythonTLSSnapshot):  # type: ignore[attr-defined]
+        for key in (torch._C.DispatchKey.Python, torch._C.DispatchKey.PythonTLSSnapshot):
             stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
         stack.enter_context(FakeTensorMode(shape_env=rules, allow_non_fake_inputs=True))
         yield symbols  # type: ignore[misc]

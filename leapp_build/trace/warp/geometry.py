@@ -198,7 +198,7 @@ def _diagonal(matrix: Tensor) -> Tensor:
 
 def _skew(vector: Tensor) -> Tensor:
     (x, y, z), zero = vector.unbind(-1), vector.new_zeros(())
-    return stack([zero, -z, y, z, zero, -x, -y, x, zero]).unflatten(-1, (3, 3))
+    return torch.unflatten(stack([zero, -z, y, z, zero, -x, -y, x, zero]), -1, (3, 3))
 
 
 _BY_RESULT: dict[Kind, dict[str, Callable[..., Tensor]]] = {

@@ -159,8 +159,8 @@ class Memory:
         if (view := reference.view(places)) is not None:
             view.copy_(data)
         else:
-            indices = np.unravel_index(places.ravel(), reference.tensor.shape)
-            indices = tuple(static(each, torch.int64).recorded for each in indices)
+            along = np.unravel_index(places.ravel(), reference.tensor.shape)
+            indices = tuple(static(each, torch.int64).recorded for each in along)
             reference.tensor.index_put_(indices, data.expand(places.shape).reshape(-1))
 
     def _scatter(self, reference: Reference, value: Var, mask: Mask, name: str | None) -> None:
