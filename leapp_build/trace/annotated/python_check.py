@@ -14,9 +14,10 @@ from typing import Any
 
 from leapp_build.errors import Diagnostic
 from leapp_build.trace.frames import stack
+from leapp_build.trace.python.definitions import names_in
 from leapp_build.trace.python.explore import Explored, Plan, Subject, explore, too_large
 from leapp_build.trace.python.fragment import Fragment
-from leapp_build.trace.python.heap import MISSING, Snapshot, TooLarge, names_in
+from leapp_build.trace.python.heap import MISSING, Snapshot, TooLarge
 from leapp_build.trace.python.outline import Address, changed_slots
 from leapp_build.trace.python.outside import Outside, changes_outside
 from leapp_build.trace.python.paths import unrecorded

@@ -10,7 +10,6 @@ import warnings
 from dataclasses import dataclass
 from types import CodeType
 
-from leapp_build.trace.python.heap import names_in
 from leapp_build.trace.python.variables import FUNCTIONS, read
 
 
@@ -69,3 +68,10 @@ def definition_of(code: CodeType) -> Definition | None:
     if found[1:]:
         found = [each for each in found if read(each.node.body) <= names]  # type: ignore[attr-defined]
     return found[0] if len(found) == 1 else None
+
+
+@functools.lru_cache(maxsize=4096)
+def names_in(code: CodeType) -> frozenset[str]:
+    """The globals, attributes and texts that the code mentions, or the functions within it."""
+    inner = [names_in(each) for each in code.co_consts if isinstance(each, CodeType)]
+    return frozenset(code.co_names).union(*inner, (each for each in code.co_consts if type(each) is str))

@@ -27,6 +27,7 @@ import torch
 from leapp_build.aten.private.modules import module_fields, set_module_field
 from leapp_build.trace.frames import is_our_file
 from leapp_build.trace.numpy import bridge
+from leapp_build.trace.python.definitions import names_in
 from leapp_build.trace.python.libraries import role_of_file
 from leapp_build.trace.python.placement import Placement
 from leapp_build.trace.warp import arrays as warp_arrays
@@ -243,13 +244,6 @@ def put(holder: Any, key: Key, value: Any) -> None:
     else:
         names = holder.names if kind is Globals else _own_dict(holder)
         names.pop(key) if value is MISSING else names.update({key: value})
-
-
-@functools.lru_cache(maxsize=4096)
-def names_in(code: CodeType) -> frozenset[str]:
-    """The globals, attributes and texts that the code mentions, or the functions within it."""
-    inner = [names_in(each) for each in code.co_consts if isinstance(each, CodeType)]
-    return frozenset(code.co_names).union(*inner, (each for each in code.co_consts if type(each) is str))
 
 
 def _write(content: Content, now: Content) -> None:

@@ -11,7 +11,8 @@ from types import CodeType, GeneratorType, ModuleType
 from typing import Any
 
 from leapp_build.errors import Diagnostic, Location
-from leapp_build.trace.python.heap import Snapshot, names_in
+from leapp_build.trace.python.definitions import names_in
+from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.libraries import changes_by_itself, role_of_module
 from leapp_build.trace.python.outline import Address
 from leapp_build.trace.python.unknown import Unknown
