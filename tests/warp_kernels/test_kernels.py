@@ -1,5 +1,8 @@
 """Each kernel is traced, and its graph is then held to real Warp on inputs that the trace never saw."""
 
+# In a kernel, only `int(0)` and `float(0.0)` make variables that a loop may change.
+# ruff: noqa: UP018, RUF046
+
 import math
 from typing import Any
 
@@ -108,7 +111,7 @@ def dead_band(value: float):
 @wp.kernel
 def loops(x: Table, out: Table):
     i = wp.tid()
-    total, count = float(0.0), 0  # noqa: UP018
+    total, count = float(0.0), int(0)
     for j in range(x.shape[1]):
         value, counts = dead_band(x[i, j])
         if not counts:
@@ -118,7 +121,7 @@ def loops(x: Table, out: Table):
         total += value
         count += 1
     out[i, 0] = total
-    k, guess = 0, float(4.0)  # noqa: UP018
+    k, guess = int(0), float(4.0)
     while k < 8 and guess > wp.abs(x[i, 0]):
         guess *= 0.5
         k += 1
