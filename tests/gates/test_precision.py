@@ -1,5 +1,8 @@
 """fp16 and int8 under a budget on the pipeline's outputs."""
 
+import copy
+import re
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -38,8 +41,9 @@ FRAMES = RANDOM.normal(size=(300, 1, 4, 4, 4)).astype("float32")
 
 def save_encoder(path):
     """`touchy` reads one channel that is too large for fp16, and in int8 drowns the others."""
-    weights = {name: RANDOM.normal(size=(128, 128)) / 11 for name in ("first", "touchy", "last")}
-    weights |= {"conv": RANDOM.normal(size=(8, 4, 3, 3)) / 6, "outlier": np.eye(128)[0] * 1e6}
+    random = copy.deepcopy(RANDOM)
+    weights = {name: random.normal(size=(128, 128)) / 11 for name in ("first", "touchy", "last")}
+    weights |= {"conv": random.normal(size=(8, 4, 3, 3)) / 6, "outlier": np.eye(128)[0] * 1e6}
     weights["touchy"][0] = 0
     nodes = [
         make_node("Conv", ["image", "conv"], ["a"], pads=[1] * 4),
@@ -98,7 +102,8 @@ def test_int8_keeps_the_sensitive_layer_in_float(project, tmp_path):
     project.edit("leapp.yaml", "0.2", "1e-6")
     failed = project.build(status=1)
     assert failed.having("ran", "failed") == {"precision encoder"}
-    assert "cannot keep to its budget: `head/y` is off by 0.0" in failed.json["errors"][0]
+    reached = re.search(r"cannot keep to its budget: `head/y` is off by (\S+) on row", failed.json["errors"][0])
+    assert 0.01 < float(reached[1]) < 0.2
     assert project.bundle("see") == before
 
 
@@ -127,7 +132,7 @@ def test_single_layers_inside_a_conditional(tmp_path, kind):
         make_node("Cast", ["due"], ["flag"], to=onnx.TensorProto.BOOL),
         make_node("If", ["flag"], ["y"], then_branch=run, else_branch=body("held", make_node("Neg", ["x"], ["held"]))),
     ]
-    weights = {name: RANDOM.normal(size=(64, 64)) / 8 for name in "ab"}
+    weights = dict(zip("ab", copy.deepcopy(RANDOM).normal(size=(2, 64, 64)) / 8, strict=True))
     save_model(tmp_path / "m.onnx", nodes, {"x": [1, 64], "due": [1]}, {"y": [1, 64]}, weights)
     converter, x = kind(tmp_path / "m.onnx", tmp_path), FRAMES[0].reshape(1, 64)
     for layer in (each for each in converter.layers if each.size):
