@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from benchmarks.measure import LEAPP, compare, medians, ticking
 from benchmarks.project import Project
 
-_BUDGET, _FRAMES, _SIDE = 0.15, 32, 224
+_BUDGET, _FRAMES, _SIDE = 0.1, 32, 224
 
 
 def int8(folder: Path, repeats: int) -> None:
