@@ -13,7 +13,7 @@ CASES = {
         *(beside_leapp.matrix, beside_leapp.tick),
         *(generated.c, generated.engine, rates.rates),
         precision.int8,
-        *(growth.nodes, growth.operations, growth.sampler, growth.ticks, growth.large, growth.meta),
+        *(growth.nodes, growth.operations, growth.sampler, growth.branches, growth.ticks, growth.large, growth.meta),
     )
 }
 

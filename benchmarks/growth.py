@@ -51,6 +51,14 @@ def sampler(folder: Path, repeats: int) -> None:
     compare("Loading its bundle", *medians(repeats, load(few), load(many)), "100 steps")
 
 
+def branches(folder: Path, repeats: int) -> None:
+    def limits(joints: int) -> Project:
+        node = {"entry": "limits:limited", "inputs": {"target": {"shape": [joints]}}, "outputs": ["y"]}
+        return Project(folder / str(joints), {"nodes": {"limit": node}})
+
+    compare("Cold build, 2 Python branches", *medians(repeats, limits(1).cold_build, limits(29).cold_build), "58")
+
+
 def ticks(folder: Path, _: int) -> None:
     few, many = (Project(folder / str(n), {"entry": "sizes:ticks", "args": [n]}) for n in (20, 2000))
     compare("Cold build, 20 traced ticks", few.build(), many.build(), "2,000")

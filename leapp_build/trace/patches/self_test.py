@@ -22,8 +22,10 @@ from torch.overrides import TorchFunctionMode
 from leapp_build.aten.private.dispatch import SCRIPT_CALLABLES, DispatchMode
 from leapp_build.errors import TraceError
 from leapp_build.trace.numpy.compiled_call_guard import CompiledCallGuard
+from leapp_build.trace.numpy.reentrancy import own_work
 from leapp_build.trace.patches.apply import replaced
 from leapp_build.trace.patches.c_types import constructor_of
+from leapp_build.trace.patches.profiling import profiled
 
 _WARM_UP_CALLS = 16
 """Python specialises code that has run a few times, and the specialised code may take other paths."""
@@ -33,7 +35,7 @@ _WARM_UP_CALLS = 16
 def check_patches() -> None:
     if type(np.concatenate) is FunctionType:
         raise TraceError(f"NumPy {np.__version__} is too old to trace", hint="install NumPy 1.25 or later")
-    if missed := [*_missed_attributes(), *_missed_by_modes(), *_missed_by_guard()]:
+    if missed := [*_missed_attributes(), *_missed_by_modes(), *_missed_by_guard(), *_missed_by_profile()]:
         versions = f"Python {platform.python_version()}, NumPy {np.__version__} and torch {torch.__version__}"
         raise TraceError(
             f"with {versions}, a trace would not see {', '.join(missed)}, so its export could be wrong",
@@ -138,3 +140,16 @@ def _missed_by_guard() -> list[str]:
         guard.notice()
         use(array)
     return [] if reached else ["an array that is passed to compiled code"]
+
+
+def _missed_by_profile() -> list[str]:
+    if sys.getprofile() is not None:
+        return []  # A profiler would lose its place.
+    seen: list[Any] = []
+    with profiled(lambda frame, event, argument: seen.append(argument if event == "c_call" else frame.f_code)):
+        with own_work():
+            pass
+        zlib.crc32(b"")
+        platform.python_version()
+    calls = {"a call of compiled code": zlib.crc32, "a call of a function": platform.python_version.__code__}
+    return [what for what, callee in calls.items() if not any(each is callee for each in seen)]
