@@ -182,6 +182,17 @@ class MovingAverage:
         return x * sum(self.window) / len(self.window) + max(self.window)
 
 
+class FillsItsHistory:
+    def __init__(self):
+        self.frames = collections.deque(maxlen=3)
+
+    def step(self, x):
+        self.frames.append(x)
+        while len(self.frames) < self.frames.maxlen:
+            self.frames.append(x)
+        return torch.cat(list(self.frames))
+
+
 class TrimmedList:
     def __init__(self):
         self.frames = []

@@ -4,6 +4,8 @@ MOST_PATHS = 1024
 """Through one statement, that cannot be merged before its end."""
 MOST_TESTS = 512
 """On one path through one statement. A loop with no bound ends here."""
+MOST_GUESSES = 32
+"""Of those tests, on values that cannot be known."""
 MOST_RUNS = 50_000
 """Of all statements together."""
 MOST_MODES = 512

@@ -52,6 +52,7 @@ class _Region:
     paths: int = 0
     forks: int = 0
     tests: int = 0
+    guesses: int = 0
 
 
 @contextlib.contextmanager
@@ -162,7 +163,10 @@ class Paths:
         """The truth of an unknown value."""
         if not self.is_open:
             return True
-        self.doubts[problem] = certain
+        self.doubts[problem], region = certain, self._regions[-1]
+        region.guesses += 1
+        if region.guesses > limits.MOST_GUESSES:  # A loop that waits for an unknown value would never end.
+            self.end(Refusal(problem, certain))
         with unrecorded():
             return self._take(
                 self.logic.formula(self.tape.unknown(Form(torch.bool, ()), problem, user_location()), True)
@@ -316,7 +320,8 @@ class Paths:
         try:
             while region.pending:
                 wanted = self.condition = region.pending.pop()
-                waiting, region.is_void, region.forks, region.tests = len(region.pending), False, 0, 0
+                waiting, region.is_void, region.forks = len(region.pending), False, 0
+                region.tests = region.guesses = 0
                 result = attempt()
                 self.check()
                 self._runs += 1
