@@ -159,7 +159,7 @@ def _pack_argument(native: Native, *args: Any, **kwargs: Any) -> Any:
     """Only a launch that was not replaced gets here."""
     _escape(args, "`wp.launch` under another name")
     if hooks.is_hypothetical():
-        raise RuntimeError("a kernel cannot run on a side that was not taken")
+        raise RuntimeError("`wp.launch` is kept under another name, so its kernel cannot be followed")
     return native(*args, **kwargs)
 
 
