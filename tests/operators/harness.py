@@ -1,6 +1,5 @@
 """Takes expressions through the recorder and a backend, and holds the saved model to torch on other inputs."""
 
-import functools
 import math
 import tempfile
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from leapp_build import annotate
 from leapp_build.aten.tensors import to_array
 from leapp_build.backends.base import ExportJob
 from leapp_build.backends.registry import find_backend
@@ -24,24 +24,35 @@ class Program:
     """`source` has statements that end in a semicolon or a line. Each that is no assignment gives outputs."""
 
     def __init__(self, source, **names):
-        self.names = _NAMES | names
-        self.lines = [each.strip() for line in source.splitlines() for each in line.split(";") if each.strip()]
+        lines = [each.strip() for line in source.splitlines() for each in line.split(";") if each.strip()]
+        self._body = [line if " = " in line else f"_results.append(({line!r}, {line}))" for line in lines]
+        self._names, self._function = _NAMES | names, None
+
+    def _define(self, inputs):
+        if self._function is None:
+            body = ["_results = []", *self._body, "return _results"]
+            exec("\n    ".join([f"def program({', '.join(inputs)}):", *body]), self._names)
+            self._function = self._names["program"]
 
     def __call__(self, inputs):
-        names, outputs = self.names | inputs, {}
-        for line in self.lines:
-            if " = " in line:
-                exec(_compiled(line, "exec"), names)
-            elif isinstance(result := eval(_compiled(line, "eval"), names), torch.Tensor):
+        self._define(inputs)
+        outputs = {}
+        for line, result in self._function(**inputs):
+            if isinstance(result, torch.Tensor):
                 outputs[line] = result
             else:
                 outputs |= {f"({line})[{place}]": each for place, each in enumerate(result)}
         return outputs
 
+    def _tick(self, inputs):
+        marked = annotate.input_tensors("node", inputs)
+        outputs = self(dict(zip(inputs, marked if len(inputs) > 1 else [marked], strict=True)))
+        annotate.output_tensors("node", {f"y{at}": each for at, each in enumerate(outputs.values())})
+
     def record(self, inputs, **options):
+        self._define(inputs)
         with Session("pipeline", shared=NodeOptions(**options), warn_one_tick=False) as session, torch.no_grad():
-            outputs = self(session.inputs("node", {name: each.clone() for name, each in inputs.items()}))
-            session.outputs("node", {f"y{at}": each for at, each in enumerate(outputs.values())}, {}, None, {})
+            self._tick({name: each.clone() for name, each in inputs.items()})
         trace = session.finish()
         assert not trace.pipeline.nodes[0].refusals, trace.pipeline.nodes[0].refusals[0]
         return trace.nodes["node"]
@@ -68,11 +79,6 @@ class Program:
                     faults[line] = f"{line} {fault} on sample {number} {given or ''}"
         assert not faults, "\n".join(["", *faults.values()])
         return notes
-
-
-@functools.cache
-def _compiled(line, mode):
-    return compile(line, "<program>", mode)
 
 
 def _fault(got, want, rtol, atol):

@@ -19,6 +19,7 @@ FLOATS = """
     F.interpolate(x[None], 4, mode='nearest-exact'); F.conv1d(x, y.view(2, 4, 3), padding='same', dilation=2)
     F.grid_sample(y[None, None], x.view(1, 4, 3, 2), align_corners=True)
     F.grid_sample(y[None, None], x.view(1, 4, 3, 2), padding_mode='border', align_corners=False)
+    F.max_pool2d(x[None], 3, 2, 1, ceil_mode=True); F.max_pool1d(x, 2, 1, dilation=2); F.max_pool1d(x, 1)
     x.scatter_reduce(1, y.argsort(1) // 2, y, 'amax'); torch.bucketize(x, torch.tensor([-1.0, 0.0, 1.0]))
 """
 INTEGERS = """

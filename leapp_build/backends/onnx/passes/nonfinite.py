@@ -54,7 +54,7 @@ def _max_pool(f: Formula, x: Value) -> list[Value]:
     kinds, *places = f.again(f("Sub", _nans(f, x), f.flag(f("Equal", x, -math.inf))))
     values, *usual = f.again()
     plain = f("Equal", kinds, 0)
-    odd = f("Log", f("Sub", -1, kinds))  # NaN for the kind 1, and minus infinity for -1.
+    odd = f("Where", f("Greater", kinds, 0), math.nan, -math.inf)
     return [f("Where", f("Not", plain), odd, values), *(f("Where", plain, *pair) for pair in zip(usual, places))]  # noqa: B905
 
 
