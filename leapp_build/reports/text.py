@@ -71,7 +71,7 @@ def conversion_facts(conversion: Conversion) -> list[tuple[str, str]]:
     speed = f"{seconds / max(new_seconds, 1e-9):.2f} times the speed"
     facts = [
         ("size", f"{byte_size(new_size)} in {conversion.to}, {new_size / size:.0%} of {byte_size(size)}"),
-        ("time", f"{1000 * new_seconds:.3g} ms, {speed} of {1000 * seconds:.3g} ms"),
+        ("time", f"{1000 * new_seconds:.4g} ms, {speed} of {1000 * seconds:.4g} ms"),
     ]
     for each in conversion.errors:
         budget = "no budget" if each.budget is None else f"budget {each.budget:.3g}"

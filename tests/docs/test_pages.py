@@ -38,7 +38,8 @@ def test_every_whole_manifest_passes_check(tmp_path):
     texts = [block.text for page in PAGES for block in blocks(page, "yaml")]
     files = {f"{index}/leapp.yaml": text for index, text in enumerate(texts) if "pipelines" in yaml.safe_load(text)}
     assert len(files) >= 5
-    done = Project(tmp_path, files).leapp("check", *files)
+    checkpoints = {name.replace("leapp.yaml", "logs/model_0.pt"): "" for name in files}
+    done = Project(tmp_path, files | checkpoints).leapp("check", *files)
     assert done.returncode == 0, done.stderr
 
 
