@@ -6,11 +6,12 @@ import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from leapp_build.engine.workers import cluster_node
+from leapp_build.engine.workers import cluster, cluster_node
 from leapp_build.errors import LeappError
 from tests.support import Build, free_port, save_checkpoint, wait_until
 
@@ -63,6 +64,7 @@ def ray_address(tmp_path_factory):
     # Without this file, Ray asks the cloud providers' metadata services where it runs, even with statistics off.
     (log.parent / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
     env = os.environ | RAY | {"PYTHONUNBUFFERED": "1", "HOME": str(log.parent)}
+    env["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # Its fork handlers can crash the server that the head starts for a client.
     with log.open("w") as file, subprocess.Popen(command, env=env, stdout=file, stderr=file) as head:
         leader = psutil.Process(head.pid)
         try:
@@ -87,7 +89,7 @@ def test_ray_gives_a_local_builds_bytes_and_survives_a_lost_worker(built, ray_ad
     local = built.copy(tmp_path / "local")
     built.env |= RAY | {"RAY_ADDRESS": address}
     with built.start("build", "--executor", "ray", "--cache", tmp_path / "cache") as process:
-        wait_until(lambda: (marker.exists() and marker.read_text()) or process.poll() is not None)
+        wait_until(lambda: (marker.exists() and marker.read_text()) or process.poll() is not None, 300)
         assert process.poll() is None, process.communicate()[1]
         ancestors = psutil.Process(int(marker.read_text())).parents()
         assert head in ancestors
@@ -99,6 +101,15 @@ def test_ray_gives_a_local_builds_bytes_and_survives_a_lost_worker(built, ray_ad
     local.build()
     assert len(bundles(built)) == 2
     assert bundles(built) == bundles(local)
+
+
+def test_a_client_tries_again_only_if_the_heads_server_failed_to_start():
+    def init(*_, **__):
+        raise RuntimeError(failures.pop(0))
+
+    failures = ["Initialization failure from server", "Traceback\nconnection refused", "unused"]
+    with pytest.raises(LeappError, match=r"cluster: connection refused\nhelp: .*ray://"):
+        cluster._join(SimpleNamespace(init=init), "ray://127.0.0.1:1")
 
 
 def test_a_worker_with_other_versions_is_refused():

@@ -156,11 +156,19 @@ class RayExecutor:
                     import ray
                 except ImportError:
                     raise UsageError("--executor ray needs Ray", hint="install leapp-build's `ray` extra") from None
-                try:
-                    address = os.environ.get("RAY_ADDRESS", "auto")
-                    ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-                except Exception as error:
-                    hint = "start one with `ray start --head`; from outside it, set RAY_ADDRESS=ray://HEAD:10001"
-                    raise LeappError(f"cannot join a Ray cluster: {error}", hint=hint) from error
+                _join(ray, os.environ.get("RAY_ADDRESS", "auto"))
                 self._remote = ray.remote(num_cpus=1, max_retries=0)(run_assignment)
             return self._remote
+
+
+def _join(ray: Any, address: str) -> None:
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        try:
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+            return
+        except Exception as error:
+            # The head starts a server for each `ray://` client, which now and then dies as it starts.
+            if not (attempts_left and "Initialization failure from server" in str(error)):
+                hint = "start one with `ray start --head`; from outside it, set RAY_ADDRESS=ray://HEAD:10001"
+                cause = str(error).strip().rpartition("\n")[2]
+                raise LeappError(f"cannot join a Ray cluster: {cause}", hint=hint) from error
