@@ -1,6 +1,7 @@
 """Controllers that decide by their inputs."""
 
 import bisect
+import enum
 import functools
 import logging
 import math
@@ -286,3 +287,12 @@ class ManyBranches:
                 if x[index] > 0.5:
                     x = x.roll(1) - 0.3
         return x
+
+
+class LooksUpByValue:
+    Speed = enum.Enum("Speed", {"SLOW": 0, "FAST": 1, "FULL": 2})
+
+    def step(self, x: np.ndarray):
+        gain = {(True, True): 1, (True, False): 2, (False, True): 3, (False, False): 4}[x[0] > 0, x[1] > 0]
+        angle = math.remainder(x[3] * 3, math.tau) + math.modf(x[2])[0]
+        return x * gain + angle + (self.Speed(int(abs(x[2]))) is self.Speed.FAST)

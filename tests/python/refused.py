@@ -4,6 +4,7 @@ import collections
 import itertools
 import math
 import queue
+import struct
 import time
 
 import numpy as np
@@ -166,3 +167,13 @@ class CountsInTorchScript:
 
     def step(self, x):
         return self.net(x)
+
+
+class FillsAnArrayInCompiledCode:
+    words = "may write into"
+
+    def step(self, x: np.ndarray):
+        offset = np.zeros(4, np.float32)
+        if x[0] > 5:
+            struct.pack_into("f", offset, 0, 3.0)  # here
+        return x + offset

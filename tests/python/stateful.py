@@ -1,11 +1,15 @@
 """Controllers that keep Python values from tick to tick."""
 
 import collections
+import datetime
 import enum
 import functools
 import io
+import statistics
+import sys
 import threading
 import time
+import weakref
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
@@ -483,3 +487,82 @@ class LongDelay:
     def step(self, x):
         self.line.append(x)
         return self.line.pop(0) if len(self.line) > 30 else x * 0
+
+
+class InMethodsOfItsClass:
+    def __init__(self):
+        def every_seventh(function):
+            calls, last = 0, None
+
+            def wrapper(*args):
+                nonlocal calls, last
+                last, calls = function(*args) if calls % 7 == 0 else last, calls + 1
+                return last
+
+            return wrapper
+
+        class Parts:
+            @every_seventh
+            def held(self, x):
+                return x * 2
+
+            def gain(self, calls=[0]):  # noqa: B006
+                calls[0] += 1
+                return 2 if calls[0] > 100 else 1
+
+        self.parts = Parts()
+
+    def step(self, x):
+        return x * self.parts.gain() + self.parts.held(x)
+
+
+class BehindAModuleAndAWeakReference:
+    def __init__(self):
+        class World:
+            ticks = 0
+
+        World.only = World()
+        self.world, self.settings = weakref.proxy(World.only), sys.modules[__name__]
+        self.settings.WARMTH, self.keep = 0, lambda: World.__name__
+
+    def step(self, x):
+        self.world.ticks += 1
+        return x * (self.world.ticks > 90) + (self.warmth() > 100)
+
+    def warmth(self):
+        from tests.python import stateful
+
+        stateful.WARMTH += 1
+        return self.settings.WARMTH
+
+
+class KnowsItsGoalByIdentity:
+    def __init__(self):
+        self.goal = self.stand = torch.ones(4)
+        self.sit = torch.zeros(4)
+
+    def step(self, x):
+        if x[0].abs() > 1:
+            self.goal = self.sit if x[0] > 0 else self.stand
+        return x + self.goal + 5 * (self.goal is self.sit)
+
+
+class MedianAndVotes:
+    def __init__(self):
+        self.window = collections.deque([0.0] * 7, maxlen=7)
+        self.votes = collections.deque([False] * 12, maxlen=12)
+
+    def step(self, x):
+        self.window.append(float(x[0]))
+        self.votes.append(x[1].item() > 0)
+        above = sum(1 for each in self.window if each > 0.5)
+        return x * statistics.median(self.window) + statistics.mean(self.window) + self.votes.count(True) + above
+
+
+class ReadsACompiledField:
+    def __init__(self):
+        self.period, self.ticks = datetime.timedelta(seconds=2), 0
+
+    def step(self, x):
+        self.ticks += 1
+        return x * self.ticks / self.period.seconds

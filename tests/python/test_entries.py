@@ -8,6 +8,7 @@ import torch
 
 from leapp_build.ir.graph import Graph
 from leapp_build.ir.tensors import load_tensors
+from leapp_build.trace.annotated.session import Session
 from leapp_build.validate.reference import graph_step
 from tests.python.harness import signal
 
@@ -41,10 +42,69 @@ def traced(project, inside, before="pass", after="pass"):
         {"inside": "y = x * (3 if step > 40 else 1)"},
         {"inside": "y = x + target if x[0] > 0 else x", "after": "target = y"},
         {"inside": "settings['scale'] *= 0.99\ny = x * settings['scale']"},
+        {"inside": "y = x * gain", "before": "if step == 40: gain = 2.0"},
+        {"inside": "y = x * (2 if warm else 1)", "before": "warm = step > 40"},
+        {"inside": "if x[0] > 5: break\ny = x + 1"},
     ],
 )
 def test_the_loop_s_own_variables_are_state(project, parts):
-    found = traced(project, **parts).passes()
+    assert_follows(traced(project, **parts).passes())
+
+
+AROUND = {
+    "decimation": """
+def run(values=torch.linspace(-1, 1, 16).reshape(4, 4), results=[]):
+    counter = 0
+    for _ in range(3 * len(values)):
+        counter += 1
+        if counter % 3 == 0:
+            phase = counter * 0.1
+            x = annotate.input_tensors("n", dict(x=values[counter // 3 - 1]))
+            y = x * phase
+            annotate.output_tensors("n", dict(y=y))
+            results.append(y)
+""",
+    "callback": """
+class Controller:
+    ticks, level = 0, torch.zeros(4)
+
+    def step(self, value):
+        x = annotate.input_tensors("n", dict(x=value))
+        y = x + self.level
+        annotate.output_tensors("n", dict(y=y))
+        self.level = self.level + 0.1
+        return y
+
+def run(values=torch.linspace(-1, 1, 16).reshape(4, 4), results=[]):
+    controller = Controller()
+    results += [controller.step(value) for value in values]
+""",
+}
+
+
+@pytest.mark.parametrize("name", AROUND)
+def test_the_code_between_two_ticks_is_followed(project, name):
+    project.write(AROUND[name])
+    assert_follows(project.annotate().passes())
+
+
+def test_what_another_node_may_change_is_refused_though_no_tick_changed_it(project):
+    first = 'x = annotate.input_tensors("m", dict(x=value))\nif x[0] > 5: settings["scale"] *= 2\n'
+    project.write(
+        ENTRY.format(
+            before=textwrap.indent(first + 'annotate.output_tensors("m", dict(z=x * 2))', " " * 8),
+            inside=" " * 8 + 'y = x * settings["scale"]',
+            after="",
+        )
+    )
+    import user
+
+    with Session("pipeline") as session:
+        user.run()
+    assert "scale`" in session.finish().pipeline.node("n").refusals[0].message
+
+
+def assert_follows(found):
     import user
 
     values, results = list(signal(60)), []

@@ -80,7 +80,7 @@ class Finished:
 
 def finish_node(record: NodeRecord, assume: Sequence[str], disabled: bool, warn_one_tick: bool) -> Finished:
     assert record.first is not None
-    notes = list(record.notes)
+    notes = [*record.notes, *(record.python.notes if record.python else ())]
     explored, refusals = (None, []) if disabled else _judge(record, record.first, assume, notes)
     carried = carried_by(explored) if explored else record.first
     live, declared = carried.live(), explored.inputs if explored else record.inputs

@@ -13,13 +13,14 @@ from dataclasses import replace
 from typing import Any
 
 from leapp_build.errors import Diagnostic
-from leapp_build.trace.frames import stack
+from leapp_build.trace.frames import location, stack
+from leapp_build.trace.python.around import from_input_to_input, set_in_steps
+from leapp_build.trace.python.explore import Explored, Plan, Subject, changed_reading, explore, too_large
 from leapp_build.trace.python.definitions import names_in
-from leapp_build.trace.python.explore import Explored, Plan, Subject, explore, too_large
 from leapp_build.trace.python.fragment import Fragment
 from leapp_build.trace.python.heap import MISSING, Snapshot, TooLarge
 from leapp_build.trace.python.outline import Address, changed_slots
-from leapp_build.trace.python.outside import Outside, changes_outside
+from leapp_build.trace.python.outside import Outside, changed_by, changes_outside, plain_slots
 from leapp_build.trace.python.paths import unrecorded
 from leapp_build.trace.python.replay import Interface
 from leapp_build.trace.python.runtime import Runtime
@@ -44,8 +45,14 @@ _MAKE_INPUT = "pass it through `annotate.input_tensors`, or change it inside the
 
 
 class PythonCheck:
-    def __init__(self, recorder: Recorder, repeat: Repeat | None, assume: Sequence[str], probes: bool) -> None:
-        self._probes = probes
+    def __init__(
+        self, recorder: Recorder, repeat: Repeat | None, assume: Sequence[str], probes: bool, checks: list[PythonCheck]
+    ) -> None:
+        """`checks` are those of all the session's nodes, which this one joins."""
+        self._probes, self._checks = probes, checks
+        checks.append(self)
+        self.notes: list[Diagnostic] = []
+        self._lines = range(0)
         self._recorder, self._assume, self.watch = recorder, assume, Watch(repeat)
         recorder.watches.append(self.watch.before_write)
         self.found: Explored | Refusal | None = None
@@ -57,7 +64,7 @@ class PythonCheck:
         self._running: Running | None = None
         self._fragment: Fragment | None = None
         self._truths: dict[Any, set[bool | None]] = {}
-        self._is_needed = False
+        self._is_needed = self._follows_loop = False
         self._ticks = 1
         self._outside = Outside()
 
@@ -76,6 +83,8 @@ class PythonCheck:
                 self.watch.written.clear()
         elif self._ticks == 2 and self._changed and self._closed and isinstance(self.found, Refusal):
             with unrecorded(), contextlib.suppress(TooLarge):
+                if self._running is not None:
+                    self._running.update(self._variables())
                 self._changed = self._changes(self._closed, self._closed.again(), None)
 
     def at_inputs(self) -> None:
@@ -93,6 +102,9 @@ class PythonCheck:
         """What stands in the way since the paths could not be explored, and the warning if nothing does."""
         problem, where = refusal.problem, refusal.problem.where
         doubt = replace(problem, message=f"the node's paths could not all be run: {problem.message}", level="warning")
+        if recorded and not where:
+            where = recorded[0].where
+            problem = replace(problem, where=where, hint=problem.hint or recorded[0].hint)
         if refusal.certain or (recorded and where):
             places = [(where.file, where.line, self.watch.function_at(where))] if where else []
             places += [place for each in escapes if each.problem.where == where for place in each.places]
@@ -134,7 +146,7 @@ class PythonCheck:
             self._closed = watch.start.again()
             self._changed = self._changes(watch.start, self._closed, first)
             watch.written.clear()
-            self._is_needed = watch.opaque.may_have_changed(watch.codes) or watch.calls_out
+            self._is_needed = watch.opaque.may_have_changed(watch.codes, self._statements()) or watch.calls_out
             self._is_needed |= bool(self._changed or first.unconfirmed or watch.start.moved())
         self._is_needed |= self._decides(subject, first)
         if watch.is_too_large or self._closed is None:
@@ -147,26 +159,65 @@ class PythonCheck:
         if running is None or closed is None or self.watch.is_too_large:
             return
         with unrecorded(), contextlib.suppress(TooLarge):
-            running.update(self._variables())
+            code = running.frame.f_code
+            running.update(self._variables().union(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]))
             outside = changes_outside(self.watch, closed, self._recorder)
+            changed = list(outside.values)
             self._closed = closed.again() if self._changed else closed
             mentioned = self._mentioned()
-            outside.values = [each for each in outside.values if self._last_name(each) in mentioned]
-            has_new_values = not set(outside.values) <= set(self._outside.values)
+            by_others = self._changed_by_other_nodes(mentioned) if self._ticks == 2 else Outside()
+            suspects = self._set_in_steps(mentioned, outside) if self._ticks == 2 else {}
+            by_others.values += [each for each, line in suspects.items() if self._is_in_another_node(line)]
+            outside.values = [each for each in changed if self._last_name(each) in mentioned]
+            outside = outside.joined(by_others)
+            has_new_values = bool(by_others.arrays) or not set(outside.values) <= set(self._outside.values)
             if self._ticks > 2:
                 if not has_new_values and outside.arrays.keys() <= self._outside.arrays.keys():
                     return
                 outside = self._outside.joined(outside)
             self._outside = outside
-            if not (has_new_values or (self._is_needed and self._bears_on_result(outside))):
-                return
-        self.found = self._explore(outside)
+            is_needed = has_new_values or (self._is_needed and self._bears_on_result(outside))
+        if is_needed:
+            self.found = self._explore(outside, changed)
+        if suspects and not (self._follows_loop or (isinstance(self.found, Refusal) and self.found.certain)):
+            if whole := self._explore_loop(outside, changed):
+                self.found = whole
+            else:
+                self.notes += [self._may_change(each, line) for each, line in suspects.items()]
+
+    def _changed_by_other_nodes(self, mentioned: frozenset[str]) -> Outside:
+        """On any of their paths, which the traced ticks may not have taken."""
+        others = [each.found for each in self._checks if each is not self and isinstance(each.found, Explored)]
+        found = changed_by([each.state for each in others], self.watch, self._recorder)
+        found.values = [each for each in found.values if self._last_name(each) in mentioned]
+        found.arrays = {key: each for key, each in found.arrays.items() if self._last_name(each[0]) in mentioned}
+        return found
+
+    def _set_in_steps(self, mentioned: frozenset[str], outside: Outside) -> dict[Address, int]:
+        """The plain values that the node may read and that the code around it may yet change, with the line."""
+        assert self._running is not None
+        lines = set_in_steps(self._running.frame.f_code, self._lines)
+        own = self.found.state.paths.facts.slots if isinstance(self.found, Explored) else {}
+        slots = plain_slots(self.watch.start, mentioned & lines.keys())
+        return {each: lines[name] for each, name in slots if each not in own and each not in outside.values}
+
+    def _is_in_another_node(self, line: int) -> bool:
+        frames = [each._running and each._running.frame for each in (self, *self._checks)]
+        return any(
+            line in each._lines and frame is frames[0] for each, frame in zip(self._checks, frames[1:], strict=True)
+        )
+
+    def _may_change(self, address: Address, line: int) -> Diagnostic:
+        assert self._running is not None
+        message = f"this may change `{self.watch.start.name_of(*address)}`, which is exported as it was in the trace"
+        return Diagnostic(message, location(self._running.frame.f_code.co_filename, line), _MAKE_INPUT, "warning")
 
     def _check_constants(self) -> None:
         """Compiled code writes behind our back, as a simulator does into its own arrays."""
         if not isinstance(found := self.found, Explored):
             return
         with unrecorded():
+            self.found = changed_reading(found.state.paths.facts) or found
             for value in found.live:
                 if isinstance(value, Constant) and value.place is not None and value.needed is None:
                     holders = found.state.paths.old.meeting(span_of(value.place))
@@ -181,6 +232,7 @@ class PythonCheck:
             code = running.frame.f_code
             if id(running.frame) in lines and (code.co_name == "<module>" or not code.co_name.startswith("<")):
                 self._running, self._fragment = running, Fragment.of_tick(code, running.line, lines[id(running.frame)])
+                self._lines = range(running.line, lines[id(running.frame)] + 1)
                 running.update(self._variables())
                 return
 
@@ -218,10 +270,13 @@ class PythonCheck:
         on_inputs = any(each.if_state is None and each.kind in ("branch", "escape") for each in escapes)
         return on_inputs or tick.has_checks or any(value in first.hidden for value in on_state)
 
+    def _statements(self) -> Sequence[ast.stmt]:
+        if (fragment := self._fragment) is None:
+            return ()
+        return fragment.in_tick if fragment.in_tick and self._running is self.watch.running[0] else fragment.body
+
     def _mentioned(self) -> frozenset[str]:
-        fragment = self._fragment
-        is_direct = self._running is self.watch.running[0] and fragment is not None and bool(fragment.in_tick)
-        nodes = () if fragment is None else fragment.in_tick if is_direct else fragment.body
+        nodes = self._statements()
         attributes = {node.attr for each in nodes for node in ast.walk(each) if isinstance(node, ast.Attribute)}
         texts = {str(node.value) for each in nodes for node in ast.walk(each) if isinstance(node, ast.Constant)}
         codes = [*self.watch.codes, *(each.frame.f_code for each in self.watch.running if each is not self._running)]
@@ -240,7 +295,7 @@ class PythonCheck:
         renews = outside.renewed & {*facts.slots, *(slot[0] for slot in facts.slots), *facts.memory}
         return bool(renews or self._read_from_outside(self.found, outside))
 
-    def _explore(self, outside: Outside) -> Explored | Refusal:
+    def _explore(self, outside: Outside, changed: Sequence[Address] = ()) -> Explored | Refusal:
         subject, running, repeat = self._subject, self._running, self.watch.repeat
         assert subject is not None
         if repeat is not None:
@@ -261,16 +316,26 @@ class PythonCheck:
         lacks = isinstance(found, Refusal) and (
             found.problem.hint in (_MAKE_INPUT, _IN_ONE_FUNCTION) or "update_state" in found.problem.hint
         )
-        if lacks and (loop := Fragment.of_loop(running.frame.f_code, running.line)):
-            whole = self._try(plan := Plan(self._maker(loop), whole_loop=True), Outside())
-            if isinstance(whole, Explored):
-                facts = whole.state.paths.facts
-                explained = {*facts.slots, *facts.memory, *((key,) for key in facts.memory)}
-                values = [each for each in outside.values if not explained & {each, each[:1]}]
-                arrays = {key: each for key, each in outside.arrays.items() if not explained & {each[0], each[0][:1]}}
+        self._follows_loop = False
+        return (self._explore_loop(outside, changed) if lacks else None) or found
+
+    def _explore_loop(self, outside: Outside, changed: Sequence[Address]) -> Explored | None:
+        """`changed` is all that was seen to change between the ticks. What the loop does not explain is unknown."""
+        if (running := self._running) is None or not (loop := from_input_to_input(running.frame.f_code, running.line)):
+            return None
+        whole = self._try(plan := Plan(self._maker(loop), whole_loop=True), Outside())
+        if isinstance(whole, Explored):
+            facts = whole.state.paths.facts
+            explained = {*facts.slots, *facts.memory, *((key,) for key in facts.memory)}
+            values = [each for each in (*outside.values, *changed) if not explained & {each, each[:1]}]
+            arrays = {key: each for key, each in outside.arrays.items() if not explained & {each[0], each[0][:1]}}
+            if values:
                 whole = self._try(replace(plan, unknown=self._unknown(values)), Outside(values, arrays))
-            found = whole if isinstance(whole, Explored) else found
-        return found
+            else:
+                with unrecorded():
+                    whole = self._read_from_outside(whole, Outside(values, arrays)) or whole
+        self._follows_loop = isinstance(whole, Explored)
+        return whole if isinstance(whole, Explored) else None
 
     def _maker(self, fragment: Fragment) -> Callable[[Runtime], Callable[[], Any]]:
         running = self._running

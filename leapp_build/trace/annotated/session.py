@@ -52,6 +52,7 @@ class Session:
         self._latest: dict[str, RunningTick] = {}
         self._serials = itertools.count()
         self._ran: list[Ran] = []
+        self._checks: list[PythonCheck] = []
         self._recorder = Recorder()
         self._stack = contextlib.ExitStack()
         self._configs: dict[str, Any] = {}
@@ -229,7 +230,8 @@ class Session:
 
         def python() -> PythonCheck:
             options = self._options_of(node)
-            return PythonCheck(self._recorder, self.repeat, [*options.assume, *self._assume], options.probes != 0)
+            assume = [*options.assume, *self._assume]
+            return PythonCheck(self._recorder, self.repeat, assume, options.probes != 0, self._checks)
 
         record, serial = self._record(node), next(self._serials)
         running = RunningTick(self._recorder, record, serial, previous, self._order, recorded, python)

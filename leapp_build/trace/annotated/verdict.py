@@ -34,6 +34,12 @@ def confirms(explored: Explored, recorded: Carried, ticks: int) -> bool:
     if steps is None or (len(steps) > ticks and any(port.by_mode for port in explored.ports)):
         return False
     found = [value for value in recorded.live() if value in recorded.hidden]
+    following = (recorded.hidden[value].following for value in found)
+    fixed = [each for each in following if isinstance(each, Constant) and each not in recorded.hidden]
+    if len([each for each in fixed if each.was is None]) > sum(
+        not leaf.value.source for leaf in steps[-1].leaves.values()
+    ):
+        return False  # The code after the outputs computes these, and that is not recorded.
     spans = [value.layout[:2] for value in found if isinstance(value, Constant) and value.layout]
     first = state.modes[0].parts
     pieces = list(_pieces(explored, steps[-1]))

@@ -26,8 +26,11 @@ def profiled(hook: Callable[[FrameType, str, Any], None]) -> Iterator[None]:
             gc.enable()
 
 
-def skip_import(frame: FrameType) -> bool:
-    """For a profile hook, on a call: if it begins an import, the hook hears nothing more until that is over."""
+def skip_import(frame: FrameType, then: Callable[[FrameType], None] = lambda _: None) -> bool:
+    """For a profile hook, on a call: if it begins an import, the hook hears nothing more until that is over.
+
+    `then` gets the frame that imported.
+    """
     if frame.f_code.co_name != "_find_and_load" or not frame.f_code.co_filename.startswith("<frozen importlib"):
         return False
     hook = sys.getprofile()
@@ -35,6 +38,7 @@ def skip_import(frame: FrameType) -> bool:
     def wait(running: FrameType, event: str, argument: Any) -> None:
         if running is frame and event == "return":
             sys.setprofile(hook)
+            then(frame.f_back or frame)
 
     sys.setprofile(wait)
     return True

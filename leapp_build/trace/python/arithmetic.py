@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import math
 import operator
+import statistics
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -24,6 +26,7 @@ _ELEMENTWISE = (
     *("isnan", "isinf", "isfinite", "atan2", "copysign"),
 )
 _WITH_DOMAIN = ("asin", "acos", "acosh", "atanh", "log1p", "log2", "log10", "sqrt", "pow", "fmod", "lgamma")
+_SORTED_BY_PYTHON = 3
 _SPLITTER = 2.0**27 + 1
 
 
@@ -137,10 +140,54 @@ def _truths(combine: Callable[[torch.Tensor], torch.Tensor]) -> Callable[..., An
     return truths
 
 
+def _numbers(values: Any) -> list[Any]:
+    """Empty unless they are all numbers."""
+    items = list(values) if isinstance(values, list | tuple | collections.deque) else []
+    return items if all(isinstance(each, int | float | np.number) for each in items) else []
+
+
+def _sorted(paths: Paths, values: Any, *, key: Any = None, reverse: Any = False) -> Any:
+    """Python's own compares pairs, which makes a path of each order. Only it says where a NaN goes."""
+    if key is not None or len(items := _numbers(values)) <= _SORTED_BY_PYTHON:
+        return NotImplemented
+    dtype = torch.int64 if all(isinstance(each, int | np.integer) for each in items) else torch.float64
+    return torch.stack([as_tensor(each, dtype) for each in items]).sort(descending=bool(reverse)).values.tolist()
+
+
+def _median(paths: Paths, values: Any) -> Any:
+    if (items := _sorted(paths, values)) is NotImplemented:
+        return items
+    half, is_odd = divmod(len(items), 2)
+    return items[half] if is_odd else (items[half - 1] + items[half]) / 2
+
+
+def _mean(paths: Paths, values: Any) -> Any:
+    items = _numbers(values)
+    return torch.stack([*map(as_tensor, items)]).mean().item() if items else NotImplemented
+
+
+def _remainder(paths: Paths, x: Any, y: Any) -> Any:
+    paths.recorder.may_fault(ValueError)
+    x, y = as_tensor(x), as_tensor(y)
+    return (x - (x / y).round() * y).item()
+
+
+def _modf(paths: Paths, x: Any) -> Any:
+    x = as_tensor(x)
+    return torch.where(x.isinf(), 0, x - x.trunc()).item(), x.trunc().item()
+
+
+def _cbrt(paths: Paths, x: Any) -> Any:
+    return (as_tensor(x).sign() * as_tensor(x).abs() ** (1 / 3)).item()
+
+
+AVERAGES = {statistics.median: _median, statistics.mean: _mean, statistics.fmean: _mean}
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     float: _float,
     int: _int,
     round: _round,
+    sorted: _sorted,
+    **AVERAGES,
     min: _extreme(operator.lt, torch.minimum),
     max: _extreme(operator.gt, torch.maximum),
     any: _truths(lambda values: values.bool().any()),
@@ -150,6 +197,9 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{getattr(math, name): _whole(name) for name in ("floor", "ceil", "trunc")},
     math.fabs: _by_torch("abs", False),
     math.log: _log,
+    math.remainder: _remainder,
+    math.modf: _modf,
+    **({math.cbrt: _cbrt} if hasattr(math, "cbrt") else {}),
     math.hypot: _hypot,
     math.dist: lambda paths, p, q: _hypot(paths, *(as_tensor(a) - as_tensor(b) for a, b in zip(p, q, strict=True))),
     math.fsum: lambda paths, values: sum(

@@ -47,6 +47,21 @@ def affine(value: Any) -> tuple[Value | None, int, int]:
     return value, 1, 0
 
 
+def congruence(test: Value) -> tuple[Value, int, int, bool] | None:
+    """For `(root + offset) % modulus == number`: the root, the modulus, the root's residue, and False for `!=`."""
+    if not isinstance(test, Result) or (name := test.call.target.split(".")[1]) not in ("eq", "ne"):
+        return None
+    left, right = test.call.args
+    if not (isinstance(left, Result) and left.call.target.startswith("aten.remainder.")):
+        return None
+    if not all(map(_is_integer, (*left.call.args, right))):
+        return None
+    (root, scale, offset), (by, _, modulus), (other, _, number) = map(affine, (*left.call.args, right))
+    if root is None or scale != 1 or by is not None or other is not None or not 0 <= number < modulus:
+        return None
+    return root, modulus, (number - offset) % modulus, name == "eq"
+
+
 def inputs_in(value: Value) -> list[Value]:
     """Those that it is computed from, and not only chosen by."""
     return [each for each in ancestry([value], _data_operands) if isinstance(each, Input)]
@@ -63,6 +78,10 @@ def _only_integer_in(value: Value) -> Value | None:
 def _data_operands(value: Value) -> list[Value]:
     is_choice = isinstance(value, Result) and value.call.target == "aten.where.self"
     return operands(value)[is_choice:]
+
+
+def _is_float(value: Any) -> bool:
+    return value.form.dtype.is_floating_point if isinstance(value, Value) else isinstance(value, float)
 
 
 def _is_integer(value: Any) -> bool:
@@ -155,7 +174,7 @@ class Bounds:
             true, false = (False, False) if floats else _DECIDED[name](first, second)
             return int(true), int(not false)
         if name == "remainder":
-            whole = isinstance(left, Value) and not left.form.dtype.is_floating_point
+            whole = not any(map(_is_float, (left, right)))
             return (0, second[1] - whole) if second[0] > 0 else _ANY
         if name in ("minimum", "maximum"):
             pick = min if name == "minimum" else max

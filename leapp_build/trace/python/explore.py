@@ -95,6 +95,8 @@ def explore(subject: Subject, plan: Plan) -> Explored:
                 except TailTooShort as short:
                     facts.read_further(short.needed)
                 except Refusal as refusal:
+                    if facts.read_field(refusal.problem):
+                        continue
                     if not refusal.certain and any(facts.tails.values()):
                         facts.read_further(math.inf)
                     elif not facts.read_log(refusal.problem):
@@ -111,6 +113,14 @@ def explore(subject: Subject, plan: Plan) -> Explored:
         raise Refusal(too_large(), certain=False) from None
     except (Exception, Restart) as error:
         raise Refusal(failure_of(error, "following the node's Python"), certain=False) from None
+
+
+def changed_reading(facts: Facts) -> Refusal | None:
+    for each in facts.readings:
+        if each.has_changed:
+            message = f"an output depends on `{each.field.name}`, which changes, and which is not an input"
+            return Refusal(Diagnostic(message, each.where, "make it an input, or keep it in an attribute of your own"))
+    return None
 
 
 def _has_live_tests(explored: Explored) -> bool:
@@ -160,6 +170,7 @@ def _round(
         state = State(paths, subject.watch.line_of)
         replay = Replay(subject.interface, paths, lambda: state.enter(paths.mode), state.leave, plan.whole_loop)
         paths.own = [replay.results]
+        runtime.is_in_node = lambda: paths.is_open and not replay.results.get("")
         state.begin()
 
     def once() -> None:
@@ -222,6 +233,8 @@ def _finish(state: State, replay: Replay, runtime: Runtime) -> Explored:
         message = "this reads memory that the tick then writes, and that no attribute or variable holds"
         hint = "keep it in an attribute, or declare it as state"
         raise Refusal(Diagnostic(message, changing[0].origin.where, hint), certain=False)
+    if (changed := changed_reading(paths.facts)) is not None:
+        raise changed
     hint = "an exported model does nothing but compute; have the code around it act on one of its outputs"
     notes = [
         Diagnostic(f"`{name}` is called on only some paths, and is not part of the export", where, hint, "warning")

@@ -12,6 +12,7 @@ from leapp_build.ir.tensors import Array
 from leapp_build.trace.python import limits
 from leapp_build.trace.python.leaves import Kind
 from leapp_build.trace.python.outline import Address
+from leapp_build.trace.python.readings import Field, Reading
 from leapp_build.trace.python.unknown import Unknown, refusal_of
 
 
@@ -37,6 +38,9 @@ class Facts:
     """Containers that change their length. Each is first taken for a log, and so for unknown."""
     as_logs: set[Diagnostic] = field(default_factory=set)
     """What an output that depended on one of those would be refused with."""
+    fields: dict[Diagnostic, Field] = field(default_factory=dict)
+    """Those of compiled objects, by what an output that depended on each would be refused with."""
+    readings: list[Reading] = field(default_factory=list)
     first_excess: Diagnostic | None = None
     """The limit that the state passed before its counters were listed."""
     need_integers: set[Any] = field(default_factory=set)
@@ -56,6 +60,14 @@ class Facts:
             self.tail_length = int(needed)
         else:
             self.tails = dict.fromkeys(self.tails, False)
+
+    def read_field(self, problem: Diagnostic) -> bool:
+        """If the problem is that a compiled object's number is read, it is taken for a constant."""
+        found = self.fields[problem].first_readable() if problem in self.fields else None
+        if found is None or found.path in found.taken:
+            return False
+        self.readings.append(found.taken.setdefault(found.path, Reading(found, found.read(), problem.where)))
+        return True
 
     def read_log(self, problem: Diagnostic) -> bool:
         """If the problem is that a supposed log is read, it is a log no more."""

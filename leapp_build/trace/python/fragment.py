@@ -9,10 +9,10 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from leapp_build.trace.python.definitions import Definition, definition_of
-from leapp_build.trace.python.rewrite import compiled, runtime_call, statements
+from leapp_build.trace.python.rewrite import compiled, statements
 from leapp_build.trace.python.variables import FUNCTIONS, Live, Liveness, Names, bound, captured, in_scope, read
 
-_ROUND = "_leapp_round"
+ROUND = "_leapp_round"
 
 
 @dataclass(frozen=True)
@@ -30,30 +30,17 @@ class Fragment:
         """To the end of the block, since another path may reach other outputs further on."""
         if (definition := definition_of(code)) is None or last_line < first_line:
             return None
-        *_, (_, block) = _blocks_around(definition.node, first_line, last_line)
+        *_, (_, block) = blocks_around(definition.node, first_line, last_line)
         first, last = (
-            next((n for n, each in enumerate(block) if _spans(each, line)), None) for line in (first_line, last_line)
+            next((n for n, each in enumerate(block) if spans(each, line)), None) for line in (first_line, last_line)
         )
         if first is None or last is None:
             return None
-        last = max(n for n, each in enumerate(block) if _spans(each, last_line))
-        rest = block[first : last + 1] if _suspends(block[first:]) else block[first:]
-        body = statements(f"for {_ROUND} in (0,): BODY", rest[0], BODY=list(rest))
-        return None if _suspends(rest) else Fragment(definition, code, body, block[first + 1 : last + 1])
-
-    @staticmethod
-    def of_loop(code: CodeType, line: int) -> Fragment | None:
-        """Once round the loop, from one tick's first input to the next one's."""
-        if (definition := definition_of(code)) is None:
-            return None
-        blocks = _blocks_around(definition.node, line, line)
-        loops = [node for node, block in blocks if isinstance(node, ast.For | ast.While) and block is node.body]
-        if not loops or _suspends((loop := loops[-1]).body):
-            return None
-        first = next(number for number, each in enumerate(loop.body) if _spans(each, line))
-        source = f"for {_ROUND} in (0, 1):\n if {_ROUND}:\n  HEAD\n REST"
-        head = [*_advance(loop), *loop.body[:first]] or statements("pass", loop)
-        return Fragment(definition, code, statements(source, loop.body[first], HEAD=head, REST=loop.body[first:]))
+        last = max(n for n, each in enumerate(block) if spans(each, last_line))
+        rest = block[first : last + 1] if suspends(block[first:]) else block[first:]
+        # A `break` before the outputs leaves the control loop, which is as much a check as `sys.exit` is.
+        body = statements(f"for {ROUND} in (0,): BODY\nelse: return\nraise SystemExit", rest[0], BODY=list(rest))
+        return None if suspends(rest) else Fragment(definition, code, body, block[first + 1 : last + 1])
 
     @property
     def shared(self) -> Names:
@@ -63,7 +50,7 @@ class Fragment:
             name for node in in_scope(whole) if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names
         )
         mentioned = read(*self.body) | bound(self.body)
-        return (Liveness().before(self.body, Live()) | captured(whole) | Names(declared)) & mentioned - {_ROUND}
+        return (Liveness().before(self.body, Live()) | captured(whole) | Names(declared)) & mentioned - {ROUND}
 
     def function(self, runtime: object, names: dict[str, Any], cells: Mapping[str, CellType]) -> Callable[[], Any]:
         assigned = bound(self.body) & self.shared
@@ -75,7 +62,7 @@ class Fragment:
         return FunctionType(code.replace(co_name=self.code.co_name), names, closure=closure)
 
 
-def _blocks_around(root: Any, first_line: int, last_line: int) -> Iterator[tuple[ast.AST, list[ast.stmt]]]:
+def blocks_around(root: Any, first_line: int, last_line: int) -> Iterator[tuple[ast.AST, list[ast.stmt]]]:
     """Those that hold both lines, outermost first, each with the statement that it belongs to."""
     node, block = root, root.body
     while True:
@@ -95,27 +82,9 @@ def _blocks_around(root: Any, first_line: int, last_line: int) -> Iterator[tuple
         node, block = within
 
 
-def _spans(statement: ast.stmt, line: int) -> bool:
+def spans(statement: ast.stmt, line: int) -> bool:
     return statement.lineno <= line <= (statement.end_lineno or statement.lineno)
 
 
-def _suspends(block: Sequence[ast.stmt]) -> bool:
+def suspends(block: Sequence[ast.stmt]) -> bool:
     return any(isinstance(node, ast.Yield | ast.YieldFrom | ast.Await) for node in in_scope(block))
-
-
-def _advance(loop: ast.For | ast.While) -> Iterator[ast.stmt]:
-    """A counter of the loop's own goes up by one. What its other variables will hold is unknown."""
-    for name in sorted(bound([loop.target])) if isinstance(loop, ast.For) else ():
-        if name == _counter(loop) and name not in bound(loop.body):
-            yield from statements(f"{name} += 1", loop)
-        else:
-            yield from statements(f"{name} = ITEM", loop, ITEM=runtime_call("next_item", loop, ast.Constant(name)))
-
-
-def _counter(loop: Any) -> str | None:
-    call, target = loop.iter, loop.target
-    name = ast.unparse(call.func) if isinstance(call, ast.Call) else ""
-    if name == "enumerate" and isinstance(target, ast.Tuple):
-        return getattr(target.elts[0], "id", None)
-    counts = (name == "range" and len(call.args) < 3) or (name in ("count", "itertools.count") and not call.args[1:])
-    return getattr(target, "id", None) if counts and not call.keywords else None

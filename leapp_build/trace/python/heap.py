@@ -30,6 +30,7 @@ from leapp_build.trace.numpy import bridge
 from leapp_build.trace.python.definitions import names_in
 from leapp_build.trace.python.libraries import role_of_file
 from leapp_build.trace.python.placement import Placement
+from leapp_build.trace.python.reach import imported_by, methods_of, referent_of
 from leapp_build.trace.warp import arrays as warp_arrays
 
 MOST_OBJECTS = 200_000
@@ -94,13 +95,18 @@ class Snapshot:
         self.found_in: dict[int, Slot | str] = {}
         """The slot in which each object was first found, or its name if it is a root."""
         self.globals: dict[int, Globals] = {}
-        self._codes: set[tuple[CodeType, int]] = set()
+        self._codes: dict[CodeType, tuple[int, ...]] = {}
+        """Those that have run, each with the ids of its globals."""
+        self._methods: dict[CodeType, tuple[FunctionType, ...]] = {}
+        self._modules: tuple[ModuleType, ...] = ()
+        """Those that an object holds. They and the methods are looked into only as far as running code needs."""
 
     def again(self, roots: Iterable[tuple[str, Any]] = ()) -> Snapshot:
         """The same holders as they are now, with all that they have come to hold."""
         later = Snapshot()
         later.contents, later.arrays, later.opaque = dict(self.contents), dict(self.arrays), dict(self.opaque)
-        later.found_in, later.globals, later._codes = dict(self.found_in), dict(self.globals), set(self._codes)
+        later.found_in, later.globals, later._codes = dict(self.found_in), dict(self.globals), dict(self._codes)
+        later._methods, later._modules = dict(self._methods), self._modules
         later.placements = self.placements | {number: Placement(self.arrays[number]) for number in self.moved()}
         pending: list[tuple[Slot | str, Any]] = []
         for number, old in self.contents.items():
@@ -116,10 +122,13 @@ class Snapshot:
 
     def add_globals(self, code: CodeType, names: dict[str, Any]) -> None:
         """What the code, which is about to run, can reach by its global names."""
-        if (code, id(names)) in self._codes:
+        others = [vars(each) for each in imported_by(code, names)]
+        if id(names) in self._codes.get(code, ()) and not others:
             return
-        self._codes.add((code, id(names)))
+        self._codes[code] = (*self._codes.get(code, ()), id(names))
+        self._scan((each.__name__, each) for each in self._methods.get(code, ()))
         used, namespaces = sorted(names_in(code)), [names]
+        namespaces += filter(_is_programs, (*others, *map(vars, self._modules)))
         for namespace in namespaces:
             holder = self.globals.setdefault(id(namespace), Globals(namespace))
             if id(holder) not in self.contents:
@@ -173,19 +182,29 @@ class Snapshot:
         pending = collections.deque(roots)
         while pending:
             place, value = pending.popleft()
-            if (kind := type(value)) in _ATOMS or (number := id(value)) in self.found_in:
+            if (kind := type(value)) is ModuleType and value not in self._modules and self._is_field(place):
+                self._modules += (value,)
+            if kind in _ATOMS or (number := id(value)) in self.found_in:
                 continue
             self.found_in[number] = place
-            if issubclass(kind, torch.Tensor | np.ndarray) or warp_arrays.holds_numbers(value):
+            is_array = issubclass(kind, torch.Tensor | np.ndarray) and not _holds_objects(value)
+            if is_array or warp_arrays.holds_numbers(value):
                 self.arrays[number], self.placements[number] = value, Placement(value)
             elif (fields := fields_of(value)) is None:
                 self.opaque[number] = value
+                pending.append((place, referent_of(value)))
             else:
                 self.contents[number] = Content(value, fields)
                 if len(self.contents) > MOST_OBJECTS:
                     raise TooLarge
                 pending += [((number, key), item) for key, item in fields.items() if type(item) not in _ATOMS]
                 pending += _implied(number, value)
+                for method in methods_of(value) if issubclass(kind, type) else ():
+                    self._methods[method.__code__] = (*self._methods.get(method.__code__, ()), method)
+                    pending += [(method.__name__, method)] if method.__code__ in self._codes else []
+
+    def _is_field(self, place: Slot | str) -> bool:
+        return isinstance(place, str) or type(getattr(self.contents.get(place[0]), "holder", None)) is not Globals
 
 
 def fields_of(holder: Any) -> dict[Key, Any] | None:
@@ -199,6 +218,8 @@ def fields_of(holder: Any) -> dict[Key, Any] | None:
     if kind is Globals:
         # While a node runs, the recorder's `len` is among them.
         return {name: value for name, value in holder.names.items() if name[:2] != "__" and name != "len"}
+    if _holds_objects(holder):
+        return dict(enumerate(holder.flat))
     if issubclass(kind, torch.nn.Module):
         return module_fields(holder)
     if issubclass(kind, type):
@@ -229,7 +250,9 @@ def fields_of(holder: Any) -> dict[Key, Any] | None:
 def put(holder: Any, key: Key, value: Any) -> None:
     """Set a field, or remove it with MISSING, without running any of the program's code."""
     kind: Any = type(holder)
-    if type(key) is int:
+    if kind is np.ndarray:
+        holder[np.unravel_index(key, holder.shape)] = value
+    elif type(key) is int:
         _base(kind).__setitem__(holder, key, value)
     elif type(key) is tuple:
         _base(kind).__setitem__(holder, key[0], value)
@@ -271,6 +294,7 @@ def _implied(number: int, value: Any) -> Iterator[tuple[Slot | str, Any]]:
         yield "", value.__func__
     elif isinstance(value, type):
         yield from ((base.__name__, base) for base in value.__mro__[1:])
+        yield from ((name, item) for name, item in vars(value).items() if _is_descriptor(item))
     elif _is_programs_class(type(value)):
         yield type(value).__name__, type(value)
 
@@ -308,6 +332,14 @@ def _is_programs(names: dict[str, Any]) -> bool:
 
 def _is_data(name: str, item: Any) -> bool:
     return not (name.startswith(("__", "_abc_")) or hasattr(type(item), "__get__"))
+
+
+def _is_descriptor(item: Any) -> bool:
+    return hasattr(kind := type(item), "__get__") and _is_programs_class(kind)
+
+
+def _holds_objects(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype.kind == "O"
 
 
 def _own_dict(holder: Any) -> dict[str, Any]:

@@ -14,3 +14,5 @@ MOST_ITEMS = 256
 """In a container whose length changes."""
 MOST_CHOICES = 512
 """Values of an integer that Python needs to know, as a slice's bound or a dict's key."""
+MOST_ROUNDS = 128
+"""Of the loop around an annotated node, between two of its ticks."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from leapp_build.trace.python.bounds import Bounds
+from leapp_build.trace.python.bounds import Bounds, congruence
 from leapp_build.trace.python.conditions import FALSE, TRUE, Condition, Conditions
 from leapp_build.trace.recorder.tape import Tape
 from leapp_build.trace.recorder.values import Constant, Form, Result, Value
@@ -21,17 +21,31 @@ class Logic(Conditions):
         """Of each test, on the data that it last saw."""
         self._formulas: dict[Value, Condition] = {}
         self._values: dict[Condition, Value] = {}
+        self._residues: dict[tuple[Value, int], dict[int, Condition]] = {}
 
     def formula(self, value: Value, outcome: bool = False) -> Condition:
         """For the truth of a value with one element."""
         value = self.tape.cast(self.tape.reshape(value, []), torch.bool)
         if value not in self._formulas:
             low, high = self.bounds.of(value)
-            self._formulas[value] = int(low) if low == high else self.new_test(value)
+            self._formulas[value] = int(low) if low == high else self._new_formula(value)
         test, low, high = self.split(found := self._formulas[value])
         if (low, high) == (FALSE, TRUE):
             self.outcomes[test] = outcome
         return found
+
+    def _new_formula(self, value: Value) -> Condition:
+        """A counter has one of its remainders, so a loop that waits for `counter % n == 0` is seen to end."""
+        if (found := congruence(value)) is None:
+            return self.new_test(value)
+        root, modulus, residue, is_equal = found
+        known = self._residues.setdefault((root, modulus), {})
+        if residue not in known and len(known) == modulus - 1:
+            known[residue] = self.unless(TRUE, self.any(known.values()))
+        elif residue not in known:
+            test = self.new_test(value)
+            known[residue] = test if is_equal else self.unless(TRUE, test)
+        return known[residue] if is_equal else self.unless(TRUE, known[residue])
 
     def new_test(self, value: Value) -> Condition:
         self.tests.append(value)

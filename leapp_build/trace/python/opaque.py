@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import dis
 import functools
@@ -15,6 +16,8 @@ from leapp_build.trace.python.definitions import names_in
 from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.libraries import changes_by_itself, role_of_module
 from leapp_build.trace.python.outline import Address
+from leapp_build.trace.python.reach import referent_of
+from leapp_build.trace.python.readings import Field, whose_attributes_are_read
 from leapp_build.trace.python.unknown import Unknown
 
 _STORES = {dis.opmap[name] for name in ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE") if name in dis.opmap}
@@ -33,12 +36,15 @@ class OpaqueObjects:
         for number in self._start.opaque.keys() - self._marks.keys():
             self._marks[number] = _mark(self._start.opaque[number])
 
-    def may_have_changed(self, codes: Iterable[CodeType]) -> bool:
+    def may_have_changed(self, codes: Collection[CodeType], statements: Iterable[ast.AST]) -> bool:
+        """In the tick, or behind its back while it reads one. `statements` are those of it that are in no code."""
         held = self._start.opaque
         self.changed = {n for n, mark in self._marks.items() if mark is not None and _mark(held[n]) != mark}
         if self.changed or (self.calls_next and any(map(_is_iterator, held.values()))):
             return True
         names = {self._start.name_of(n).rpartition(".")[2] for n, each in held.items() if _is_foreign(each)}
+        if names and names & whose_attributes_are_read(codes, statements):
+            return True
         return any(names & names_in(code) and _STORES.intersection(code.co_code[::2]) for code in codes)
 
 
@@ -50,10 +56,10 @@ def unknown_slots(
         if _is_iterator(held) or _is_foreign(held):
             name, certain = start.name_of(number), _is_iterator(held) or number in changed
             certain |= changes_by_itself(home := str(type(held).__module__)) and home != "datetime"
-            message = f"an output depends on `{name}`, whose `{type(held).__name__}` the trace cannot look into"
+            message = f"an output depends on `{name}`, and the trace cannot look into a `{type(held).__name__}`"
             hint = "keep a counter in its place" if _is_iterator(held) else "take what is fixed before the first tick"
             problem = Diagnostic(message, line_of(name), f"{hint}, or make its values an input")
-            unknowns[number] = Unknown(problem, certain, exists=True)
+            unknowns[number] = Unknown(problem, certain, True, None if certain else Field(held, name))
     for number, content in start.contents.items() if unknowns else ():
         if not content.is_frozen and not isinstance(content.holder, set):
             found |= {(number, key): unknowns[id(item)] for key, item in content.fields.items() if id(item) in unknowns}
@@ -61,7 +67,7 @@ def unknown_slots(
 
 
 def _is_iterator(value: Any) -> bool:
-    return hasattr(type(value), "__next__") and not hasattr(type(value), "write")
+    return hasattr(type(value), "__next__") and not hasattr(type(value), "write") and referent_of(value) is None
 
 
 def _is_foreign(value: Any) -> bool:

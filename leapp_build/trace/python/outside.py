@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import enum
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,8 +11,10 @@ import numpy as np
 import torch
 
 from leapp_build.trace.numpy import bridge
-from leapp_build.trace.python.heap import MISSING, Snapshot
+from leapp_build.trace.python.heap import MISSING, Globals, Snapshot
+from leapp_build.trace.python.leaves import Leaf
 from leapp_build.trace.python.outline import Address, changed_slots
+from leapp_build.trace.python.state import State
 from leapp_build.trace.python.watch import Watch, tensor_on
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.values import same_data
@@ -74,6 +78,46 @@ def changes_outside(watch: Watch, closed: Snapshot, recorder: Recorder) -> Outsi
             found.arrays[number] = (number,), start.arrays[number]
     found.renewed -= {*found.values, *(address for address, _ in found.arrays.values())}
     return found
+
+
+def changed_by(others: Iterable[State], watch: Watch, recorder: Recorder) -> Outside:
+    """What the paths of other nodes may change, of all that this one can reach."""
+    start, found = watch.start, Outside()
+    for other in others:
+        facts, theirs = other.paths.facts, other.paths.start
+        reached = [other.modes[number].parts for number in {each.following for each in other.transitions}]
+        varying = {address[:2] for address, _ in facts.varying}
+        for address in {address for parts in reached for address in parts}:
+            if len({_structure(parts.get(address)) for parts in reached}) > 1:
+                varying.add(address[:2])
+        arrays: dict[int, Address] = {number: (number,) for number in facts.memory}
+        for number, *key in (slot for slot in facts.slots if any(each[: len(slot)] == slot for each in varying)):
+            holder = theirs.contents[number].holder
+            holder = start.globals.get(id(holder.names)) if type(holder) is Globals else holder
+            if (content := start.contents.get(id(holder))) is not None:
+                held = content.fields.get(key[0]) if key else None
+                if id(held) in start.arrays:
+                    arrays[id(held)] = (id(holder), *key)
+                else:
+                    found.values.append((id(holder), *key))
+        for number, address in arrays.items():
+            if (tensor := tensor_on(start.arrays.get(number))) is not None and not recorder.is_traced(tensor):
+                found.arrays[number] = address, start.arrays[number]
+    return found
+
+
+def plain_slots(start: Snapshot, names: Collection[str]) -> Iterator[tuple[Address, str]]:
+    """Those with one of these names that hold a number, a text or an Enum."""
+    for number, content in start.contents.items() if names else ():
+        for key, item in content.fields.items():
+            name = key[0] if type(key) is tuple else key
+            name = start.name_of(number).rpartition(".")[2] if key == "cell_contents" or type(key) is int else name
+            if type(name) is str and name in names and isinstance(item, int | float | str | enum.Enum | np.generic):
+                yield ((number,) if type(key) is int else (number, key)), name
+
+
+def _structure(part: Any) -> Any:
+    return part.kind if isinstance(part, Leaf) else part
 
 
 def _is_equal(first: Any, second: Any) -> bool:

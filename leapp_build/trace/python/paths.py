@@ -226,15 +226,18 @@ class Paths:
         """Python would have these share memory. If one is written into, the code at that place must keep them so."""
         self._copies += [(place, arrays)] if arrays else []
 
-    def before_write(self, target: torch.Tensor) -> None:
-        span = span_of(target)
+    def needs_original(self, span: Span | None) -> None:
+        """A copy would not do for this memory, as the program writes into it or asks which object it is."""
         for site, copies in self._copies:
             if any(overlap(span, span_of(each)) for each in copies):
                 self.facts.keep_aliases.add(site)
                 self.end(Restart())
+        self.on_write(span)
+
+    def before_write(self, target: torch.Tensor) -> None:
+        self.needs_original(span := span_of(target))
         self.overwritten += [value for place, value in self.journal.memory.unnamed if overlap(span, span_of(place))]
         self.touched |= {id(each): each for each in self.old.meeting(span)}
-        self.on_write(span)
         self.journal.before_write(target)
 
     def region(self, site: Site, closure: FunctionType) -> Any:

@@ -169,8 +169,12 @@ class _Expressions(ast.NodeTransformer):
         return ast.copy_location(self.visit(ast.Assign([node.target], node.value)) if node.value else ast.Pass(), node)
 
     def visit_Call(self, node: ast.Call) -> Any:
-        self.generic_visit(node)
         name = node.func.id if isinstance(node.func, ast.Name) else ""
+        if name == "sum" and len(node.args) == 1 and isinstance(terms := node.args[0], ast.GeneratorExp | ast.ListComp):
+            # A term that is left out adds zero. Then the paths can be merged after each.
+            while tests := terms.generators[-1].ifs:
+                terms.elt = ast.copy_location(ast.IfExp(tests.pop(), terms.elt, ast.Constant(0)), terms.elt)
+        self.generic_visit(node)
         if name == "super" and not node.args and self._self:
             node.args = [ast.Name("__class__", ast.Load()), ast.Name(self._self, ast.Load())]
         elif name not in _READS_ITS_FRAME:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import enum
 import functools
 import operator
 import os
@@ -10,7 +11,7 @@ import sys
 import threading
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -18,17 +19,30 @@ import torch
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.frames import user_location
 from leapp_build.trace.numpy import bridge
-from leapp_build.trace.python.arithmetic import FUNCTIONS, is_traced
+from leapp_build.trace.python.arithmetic import AVERAGES, FUNCTIONS, is_traced
 from leapp_build.trace.python.conditions import TRUE
 from leapp_build.trace.python.libraries import changes_by_itself
-from leapp_build.trace.python.paths import Paths
+from leapp_build.trace.python.limits import MOST_ROUNDS
+from leapp_build.trace.python.paths import Paths, unrecorded
 from leapp_build.trace.python.rewrite import Site
-from leapp_build.trace.python.sandbox import Sandbox, name_of, role_of
-from leapp_build.trace.python.subscripts import SEQUENCES, Indexed, Sliced, is_traced_key, number_keys
+from leapp_build.trace.python.sandbox import Sandbox, may_fill_arrays, name_of, role_of
+from leapp_build.trace.python.stops import Refusal
+from leapp_build.trace.python.subscripts import (
+    SEQUENCES,
+    Indexed,
+    Sliced,
+    count_of,
+    is_traced_key,
+    keys_like,
+    member_of,
+)
 from leapp_build.trace.python.tail import AtLeast, Tail
-from leapp_build.trace.python.unknown import Unknown, exists, first_unknown, refusal_of
+from leapp_build.trace.python.unknown import Unknown, exists, first_unknown, is_compiled, refusal_of
+from leapp_build.trace.python.watch import tensor_on
 from leapp_build.trace.recorder.escapes import Escape, running_frames
 from leapp_build.trace.recorder.numbers import TracedNumber
+from leapp_build.trace.recorder.object_scan import span_of
+from leapp_build.trace.recorder.values import Form
 from leapp_build.trees import array_like_members, leaves
 
 _MARK = "\U0010fffd"
@@ -47,6 +61,7 @@ class Runtime(threading.local):
         """The calls that act on the world and that only some paths make."""
         self.has_skipped = False
         """Whether a path would do more to the world than print."""
+        self.is_in_node: Callable[[], bool] = lambda: False
         self._shown: list[Unknown] = []
 
     def region(self, site: Site, closure: FunctionType) -> Any:
@@ -54,6 +69,8 @@ class Runtime(threading.local):
 
     def callee(self, function: Any) -> Any:
         """What to call in its place. The call is made from the program's own frame, where that can be."""
+        if type(function) is Unknown and is_compiled(function):
+            return functools.partial(self._call_unknown, function)
         if self.sandbox is None or type(function) is Unknown:
             return function
         if function is os._exit or function is os.abort:
@@ -69,12 +86,18 @@ class Runtime(threading.local):
             return function
         if self.paths.facts.tails and _is_len(function):
             return lambda sized: AtLeast(sized) if type(sized) is Tail else self._absorbing(function, sized)
+        if isinstance(function, enum.EnumMeta):
+            return functools.partial(member_of, function)
+        if type(function) is FunctionType and function in FUNCTIONS:
+            return functools.partial(self._builtin, function)
         is_builtin = type(function) in (BuiltinFunctionType, type)
         owner = function.__self__ if type(function) is BuiltinFunctionType else None
         if is_builtin and (function in FUNCTIONS or function in _TEXTS or function is type or type(owner) is str):
             return functools.partial(self._builtin, function)
         if isinstance(owner, dict) and function.__name__ == "get":
             return lambda key, default=None: self.indexed(owner)[key] if self.in_(key, owner) else default
+        if type(owner) in (list, tuple, collections.deque) and function.__name__ == "count":
+            return lambda wanted: count_of(owner, wanted) if _any_traced((owner, wanted)) else function(wanted)
         keeps = isinstance(owner, list | dict | set | collections.deque) or function is setattr
         return functools.partial(self._absorbing, function) if self.has_unknowns and not keeps else function
 
@@ -85,6 +108,10 @@ class Runtime(threading.local):
             return False if exists(unknown[0]) and any(each is None for each in (left, right)) else unknown[0]
         if TracedNumber in (type(left), type(right)) and isinstance(left, bool) and isinstance(right, bool):
             return left == right
+        if all(isinstance(each, torch.Tensor | np.ndarray) for each in (left, right)):
+            with unrecorded():
+                for each in (left, right):
+                    self.paths.needs_original(span_of(each))
         return False
 
     def is_not(self, left: Any, right: Any) -> Any:
@@ -94,7 +121,7 @@ class Runtime(threading.local):
         if self.paths is not None and Unknown in (type(item), type(container)):
             return item if type(item) is Unknown else container
         if self.paths is not None and isinstance(container, dict | set | frozenset) and is_traced_key(item):
-            return any(item == key for key in number_keys(container))
+            return any(item == key for key in keys_like(item, container))
         return _contains(container, item)
 
     def not_in(self, item: Any, container: Any) -> Any:
@@ -134,6 +161,10 @@ class Runtime(threading.local):
         message = f"an output depends on `{name}`, which the loop around the node sets, and which is not an input"
         return self.unknown(Diagnostic(message, user_location(), "pass it through `annotate.input_tensors`"))
 
+    def never_returns(self) -> NoReturn:
+        message = f"the node is not sure to run again within {MOST_ROUNDS} rounds of the loop around it"
+        raise Refusal(Diagnostic(message, user_location()), certain=False)
+
     def unknown(self, problem: Diagnostic, certain: bool = True) -> Unknown:
         self.has_unknowns = True
         return Unknown(problem, certain)
@@ -151,8 +182,10 @@ class Runtime(threading.local):
             paths.tick.escapes[escapes:] = [
                 e for e in later if [(f, name) for f, _, name in e.places][-1:] != here[-1:]
             ]
-            if acts and paths.is_open and (paths.condition != TRUE or paths.mode):
+            if acts and self.is_in_node() and (paths.condition != TRUE or paths.mode):
                 self.not_made[where, name] = None
+        if acts and may_fill_arrays(function):
+            self._fill(f"`{name}`", [*args, *kwargs.values()])
         if paths is not None and _any_traced((args, kwargs)):
             return self.unknown(Escape.here("escape", f"compiled code (`{name}`)", running_frames()).problem)
         owner = getattr(function, "__self__", None)
@@ -163,18 +196,36 @@ class Runtime(threading.local):
         hint += f"; or, if it is the same on every tick, add `{where}` to the node's `assume`" if where else ""
         return self.unknown(Diagnostic(message, where, hint), varies)
 
+    def _call_unknown(self, method: Unknown, /, *args: Any, **kwargs: Any) -> Any:
+        """A traced array is on its way to the robot. Any other may be there to take a result."""
+        self._fill("a compiled method", [each for each in (*args, *kwargs.values()) if not is_traced(each)])
+        return method()
+
+    def _fill(self, name: str, arguments: list[Any]) -> None:
+        """The call is not made, so what it would have left in these arrays is unknown."""
+        if (paths := self.paths) is None or not self.is_in_node():
+            return
+        message = f"an output depends on an array that {name} may write into, which the trace cannot look into"
+        problem = Diagnostic(message, user_location(), "compute it with NumPy or torch, or give the call a copy")
+        with unrecorded():
+            for tensor in (tensor_on(each) for each in arguments if type(each) is np.ndarray):
+                if tensor is not None:
+                    paths.before_write(tensor)
+                    paths.doubts[problem] = False
+                    paths.recorder.memory.write(tensor, paths.tape.unknown(Form.of(tensor), problem))
+
     def _builtin(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         assert self.paths is not None
         if function is type and len(args) == 1 and type(args[0]) is not Unknown:
             return args[0].__class__ if issubclass(type(args[0]), bridge.CARRIERS) else type(args[0])
-        if function in (min, max) and len(args) == 1 and hasattr(type(args[0]), "__next__"):
+        if function in (min, max, sorted, *AVERAGES) and len(args) == 1 and hasattr(type(args[0]), "__next__"):
             args = (list(args[0]),)
         if function not in FUNCTIONS:
             unknown = self._text_of((args, kwargs))
             return function(*args, **kwargs) if unknown is None else unknown
         if (unknown := first_unknown((args, kwargs))) is not None:
             return unknown
-        takes = not kwargs or function not in (min, max, int)
+        takes = not kwargs or function not in (min, max, int, *AVERAGES)
         if takes and _any_traced((args, kwargs)) and not (function is int and args[1:]):
             if self.paths.assumed(Escape.here("escape", "", running_frames())) is not None:
                 return function(*bridge.plain(args), **kwargs)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import inspect
 import io
 import os
 import random
@@ -34,6 +35,8 @@ _ACTING_BUILTINS = (open, input, exec, eval, breakpoint)
 _HARMLESS = (sys.exit, sys.exc_info, sys._getframe, sys.getsizeof, sys.intern, threading.Lock, threading.RLock)
 _FREQUENT = frozenset({"builtins.id", "sys._getframe", "object.__getattr__"})
 _WRAPPERS = ("_lru_cache_wrapper", "_ArrayFunctionDispatcher")
+_FOREIGN_CALLS = ("builtins", "ctypes", "_ctypes")
+_KIND = inspect.CO_OPTIMIZED | inspect.CO_NESTED
 _EXTRA_FRAMES = 10_000
 _running: dict[int, Sandbox] = {}
 """By thread."""
@@ -93,14 +96,26 @@ def _role_of_compiled(callee: Any, module: str) -> Role:
     return "acts" if disguised and owner not in (bytes, bytearray, memoryview) else role_of_module(module)
 
 
+def may_fill_arrays(callee: Any) -> bool:
+    """Other people's compiled code often gives its result in an argument. Python's and NumPy's own says so."""
+    package = _home(callee).partition(".")[0]
+    is_known = package in ("numpy", "torch", "scipy", *sys.stdlib_module_names) and package not in _FOREIGN_CALLS
+    return not is_known or name_of(callee).endswith("into")
+
+
 def name_of(callee: Any) -> str:
     name = getattr(callee, "__qualname__", None) or getattr(callee, "__name__", None) or type(callee).__name__
+    name = name.rpartition(".")[2] if name.startswith("pybind11") else name
     module = getattr(callee, "__module__", None)
     return (
         f"{module}.{name}"
         if isinstance(module, str) and "." not in name and module not in ("builtins", "io", "_io")
         else name
     )
+
+
+def _functions_of(codes: Collection[CodeType]) -> list[FunctionType]:
+    return [each for each in gc.get_referrers(*codes) if type(each) is FunctionType] if codes else []
 
 
 def _is_importing() -> bool:
@@ -123,7 +138,11 @@ class Sandbox:
     def rewrite(self, codes: Collection[CodeType]) -> bool:
         """Every function with one of these codes. The result says whether there was any."""
         self._known.update(codes)
-        found = [each for each in gc.get_referrers(*codes) if type(each) is FunctionType] if codes else []
+        found = _functions_of(codes)
+        lacking = set(codes) - {each.__code__ for each in found} - set(self._rewritten)
+        if gc.get_freeze_count() and any(each.co_flags & _KIND == inspect.CO_OPTIMIZED for each in lacking):
+            gc.unfreeze()  # Real-time programs freeze their objects, which hides them from the search.
+            found = _functions_of(codes)
         return any([self.prepare(function) for function in found])  # noqa: C419
 
     def prepare(self, function: FunctionType) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import enum
 from typing import Any
 
 import numpy as np
@@ -60,11 +61,13 @@ class Indexed:
 
     def _in_dict(self, key: Any, adds: bool) -> Any:
         paths = self._paths
-        for each in number_keys(self._container):
+        for each in keys_like(key, self._container):
             if key == each:
                 return each
         if not adds:
             raise KeyError("a traced key")
+        if type(key) is tuple:
+            return key
         if not isinstance(key, float | np.floating) and _spread(paths, key) < limits.MOST_ITEMS:
             return paths.integer(_value(paths, key))
         with unrecorded():
@@ -150,11 +153,35 @@ class Sliced:
 
 
 def is_traced_key(key: Any) -> bool:
+    if type(key) is tuple:
+        return any(map(is_traced_key, key))
     return isinstance(key, int | float | np.generic) and is_traced(key)
 
 
-def number_keys(container: Any) -> list[Any]:
-    return sorted(key for key in container if isinstance(key, int | float))
+def keys_like(key: Any, container: Any) -> list[Any]:
+    """Those that a traced key could equal, in the same order on every run."""
+    if type(key) is tuple:
+        return sorted((each for each in container if isinstance(each, tuple) and len(each) == len(key)), key=repr)
+    return sorted(each for each in container if isinstance(each, int | float | np.number | np.bool_))
+
+
+def member_of(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What calling an Enum gives."""
+    if len(args) != 1 or not is_traced_key(args[0]):
+        return kind(*args, **kwargs)
+    for member in kind:
+        if member.value == args[0]:
+            return member
+    if issubclass(kind, enum.Flag) or kind._missing_.__func__ is not enum.Enum._missing_.__func__:  # type: ignore[attr-defined]
+        return kind(*args)
+    raise ValueError(f"no member of {kind.__name__} has this value")
+
+
+def count_of(items: Any, wanted: Any) -> Any:
+    """As a sum, where Python's own would branch on each item."""
+    if all(isinstance(each, int | float | np.generic) for each in (*items, wanted)):
+        return sum(as_number(each == wanted) + 0 for each in items)
+    return items.count(wanted)
 
 
 def _clamped(bound: Any, size: int) -> torch.Tensor:

@@ -5,12 +5,16 @@ Whatever is computed from it is unknown too. It does no harm unless it reaches a
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
 
 from leapp_build.errors import Diagnostic
+from leapp_build.trace.frames import user_location
+from leapp_build.trace.python.readings import Field
 from leapp_build.trace.python.stops import Refusal
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trees import array_like_members, leaves
@@ -34,24 +38,40 @@ _ABSORBED = (
     *_OPERATORS,
     *(f"r{name}" for name in _OPERATORS),
     *("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert", "round", "floor", "ceil", "trunc", "divmod"),
-    *("getitem", "setitem", "delitem", "setattr", "delattr", "call", "enter", "next", "copy", "deepcopy"),
+    *("getitem", "setitem", "delitem", "delattr", "call", "enter", "next", "copy", "deepcopy"),
 )
 
 
 class Unknown:
-    __slots__ = ("_leapp_member", "_leapp_refusal")
+    __slots__ = ("_leapp_field", "_leapp_member", "_leapp_refusal")
     is_any_tensor = True
     """An annotation takes it as a port's value, which a further run of the tick does not look at."""
 
-    def __init__(self, problem: Diagnostic, certain: bool = True, exists: bool = False) -> None:
+    def __init__(
+        self, problem: Diagnostic, certain: bool = True, exists: bool = False, field: Field | None = None
+    ) -> None:
         """If it `exists`, it is known not to be None, though what is taken from it may be."""
         object.__setattr__(self, "_leapp_refusal", (problem, certain))
-        object.__setattr__(self, "_leapp_member", Unknown(problem, certain) if exists else self)
+        object.__setattr__(self, "_leapp_field", field)
+        object.__setattr__(self, "_leapp_member", Unknown(problem, certain) if exists or field else self)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        return self._leapp_member
+        if self._leapp_field is None:
+            return self._leapp_member
+        (problem, certain), field = self._leapp_refusal, self._leapp_field.child(name)
+        if field.path in field.taken:
+            return copy.copy(field.taken[field.path].value)
+        message = problem.message.replace(f"`{self._leapp_field.name}`", f"`{field.name}`", 1)
+        problem = replace(problem, message=message, where=user_location() or problem.where)
+        if Recorder.active is not None and Recorder.active.paths is not None:
+            Recorder.active.paths.facts.fields[problem] = field
+        return Unknown(problem, certain, field=field)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._leapp_field is not None:
+            self._leapp_field.stored.add((*self._leapp_field.path, name))
 
     def __bool__(self) -> bool:
         if Recorder.active is None or Recorder.active.paths is None:
@@ -91,7 +111,12 @@ def refusal_of(unknown: Unknown) -> Refusal:
 
 
 def exists(unknown: Unknown) -> bool:
-    return unknown._leapp_member is not unknown
+    field = unknown._leapp_field
+    return unknown._leapp_member is not unknown and not (field and field.path)
+
+
+def is_compiled(unknown: Unknown) -> bool:
+    return unknown._leapp_field is not None
 
 
 def first_unknown(values: Any) -> Unknown | None:

@@ -48,6 +48,9 @@ class Running:
     """Stand for its variables."""
 
     def update(self, names: Iterable[str]) -> None:
+        """From the function's latest call, if the first has returned."""
+        frames = [frame for frame in stack() if frame.f_code is self.frame.f_code]
+        self.frame = frames[0] if frames and self.frame not in frames else self.frame
         variables = self.frame.f_locals
         for name in self.cells.keys() & set(names):
             if (value := variables.get(name, MISSING)) is not MISSING:
@@ -79,7 +82,7 @@ class Watch:
 
         def on_event(frame: FrameType, event: str, argument: Any) -> None:
             if event == "call":
-                if frame.f_code not in seen and not skip_import(frame):
+                if frame.f_code not in seen and not skip_import(frame, lambda importer: self._on_call(importer, seen)):
                     self._on_call(frame, seen)
             elif event == "c_call" and not self.calls_out and role_of_frame(frame) == "program":
                 self.opaque.calls_next |= argument is next or argument.__name__ in ("__next__", "send")

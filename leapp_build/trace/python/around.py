@@ -1,0 +1,131 @@
+"""The code around an annotated node, which runs between two of its ticks."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Iterator, Sequence
+from types import CodeType
+from typing import Any
+
+from leapp_build.trace.python.definitions import definition_of
+from leapp_build.trace.python.fragment import ROUND, Fragment, blocks_around, spans, suspends
+from leapp_build.trace.python.limits import MOST_ROUNDS
+from leapp_build.trace.python.rewrite import runtime_call, statements
+from leapp_build.trace.python.variables import bound, in_scope
+
+_LOOP = f"""
+for {ROUND} in range({MOST_ROUNDS + 1}):
+    if {ROUND}:
+        WHOLE
+    else:
+        REST
+else:
+    GIVE_UP
+"""
+_IN_STEPS = (ast.Compare, ast.IfExp, ast.BoolOp, ast.FloorDiv)
+_STEP_FUNCTIONS = ("min", "max", "int", "round", "floor", "ceil", "clip")
+
+
+def from_input_to_input(code: CodeType, line: int) -> Fragment | None:
+    """From one tick's first input to the next one's, round the loop, or through the next call if there is none."""
+    if (definition := definition_of(code)) is None or (loop := _repeated(definition.node, line)) is None:
+        return None
+    body = copy.deepcopy(loop.body)
+    if isinstance(loop, ast.FunctionDef):
+        if _has_return([node for node in in_scope(body) if isinstance(node, ast.For | ast.While)]):
+            return None
+        body = [_NextCall().visit(each) for each in body]
+    rest = _from_line(copy.deepcopy(body), line)
+    parts = {"WHOLE": [*_advance(loop), *body], "REST": rest, "GIVE_UP": runtime_call("never_returns", rest[0])}
+    return Fragment(definition, code, statements(_LOOP, rest[0], **parts))
+
+
+def set_in_steps(code: CodeType, tick: range) -> dict[str, int]:
+    """The names that the code around these lines may hold steady for any number of ticks and then change, by line."""
+    if (definition := definition_of(code)) is None or (loop := _repeated(definition.node, tick.start)) is None:
+        return {}
+    nodes = list(in_scope(loop.body))
+    branches = [node for node in nodes if isinstance(node, ast.If | ast.Match) and not spans(node, tick.start)]
+    conditional, found = set(in_scope(branches)), {}
+    for node in nodes:
+        if not isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign) or node.lineno in tick:
+            continue
+        if node in conditional or any(map(_moves_in_steps, ast.walk(node.value or node))):
+            for each in ast.walk(node):
+                if isinstance(getattr(each, "ctx", None), ast.Store) and (name := _last_name(each)):
+                    found[name] = node.lineno
+    return found
+
+
+def _repeated(root: Any, line: int) -> ast.For | ast.While | ast.FunctionDef | None:
+    around = [node for node, block in blocks_around(root, line, line) if block is getattr(node, "body", None)]
+    found = [node for node in around if isinstance(node, ast.For | ast.While | ast.FunctionDef)]
+    return found[-1] if found and not suspends(found[-1].body) else None
+
+
+def _from_line(block: Sequence[ast.stmt], line: int) -> list[ast.stmt]:
+    """What is left of the block once the line is reached."""
+    first: Any
+    first, *rest = block[next(number for number, each in enumerate(block) if spans(each, line)) :]
+    sides = [getattr(first, name, ()) for name in ("body", "orelse")]
+    sides += [case.body for case in getattr(first, "cases", ())]
+    side = next((side for side in sides if any(spans(each, line) for each in side)), None)
+    if side is not None and isinstance(first, ast.If | ast.Match):
+        return [*_from_line(side, line), *rest]
+    if side is not None and side is first.body and isinstance(first, ast.With | ast.Try):
+        first.body = _from_line(side, line)
+    return [first, *rest]
+
+
+def _has_return(nodes: Sequence[ast.AST]) -> bool:
+    return any(isinstance(node, ast.Return) for node in in_scope(nodes))
+
+
+class _NextCall(ast.NodeTransformer):
+    """Makes a function's body that of a loop."""
+
+    def visit_Return(self, node: ast.Return) -> Any:
+        value = [ast.Expr(node.value)] if node.value else []
+        return [ast.copy_location(each, node) for each in (*value, ast.Continue())]
+
+    def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, ast.Return):
+            return ast.copy_location(ast.If(ast.Constant(True), self.visit_Return(node), []), node)
+        return self.generic_visit(node) if _has_return([node]) else node
+
+
+def _advance(loop: ast.AST) -> Iterator[ast.stmt]:
+    """A counter of the loop's own goes up by one. What its other variables will hold is unknown."""
+    if not isinstance(loop, ast.For):
+        return
+    for name in sorted(bound([loop.target])):
+        if name == _counter(loop) and name not in bound(loop.body):
+            yield from statements(f"{name} += 1", loop)
+        else:
+            yield from statements(f"{name} = ITEM", loop, ITEM=runtime_call("next_item", loop, ast.Constant(name)))
+
+
+def _counter(loop: Any) -> str | None:
+    call, target = loop.iter, loop.target
+    while _called(call) == "tqdm" and call.args:
+        call = call.args[0]
+    name = _called(call)
+    if name == "enumerate" and isinstance(target, ast.Tuple):
+        return getattr(target.elts[0], "id", None)
+    counts = (name in ("range", "trange") and len(call.args) < 3) or (name == "count" and not call.args[1:])
+    return getattr(target, "id", None) if counts and (name == "trange" or not call.keywords) else None
+
+
+def _moves_in_steps(node: ast.AST) -> bool:
+    return isinstance(node, _IN_STEPS) or _called(node) in _STEP_FUNCTIONS
+
+
+def _called(node: ast.AST) -> str:
+    return _last_name(node.func) if isinstance(node, ast.Call) else ""
+
+
+def _last_name(node: ast.AST) -> str:
+    if isinstance(node, ast.Subscript):
+        return key if isinstance(key := getattr(node.slice, "value", None), str) else _last_name(node.value)
+    return getattr(node, "id", None) or getattr(node, "attr", "")

@@ -1,0 +1,54 @@
+"""The ways to an object that lead through no field: methods' closures, imports and weak references."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import sys
+import weakref
+from collections.abc import Iterator
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+_IMPORT = dis.opmap["IMPORT_NAME"]
+
+
+def methods_of(kind: type) -> Iterator[FunctionType]:
+    """Those of its own that could keep something between calls, in a closure, a default or an attribute."""
+    pending = list(vars(kind).values())
+    for member in pending:
+        if type(member) is property:
+            pending += [member.fget, member.fset]
+        elif type(member) in (staticmethod, classmethod):
+            pending.append(member.__func__)
+        elif type(member) is FunctionType:
+            attributes, has_cells = vars(member), member.__code__.co_freevars not in ((), ("__class__",))
+            if (inner := attributes.get("__wrapped__")) is not None and not any(inner is each for each in pending):
+                pending.append(inner)
+            if has_cells or attributes or member.__defaults__ or member.__kwdefaults__:
+                yield member
+
+
+def imported_by(code: CodeType, names: dict[str, Any]) -> list[ModuleType]:
+    """The loaded modules that its own `import` statements may name. `names` are its globals."""
+    if code.co_name == "<module>" or not _imports(code):
+        return []
+    steps = str(names.get("__package__") or "").split(".")
+    packages = [".".join(steps[:count]) for count in range(len(steps) + 1)]
+    wanted = (f"{package}.{name}".strip(".") for package in packages for name in ("", *code.co_names))
+    return [module for name in wanted if type(module := sys.modules.get(name)) is ModuleType]
+
+
+def referent_of(value: Any) -> Any:
+    """What a weak reference stands for, else None."""
+    if type(value) is weakref.ref:
+        return value()
+    try:
+        return getattr(value.__repr__, "__self__", None) if type(value) in weakref.ProxyTypes else None
+    except ReferenceError:
+        return None
+
+
+@functools.lru_cache(maxsize=4096)
+def _imports(code: CodeType) -> bool:
+    return _IMPORT in code.co_code[::2]
