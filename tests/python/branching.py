@@ -296,3 +296,11 @@ class LooksUpByValue:
         gain = {(True, True): 1, (True, False): 2, (False, True): 3, (False, False): 4}[x[0] > 0, x[1] > 0]
         angle = math.remainder(x[3] * 3, math.tau) + math.modf(x[2])[0]
         return x * gain + angle + (self.Speed(int(abs(x[2]))) is self.Speed.FAST)
+
+
+class SelectsWhatTheTraceNeverSaw:
+    def step(self, x: np.ndarray):
+        over = np.abs(x) > 1.9
+        if over.any():
+            return x * x[np.where(over)[0][0]] - x[over].max()
+        return x

@@ -12,15 +12,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from leapp_build.errors import Diagnostic
-from leapp_build.trace.frames import location, stack
-from leapp_build.trace.python.around import from_input_to_input, set_in_steps
+from leapp_build.errors import Diagnostic, Location
+from leapp_build.trace.frames import shown_path, stack
+from leapp_build.trace.python.around import from_input_to_input, may_change
 from leapp_build.trace.python.explore import Explored, Plan, Subject, changed_reading, explore, too_large
 from leapp_build.trace.python.definitions import names_in
 from leapp_build.trace.python.fragment import Fragment
 from leapp_build.trace.python.heap import MISSING, Snapshot, TooLarge
 from leapp_build.trace.python.outline import Address, changed_slots
-from leapp_build.trace.python.outside import Outside, changed_by, changes_outside, plain_slots
+from leapp_build.trace.python.outside import Outside, changed_by, changes_outside
 from leapp_build.trace.python.paths import unrecorded
 from leapp_build.trace.python.replay import Interface
 from leapp_build.trace.python.runtime import Runtime
@@ -41,6 +41,7 @@ _IN_ONE_FUNCTION = (
     "in leapp.yaml"
 )
 _CHANGES_OUTSIDE = "an output depends on `{}`, which changes between the node's ticks and is not an input"
+_MAY_CHANGE = "this may change `{}` between the node's ticks, and the export keeps it as it was in the trace"
 _MAKE_INPUT = "pass it through `annotate.input_tensors`, or change it inside the node"
 
 
@@ -158,8 +159,8 @@ class PythonCheck:
         running, closed = self._running, self._closed
         if running is None or closed is None or self.watch.is_too_large:
             return
+        code, is_needed, suspects = running.frame.f_code, False, dict[Address, Location]()
         with unrecorded(), contextlib.suppress(TooLarge):
-            code = running.frame.f_code
             running.update(self._variables().union(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]))
             outside = changes_outside(self.watch, closed, self._recorder)
             changed = list(outside.values)
@@ -167,7 +168,7 @@ class PythonCheck:
             mentioned = self._mentioned()
             by_others = self._changed_by_other_nodes(mentioned) if self._ticks == 2 else Outside()
             suspects = self._set_in_steps(mentioned, outside) if self._ticks == 2 else {}
-            by_others.values += [each for each, line in suspects.items() if self._is_in_another_node(line)]
+            by_others.values += [each for each, at in suspects.items() if any(c._has_line(at) for c in self._checks)]
             outside.values = [each for each in changed if self._last_name(each) in mentioned]
             outside = outside.joined(by_others)
             has_new_values = bool(by_others.arrays) or not set(outside.values) <= set(self._outside.values)
@@ -180,10 +181,13 @@ class PythonCheck:
         if is_needed:
             self.found = self._explore(outside, changed)
         if suspects and not (self._follows_loop or (isinstance(self.found, Refusal) and self.found.certain)):
-            if whole := self._explore_loop(outside, changed):
-                self.found = whole
-            else:
-                self.notes += [self._may_change(each, line) for each, line in suspects.items()]
+            self.found = (whole := self._explore_loop(outside, changed)) or self.found
+            followed = whole.state.paths.facts.slots if whole else {}
+            self.notes += [
+                Diagnostic(_MAY_CHANGE.format(self.watch.start.name_of(*each)), where, _MAKE_INPUT, "warning")
+                for each, where in suspects.items()
+                if each not in followed and not (whole and self.watch.function_at(where) == code.co_name)
+            ]
 
     def _changed_by_other_nodes(self, mentioned: frozenset[str]) -> Outside:
         """On any of their paths, which the traced ticks may not have taken."""
@@ -193,24 +197,16 @@ class PythonCheck:
         found.arrays = {key: each for key, each in found.arrays.items() if self._last_name(each[0]) in mentioned}
         return found
 
-    def _set_in_steps(self, mentioned: frozenset[str], outside: Outside) -> dict[Address, int]:
-        """The plain values that the node may read and that the code around it may yet change, with the line."""
+    def _set_in_steps(self, mentioned: frozenset[str], outside: Outside) -> dict[Address, Location]:
+        """The plain values that the node may read and that the code around it may yet change."""
         assert self._running is not None
-        lines = set_in_steps(self._running.frame.f_code, self._lines)
-        own = self.found.state.paths.facts.slots if isinstance(self.found, Explored) else {}
-        slots = plain_slots(self.watch.start, mentioned & lines.keys())
-        return {each: lines[name] for each, name in slots if each not in own and each not in outside.values}
+        known = {*outside.values, *(self.found.state.paths.facts.slots if isinstance(self.found, Explored) else ())}
+        found = may_change(self.watch, self._running, self._lines, mentioned)
+        return {address: where for address, where in found.items() if address not in known}
 
-    def _is_in_another_node(self, line: int) -> bool:
-        frames = [each._running and each._running.frame for each in (self, *self._checks)]
-        return any(
-            line in each._lines and frame is frames[0] for each, frame in zip(self._checks, frames[1:], strict=True)
-        )
-
-    def _may_change(self, address: Address, line: int) -> Diagnostic:
-        assert self._running is not None
-        message = f"this may change `{self.watch.start.name_of(*address)}`, which is exported as it was in the trace"
-        return Diagnostic(message, location(self._running.frame.f_code.co_filename, line), _MAKE_INPUT, "warning")
+    def _has_line(self, where: Location) -> bool:
+        path = self._running and shown_path(self._running.frame.f_code.co_filename)
+        return where.file == path and where.line in self._lines
 
     def _check_constants(self) -> None:
         """Compiled code writes behind our back, as a simulator does into its own arrays."""
@@ -321,7 +317,7 @@ class PythonCheck:
 
     def _explore_loop(self, outside: Outside, changed: Sequence[Address]) -> Explored | None:
         """`changed` is all that was seen to change between the ticks. What the loop does not explain is unknown."""
-        if (running := self._running) is None or not (loop := from_input_to_input(running.frame.f_code, running.line)):
+        if (running := self._running) is None or not (loop := from_input_to_input(running)):
             return None
         whole = self._try(plan := Plan(self._maker(loop), whole_loop=True), Outside())
         if isinstance(whole, Explored):

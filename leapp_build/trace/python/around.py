@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Iterator, Sequence
-from types import CodeType
+import sys
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from leapp_build.errors import Location
+from leapp_build.trace.frames import is_user_file, location
 from leapp_build.trace.python.definitions import definition_of
 from leapp_build.trace.python.fragment import ROUND, Fragment, blocks_around, spans, suspends
 from leapp_build.trace.python.limits import MOST_ROUNDS
+from leapp_build.trace.python.outline import Address
+from leapp_build.trace.python.outside import plain_slots
 from leapp_build.trace.python.rewrite import runtime_call, statements
 from leapp_build.trace.python.variables import bound, in_scope
+from leapp_build.trace.python.watch import Running, Watch
 
 _LOOP = f"""
 for {ROUND} in range({MOST_ROUNDS + 1}):
@@ -27,9 +32,10 @@ _IN_STEPS = (ast.Compare, ast.IfExp, ast.BoolOp, ast.FloorDiv)
 _STEP_FUNCTIONS = ("min", "max", "int", "round", "floor", "ceil", "clip")
 
 
-def from_input_to_input(code: CodeType, line: int) -> Fragment | None:
+def from_input_to_input(running: Running) -> Fragment | None:
     """From one tick's first input to the next one's, round the loop, or through the next call if there is none."""
-    if (definition := definition_of(code)) is None or (loop := _repeated(definition.node, line)) is None:
+    code, line = running.frame.f_code, running.line
+    if (definition := definition_of(code)) is None or (loop := _repeated(running)) is None:
         return None
     body = copy.deepcopy(loop.body)
     if isinstance(loop, ast.FunctionDef):
@@ -41,9 +47,9 @@ def from_input_to_input(code: CodeType, line: int) -> Fragment | None:
     return Fragment(definition, code, statements(_LOOP, rest[0], **parts))
 
 
-def set_in_steps(code: CodeType, tick: range) -> dict[str, int]:
+def _set_in_steps(running: Running, tick: range) -> dict[str, int]:
     """The names that the code around these lines may hold steady for any number of ticks and then change, by line."""
-    if (definition := definition_of(code)) is None or (loop := _repeated(definition.node, tick.start)) is None:
+    if (loop := _repeated(running)) is None:
         return {}
     nodes = list(in_scope(loop.body))
     branches = [node for node in nodes if isinstance(node, ast.If | ast.Match) and not spans(node, tick.start)]
@@ -58,9 +64,25 @@ def set_in_steps(code: CodeType, tick: range) -> dict[str, int]:
     return found
 
 
-def _repeated(root: Any, line: int) -> ast.For | ast.While | ast.FunctionDef | None:
-    around = [node for node, block in blocks_around(root, line, line) if block is getattr(node, "body", None)]
-    found = [node for node in around if isinstance(node, ast.For | ast.While | ast.FunctionDef)]
+def may_change(watch: Watch, own: Running, tick: range, names: Collection[str]) -> dict[Address, Location]:
+    """The plain values with these names that a running function sets in steps. `tick` are the node's lines in `own`."""
+    places: dict[str, Location] = {}
+    for number, running in enumerate(watch.running):
+        running.update(())
+        is_inside = number < watch.running.index(own)
+        lines = tick if running is own else range(running.line, sys.maxsize if is_inside else running.line + 1)
+        path = running.frame.f_code.co_filename
+        if is_user_file(path):
+            found = _set_in_steps(running, lines).items()
+            places = {name: location(path, line) for name, line in found if name in names} | places
+    return {address: places[name] for address, name in plain_slots(watch.start, places)}
+
+
+def _repeated(running: Running) -> ast.For | ast.While | ast.FunctionDef | None:
+    definition, line = definition_of(running.frame.f_code), running.line
+    blocks = blocks_around(definition.node, line, line) if definition else ()
+    kinds = (ast.For, ast.While, *([ast.FunctionDef] if running.is_called_again else []))
+    found: list[Any] = [node for node, block in blocks if isinstance(node, kinds) and block is vars(node)["body"]]
     return found[-1] if found and not suspends(found[-1].body) else None
 
 

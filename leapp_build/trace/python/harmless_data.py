@@ -13,11 +13,16 @@ from leapp_build.trace.recorder.numbers import TracedNumber
 from leapp_build.trace.recorder.values import Symbol
 from leapp_build.trees import map_leaves
 
+FAULTS = (ArithmeticError, IndexError, RuntimeError, ValueError)
+LEVELS = (0, 1)
 _KINDS = (torch.Tensor, np.ndarray, TracedScalar, TracedNumber, Symbol)
 
 
 def harmless_data(arguments: Any, level: int) -> Any:
-    """At level 0, indices become zero. At level 1, all numbers become one, and square matrices the identity."""
+    """At level 0, indices become zero. At level 1, all numbers become one, and square matrices the identity.
+
+    An empty selection gets one element.
+    """
 
     def replace(value: Any) -> Any:
         kind = type(value)
@@ -28,6 +33,9 @@ def harmless_data(arguments: Any, level: int) -> Any:
         if kind is TracedScalar:
             return value.array.dtype.type(level)
         is_float, library = "float" in str(value.dtype), torch if isinstance(value, torch.Tensor) else np
+        if 0 in value.shape:
+            shape = [size or 1 for size in value.shape]
+            value = value.new_zeros(shape) if library is torch else np.zeros(shape, value.dtype)
         if is_float and not level:
             return value
         filled = library.full_like(value, level)

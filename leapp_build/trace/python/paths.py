@@ -26,7 +26,7 @@ from leapp_build.trace.python.bounds import inputs_in
 from leapp_build.trace.python.branches import Branches
 from leapp_build.trace.python.conditions import FALSE, TRUE, Condition
 from leapp_build.trace.python.facts import Facts
-from leapp_build.trace.python.harmless_data import harmless_data
+from leapp_build.trace.python.harmless_data import FAULTS, LEVELS, harmless_data
 from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.journal import Journal
 from leapp_build.trace.python.libraries import role_of_frame
@@ -213,11 +213,11 @@ class Paths:
         """The data on this path is not its own, so an index may be out of range or a matrix singular. Any will do."""
         try:
             return call(arguments)
-        except (ArithmeticError, IndexError, RuntimeError, ValueError):
-            for level in (0, 1):
+        except FAULTS:
+            for level in LEVELS:
                 with unrecorded():
                     safe = harmless_data(arguments, level)
-                with contextlib.suppress(ArithmeticError, IndexError, RuntimeError, ValueError):
+                with contextlib.suppress(*FAULTS):
                     result, self.has_faulted = call(safe), True
                     return result
             raise
@@ -372,7 +372,7 @@ class Paths:
         self.check()
 
         failure = failure_of(error, "a side that the trace did not take")
-        if not self.is_open or not is_the_programs_own(error):
+        if not self.is_open or not is_the_programs_own(error, self.tape.has_sizes_by_data):
             hint = "keep the value a tensor or an array here, or name the branch in the node's `assume`"
             problem = error.diagnostics[0] if isinstance(error, LeappError) else replace(failure, hint=hint)
             self.end(Refusal(problem, certain=False))

@@ -10,6 +10,7 @@ import torch
 
 from leapp_build.errors import LeappError
 from leapp_build.trace.frames import is_our_file, shown_path
+from leapp_build.trace.python.harmless_data import FAULTS
 from leapp_build.trace.python.libraries import role_of_file
 from leapp_build.trace.recorder.source import source_of
 
@@ -21,15 +22,19 @@ def lines_of_raise(error: BaseException) -> set[tuple[str, int]]:
     return {(path, number) for each in raising for number in range(each.lineno, (each.end_lineno or 0) + 1)}
 
 
-def is_the_programs_own(error: BaseException) -> bool:
-    """Whether Python would raise it too. One about a type may be due to the objects that stand for traced numbers."""
+def is_the_programs_own(error: BaseException, has_sizes_by_data: bool) -> bool:
+    """Whether Python would raise it too.
+
+    One about a type may be due to the objects that stand for traced numbers, and one about a size to the path's data.
+    """
     traceback = error.__traceback__
     while traceback is not None and traceback.tb_next is not None:
         traceback = traceback.tb_next
     if traceback is None or isinstance(error, LeappError | RecursionError | MemoryError | NotImplementedError):
         return False
     code = traceback.tb_frame.f_code
-    if not isinstance(error, TypeError | AttributeError) or "NoneType" in str(error):
+    doubtful = (TypeError, AttributeError, *(FAULTS if has_sizes_by_data else ()))
+    if not isinstance(error, doubtful) or "NoneType" in str(error):
         return True
     asked_for = dis.opname[code.co_code[traceback.tb_lasti]] == "RAISE_VARARGS"
     lacks = isinstance(error, AttributeError) and not isinstance(error.obj, int | float | torch.Tensor)

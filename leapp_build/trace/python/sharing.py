@@ -51,6 +51,7 @@ class SharingTape(Tape):
     def __init__(self) -> None:
         super().__init__()
         self._made: dict[Any, Any] = {}
+        self.has_sizes_by_data = False
         self.on_call: Callable[[str, Sequence[Any], list[Value]], None] = lambda *_: None
 
     def once(self, key: Any, make: Callable[[], Any]) -> Any:
@@ -62,6 +63,7 @@ class SharingTape(Tape):
         self, target: str, args: Sequence[Any], kwargs: Mapping[str, Any], forms: list[Form], **options: bool
     ) -> list[Value]:
         make = super().call
+        self.has_sizes_by_data |= any(form.by_data and form.number is None for form in forms)
         key = target, frozen(args), frozen(sorted(kwargs.items())), tuple(form[:2] for form in forms)
         values: list[Value] = self.once(key, lambda: make(target, args, kwargs, forms, **options))
         return values

@@ -46,11 +46,13 @@ class Running:
     line: int
     cells: dict[str, CellType]
     """Stand for its variables."""
+    is_called_again: bool = False
 
     def update(self, names: Iterable[str]) -> None:
         """From the function's latest call, if the first has returned."""
         frames = [frame for frame in stack() if frame.f_code is self.frame.f_code]
-        self.frame = frames[0] if frames and self.frame not in frames else self.frame
+        if frames and self.frame not in frames:
+            self.frame, self.is_called_again = frames[0], True
         variables = self.frame.f_locals
         for name in self.cells.keys() & set(names):
             if (value := variables.get(name, MISSING)) is not MISSING:
