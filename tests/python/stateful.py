@@ -566,3 +566,14 @@ class ReadsACompiledField:
     def step(self, x):
         self.ticks += 1
         return x * self.ticks / self.period.seconds
+
+
+class ChoosesWhatTheNextTickWrites:
+    def __init__(self):
+        self.left, self.right, self.chosen = torch.zeros(4), torch.ones(4), torch.zeros(4)
+
+    def step(self, x):
+        self.chosen += x
+        y = self.left - self.right
+        self.chosen = self.left if x[0] > 0 else self.right
+        return y

@@ -15,8 +15,8 @@ from typing import Any
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.frames import shown_path, stack
 from leapp_build.trace.python.around import from_input_to_input, may_change
-from leapp_build.trace.python.explore import Explored, Plan, Subject, changed_reading, explore, too_large
 from leapp_build.trace.python.definitions import names_in
+from leapp_build.trace.python.explore import Explored, Plan, Subject, changed_reading, explore, too_large
 from leapp_build.trace.python.fragment import Fragment
 from leapp_build.trace.python.heap import MISSING, Snapshot, TooLarge
 from leapp_build.trace.python.outline import Address, changed_slots

@@ -54,6 +54,8 @@ class Facts:
     """The sites within which a path has forked."""
     keep_aliases: set[Any] = field(default_factory=set)
     """The sites and lines whose copies of tensors turned out to be written into."""
+    keeps_copies: bool = False
+    """Whether any such copy lasts into the next tick."""
 
     def read_further(self, needed: float) -> None:
         if needed <= limits.MOST_ITEMS:

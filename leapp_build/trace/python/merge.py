@@ -43,8 +43,8 @@ class Merge:
     logic: Logic
     keeps_aliases: bool
     """A merged tensor is a copy. That is wrong if the original is still held and one of the two is written to."""
-    copies: list[Any] = field(default_factory=list)
-    """The tensors and arrays of which that must not happen."""
+    copies: list[list[Any]] = field(default_factory=list)
+    """Each copy of which that must not happen, followed by its originals."""
 
     def groups(self, ends: Sequence[End]) -> list[list[End]]:
         by_exit: dict[Hashable, list[End]] = {}
@@ -89,7 +89,7 @@ class Merge:
                 continue
             assign(last.snapshot, address, new := merged(self.recorder, self.logic, conditions, leaves, real))
             if shared := [end.leaves[address].held for end in group if address in end.shared]:
-                self.copies += [new, *shared]
+                self.copies.append([new, *shared])
 
     def _structure(self, end: End, addresses: list[Address]) -> Hashable:
         end.snapshot.restore()

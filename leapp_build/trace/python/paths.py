@@ -96,7 +96,8 @@ class Paths:
         self.old = Spans(start.arrays.values())
         self._regions: list[_Region] = []
         self._sites: list[Site] = []
-        self._copies: list[tuple[Any, list[Any]]] = []
+        self.copies: list[tuple[Any, list[Any]]] = []
+        """A place in the code, with a copy made there and the originals that Python would have it share memory with."""
         self._runs = 0
         self._top: FrameType | None = None
         self.journal = Journal(SharingMemory(self.tape, self.old))
@@ -128,7 +129,7 @@ class Paths:
         with unrecorded():
             self.journal.rewind(0)
         self.recorder.memory = memory = SharingMemory(self.tape, self.old)
-        self.journal, self._copies, self.has_faulted = Journal(memory), [], False
+        self.journal, self.copies, self.has_faulted = Journal(memory), [], False
         self.tick.draws.counts.clear()
 
     @property
@@ -222,13 +223,9 @@ class Paths:
                     return result
             raise
 
-    def copied(self, place: Any, arrays: list[Any]) -> None:
-        """Python would have these share memory. If one is written into, the code at that place must keep them so."""
-        self._copies += [(place, arrays)] if arrays else []
-
     def needs_original(self, span: Span | None) -> None:
         """A copy would not do for this memory, as the program writes into it or asks which object it is."""
-        for site, copies in self._copies:
+        for site, copies in self.copies:
             if any(overlap(span, span_of(each)) for each in copies):
                 self.facts.keep_aliases.add(site)
                 self.end(Restart())
@@ -312,7 +309,7 @@ class Paths:
             rewind(ends[0].draws)
             with unrecorded():
                 merge.enter(ends)
-            self.copied(site, merge.copies)
+            self.copies += [(site, each) for each in merge.copies]
         if ends[0].error is not None:
             raise ends[0].error
         return ends[0].exit and (ends[0].exit, result.cell_contents)

@@ -187,6 +187,7 @@ class State:
             self.has_learnt = True
             self._structure(self._start)
         following, leaves = self._mode_of(end)
+        self._check_copies(leaves)
         held = {key: memory.read(tensor) for key, (tensor, _) in self._facts.memory.items()}
         if not self.paths.is_void:
             self.transitions.append(Transition(self.paths.mode, self.paths.condition, following, results, leaves, held))
@@ -197,6 +198,18 @@ class State:
 
         outline = Outline(snapshot, is_old, self._recorder, self._facts.unknown.__contains__)
         return outline.add(without_repeats(self._facts.slots))
+
+    def _check_copies(self, leaves: dict[Address, Leaf]) -> None:
+        """A copy that lasts into the next tick is wrong if that tick writes into it or into an original."""
+        facts, kept = self._facts, {key: leaf.held for key, leaf in leaves.items() if leaf.kind.has_memory}
+        written = [held for key, held in kept.items() if column_of(key)[0] in facts.written]
+        lasting, changing = Spans(kept.values()), Spans([*written, *(tensor for tensor, _ in facts.memory.values())])
+        for place, arrays in self.paths.copies:
+            if lasting.meeting(span_of(arrays[0])):
+                facts.keeps_copies = True
+                if place not in facts.keep_aliases and any(changing.meeting(span_of(each)) for each in arrays):
+                    facts.keep_aliases.add(place)
+                    self.has_learnt = True
 
     def _cut_tails(self) -> None:
         for address in filter(self._facts.tails.get, self._facts.tails):
@@ -348,7 +361,7 @@ class State:
         for each in self._made.meeting(span):
             if (column := column_of(self._made_for[id(each)])[0]) not in self._facts.written:
                 self._facts.written.add(column)
-                self.has_learnt |= column in self._facts.shared
+                self.has_learnt |= column in self._facts.shared or self._facts.keeps_copies
 
     def _list_integers(self, inputs: list[Value]) -> None:
         integers = {each.value: each.address for each in self.registers.values() if each.kind == INT}

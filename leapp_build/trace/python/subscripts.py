@@ -92,7 +92,7 @@ class Sliced:
             is_tensor = isinstance(array, torch.Tensor)
             array = array.index_select(axis, rows.to(array.device)) if is_tensor else array.take(rows.numpy(), axis)
             parts[place] = slice(None)
-            self._paths.copied(user_location(), [array, self._array])
+            self._paths.copies.append((user_location(), [array, self._array]))
         return array[tuple(parts) if type(key) is tuple else parts[0]]
 
     def __setitem__(self, key: Any, value: Any) -> None:
