@@ -173,6 +173,9 @@ class Paths:
                 self.logic.formula(self.tape.unknown(Form(torch.bool, ()), problem, user_location()), True)
             )
 
+    def note_field(self, problem: Diagnostic, field: Any) -> None:
+        self.facts.fields[problem] = field
+
     def choose(self, value: Value, choices: Sequence[int]) -> int | None:
         """Which of the choices an integer is on this path."""
         with unrecorded():

@@ -196,7 +196,7 @@ class Runtime(threading.local):
         hint += f"; or, if it is the same on every tick, add `{where}` to the node's `assume`" if where else ""
         return self.unknown(Diagnostic(message, where, hint), varies)
 
-    def _call_unknown(self, method: Unknown, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_unknown(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A traced array is on its way to the robot. Any other may be there to take a result."""
         self._fill("a compiled method", [each for each in (*args, *kwargs.values()) if not is_traced(each)])
         return method()

@@ -63,9 +63,9 @@ class SharingTape(Tape):
         self, target: str, args: Sequence[Any], kwargs: Mapping[str, Any], forms: list[Form], **options: bool
     ) -> list[Value]:
         make = super().call
-        self.has_sizes_by_data |= any(form.by_data and form.number is None for form in forms)
         key = target, frozen(args), frozen(sorted(kwargs.items())), tuple(form[:2] for form in forms)
         values: list[Value] = self.once(key, lambda: make(target, args, kwargs, forms, **options))
+        self.has_sizes_by_data |= any(each.form.by_data and each.form.number is None for each in values)
         return values
 
     def literal(self, data: torch.Tensor) -> Value:

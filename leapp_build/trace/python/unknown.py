@@ -66,7 +66,7 @@ class Unknown:
         message = problem.message.replace(f"`{self._leapp_field.name}`", f"`{field.name}`", 1)
         problem = replace(problem, message=message, where=user_location() or problem.where)
         if Recorder.active is not None and Recorder.active.paths is not None:
-            Recorder.active.paths.facts.fields[problem] = field
+            Recorder.active.paths.note_field(problem, field)
         return Unknown(problem, certain, field=field)
 
     def __setattr__(self, name: str, value: Any) -> None:
