@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from leapp_build.api.tensors import is_tensor
+from leapp_build.api.tensors import as_port, is_tensor
 from leapp_build.ir.port import Dim
 from leapp_build.ir.semantics import TEMPORAL_AXIS, normalize_semantics, plain
 
@@ -110,6 +110,11 @@ class TensorSemantics:
             raise ValueError(f"TensorSemantics `{self.name}` takes `axes` or `element_names`, not both")
         if any(not isinstance(axis, Axis | None) for axis in self.axes or ()):
             raise TypeError(f"the `axes` of TensorSemantics `{self.name}` must hold an Axis or None per dimension")
+        # The bundle's writer checks the number of all other axes, and never sees these.
+        if self.axes and not any(self.axes) and self.ref is not None:
+            shape = list(getattr(as_port(self.ref), "shape", self.axes))
+            if len(shape) != len(self.axes):
+                raise ValueError(f"TensorSemantics `{self.name}` has {len(self.axes)} `axes` for the shape {shape}")
         if self.element_names is not None:
             self.element_names = self._per_axis(self.element_names)
 

@@ -49,10 +49,12 @@ def test_a_frame_helper_writes_the_default_frames(helper, spatial):
     assert not interface_changes({"inputs": {"x": {}}}, {"inputs": {"x": {"spatial": spatial}}})
 
 
-def test_components_and_periods_are_checked():
+def test_axes_components_and_periods_are_checked():
     assert leapp.frame_twist("x", axes=[Axis("component", ["angular_z", "x"])]).to_dict()["axes"]
     for names, words in ((["x", "r"], "component `r`"), (["x", "x"], "twice")):
         with pytest.raises(ValueError, match=words):
             leapp.frame_position("x", axes=[Axis("component", names)])
+    with pytest.raises(ValueError, match="2 `axes`"):
+        leapp.TensorSemantics("x", torch.zeros(2), axes=[None, None])
     with pytest.raises(ValueError, match="period_ms"):
         Axis("token", period_ms=1)
