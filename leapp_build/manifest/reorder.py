@@ -34,7 +34,8 @@ def with_reordering(
     for edge in edges:
         source, target = configs[edge.source.node], configs[edge.target.node]
         item = next(each for each in nodes[target.name].ports["inputs"] if each.name == edge.target.port)
-        gives, takes = source.output_semantics[edge.source.port], target.input_semantics[edge.target.port]
+        gives = source.output_semantics.get(edge.source.port, {})  # Missing outputs are reported elsewhere.
+        takes = target.input_semantics.get(edge.target.port, {})
         if not item.value("reorder") or not (orders := _orders(edge, gives, takes, item, problems)):
             routed.append(edge)
             continue

@@ -280,6 +280,11 @@ class ManyInOneStatement:
         )
 
 
+class Evaluates:
+    def step(self, x):
+        return eval("x * 2 if x[0] > 0 else x", {"x": x}) + eval("x + 1")
+
+
 class ManyBranches:
     def step(self, x):
         for _ in range(12):

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from leapp_build.adapters.base import Adapter, Drafted, Framework, Source
+from leapp_build.adapters.base import Adapter, Drafted, Source
+from leapp_build.adapters.mjlab.framework import MJLAB
 from leapp_build.errors import UsageError
-
-MJLAB = Framework("mjlab", "mjlab", (1, 6), (1, 6))
 
 
 class Mjlab(Adapter):

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 import yaml
 
-from leapp_build.adapters.mjlab import MJLAB
+from leapp_build.adapters.mjlab.framework import MJLAB
 from leapp_build.adapters.runs import plain_yaml, read_config
 from leapp_build.errors import UsageError, did_you_mean, listed
 

@@ -40,7 +40,7 @@ _CLOSURE = "_leapp_closure"
 _ANNOTATIONS = __future__.annotations.compiler_flag
 _JUMP, _RUNTIME, _SITE = "_leapp_jump", "\0runtime", "\0site"
 _IN_FUNCTION, _IN_CLOSURE = object(), object()
-_READS_ITS_FRAME = {"locals", "vars", "globals", "dir", "super"}
+_READS_ITS_FRAME = {"locals", "vars", "globals", "dir", "super", "eval", "exec"}
 _SUSPENDS = (ast.Yield, ast.YieldFrom, ast.Await)
 _REPEATABLE = (ast.If, ast.While, ast.For, ast.Match, ast.Assign, ast.AugAssign, ast.Expr, ast.Return, ast.Assert)
 
@@ -224,7 +224,7 @@ class _Expressions(ast.NodeTransformer):
 
     def _merged(self, node: ast.expr) -> ast.expr:
         """The paths through the expression join at its end, so that several in one statement do not multiply."""
-        is_bound_to_frame = read(node) & {*_READS_ITS_FRAME, "eval", "exec"} - {"super"}
+        is_bound_to_frame = read(node) & _READS_ITS_FRAME - {"super"}
         if not self._in_function or is_bound_to_frame or _contains([node], (*_SUSPENDS, ast.NamedExpr)):
             return node
         (closure,) = statements("lambda: ('return', VALUE)", node, VALUE=node)

@@ -31,7 +31,7 @@ from leapp_build.trace.python.stops import Refusal, Restart, Stop
 _ACTIONS = ("socket.", "subprocess.", "shutil.", "os.", "ctypes.call", "mmap.", "sqlite3.", "_thread.start")
 _ONLY_LOOKS = ("os.listdir", "os.scandir", "os.walk", "os.fwalk")
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
-_ACTING_BUILTINS = (open, input, exec, eval, breakpoint)
+_ACTING_BUILTINS = (open, input, breakpoint)
 _HARMLESS = (sys.exit, sys.exc_info, sys._getframe, sys.getsizeof, sys.intern, threading.Lock, threading.RLock)
 _FREQUENT = frozenset({"builtins.id", "sys._getframe", "object.__getattr__"})
 _WRAPPERS = ("_lru_cache_wrapper", "_ArrayFunctionDispatcher")
