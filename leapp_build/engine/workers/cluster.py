@@ -17,7 +17,14 @@ from leapp_build.engine.reasons import AnswerChanged
 from leapp_build.engine.store.local import Store, TaskResult
 from leapp_build.engine.store.shared import SharedCache
 from leapp_build.engine.workers import waiting
-from leapp_build.engine.workers.cluster_node import Answer, Assignment, WorkerLostError, run_assignment, toolchain
+from leapp_build.engine.workers.cluster_node import (
+    VISIBLE_GPUS,
+    Answer,
+    Assignment,
+    WorkerLostError,
+    run_assignment,
+    toolchain,
+)
 from leapp_build.engine.workers.job import Executor, Job, Preloads
 from leapp_build.engine.workers.local import append_log
 from leapp_build.errors import Diagnostic, LeappError, UsageError
@@ -69,6 +76,9 @@ class RayExecutor:
             waiting.add(-reply.seconds)
             result, problems = reply.result, reply.problems
             append_log(log, reply.printed)
+            # Which GPU the cluster lent is no sign that the job saw another project.
+            if (gpus := Question("env", VISIBLE_GPUS)) in result.observed:
+                result = replace(result, observed={**result.observed, gpus: self._fingerprints.ask(gpus)})
             known = {asked: answer for asked, answer in result.observed.items() if answer != UNKNOWN}
             differing = [asked for asked, answer in known.items() if self._fingerprints.ask(asked) != answer]
             if not differing:

@@ -24,7 +24,7 @@ from leapp_build.engine.workers.local import LocalExecutor
 from leapp_build.engine.workers.pool import Pool
 from leapp_build.errors import Diagnostic, LeappError
 
-_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 _PACKAGES = ("torch", "numpy", "onnx", "onnxscript", "onnx_ir", "onnxruntime", "pillow", "anyascii")
 
 
@@ -83,7 +83,7 @@ def run_assignment(assignment: Assignment) -> Answer:
             shutil.copyfile(store.path(digest), root / name)
         fingerprints, log = Fingerprints(replace(assignment.project, root=root), store.digests), Path(temporary, "log")
         # Ray names this task's GPUs in our environment, which the warm processes copied before that.
-        given = {_VISIBLE_GPUS: os.environ[_VISIBLE_GPUS]} if _VISIBLE_GPUS in os.environ else {}
+        given = {VISIBLE_GPUS: os.environ[VISIBLE_GPUS]} if VISIBLE_GPUS in os.environ else {}
         job, problems = replace(assignment.job, variables={**assignment.variables, **given}), tuple[Diagnostic, ...]()
         try:
             result = LocalExecutor(store, fingerprints, pool, os.cpu_count() or 1, threading.Event()).run(job, log)
