@@ -3,6 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pytest
+
+from leapp_build import InferenceManager
 from tests.adapters.drafts import drafted
 
 OWN_TASK = """
@@ -14,6 +18,9 @@ OWN_TASK = """
 
     def phase(env, period):
         return torch.sin(env.episode_length_buf * env.step_dt / period)[:, None]
+
+    def steps(env, period):
+        return torch.full((env.num_envs, 1), env.common_step_counter % 7 / period)
 
     def lean(env, env_ids):
         env.scene["cartpole"].data.default_joint_pos[:, 0] = 0.25
@@ -46,26 +53,46 @@ def train(project, task, *options):
 def with_own_task(project, more=""):
     project.write("site/own-1.dist-info/METADATA", "Name: own\nVersion: 1\n")
     project.write("site/own-1.dist-info/entry_points.txt", "[mjlab.tasks]\nown = own_task\n")
-    project.write("site/own_task.py", OWN_TASK.replace("# More", more))
+    project.write("site/own_task.py", OWN_TASK.replace("# More", f"{more}# More"))
     project.env["PYTHONPATH"] = os.pathsep.join([str(project.root / "site"), *sys.path])
 
 
-def checked(project):
-    result = project.build().json
-    assert result["warnings"] == []
-    (check,) = (task for task in result["tasks"] if task["stage"] == "check")
-    return check
+def passes_its_check(project):
+    """The check holds the bundle to mjlab's own runner and environment for 200 ticks."""
+    build = project.build()
+    assert build.json["warnings"] == []
+    assert any(task.startswith("check") for task in build.having("ran"))
+    (spec,) = (path for path in project.root.glob("build/*/*.yaml") if path.stem == path.parent.name)
+    return InferenceManager(spec)
 
 
 def test_a_walking_task(project):
     task = "Mjlab-Velocity-Flat-Unitree-Go1"
-    checkpoint = train(project, task)
-    said = project.leapp("init", task, "--weights", checkpoint).stderr
+    said = project.leapp("init", task, "--weights", train(project, task)).stderr
     assert "encoder_bias" in said and "noise of the observations" in said
-    print(checked(project))
+    manager = passes_its_check(project)
+    inputs = manager.get_mock_input()
+    sensors = ["imu_lin_vel", "imu_ang_vel", "root_link_quat_w", "joint_pos", "joint_vel"]
+    assert set(inputs) == {"policy/twist_command", *(f"policy/robot_{name}" for name in sensors)}
+    outputs = manager.run_policy(inputs)
+    assert (outputs["policy/robot_kp"] > outputs["policy/robot_kd"]).all() and outputs["policy/robot_kd"].all()
 
 
 def test_a_task_of_the_users_with_history_a_clock_and_memory(project):
     with_own_task(project)
     checkpoint = train(project, "Own", "--env.actions.effort.scale=3")
-    print(checked(drafted(project, "Own", "--weights", checkpoint)))
+    manager = passes_its_check(drafted(project, "Own", "--weights", checkpoint))
+    assert "events: [lean]" in Path("leapp.yaml").read_text(encoding="utf-8")
+    inputs = {name: np.full((1, 2), 50, "float32") for name in manager.get_mock_input()}
+    efforts = [manager.run_policy(inputs)["policy/cartpole_joint_effort_target"] for _ in range(9)]
+    assert np.abs(efforts).max() == pytest.approx(3 * 0.05)
+
+    project.edit("site/own_task.py", "# More", "del terms['phase']")
+    assert "was trained with another `observations.actor.terms`" in project.build(status=1).stderr
+
+
+def test_the_check_finds_a_value_that_no_port_shows(project):
+    with_own_task(project, "terms['phase'].func = steps")
+    drafted(project, "Own", "--weights", train(project, "Own"))
+    assert "should be at most 0.001" in project.build(status=1).stderr
+    assert not Path("build/own").exists()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from leapp_build.adapters.base import Adapter, Drafted, Source
 from leapp_build.adapters.mjlab.framework import MJLAB
+from leapp_build.adapters.runs import read_config
 from leapp_build.errors import UsageError
 
 
@@ -25,4 +26,4 @@ class Mjlab(Adapter):
             raise UsageError("--weights needs a model", hint=hint) from error
         from leapp_build.adapters.mjlab.draft import draft
 
-        return draft(source.name, source.weights)
+        return draft(source.name, source.weights, read_config(source.config) if source.config else {})

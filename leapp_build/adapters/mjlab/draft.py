@@ -34,12 +34,12 @@ _MEANINGS = {
 _OF_JOINTS = {"joint_pos": "joint/position", "joint_vel": "joint/velocity", "joint_effort": "joint/effort"}
 
 
-def draft(name: str, checkpoint: str) -> Drafted:
-    events = Task(name, checkpoint).steady_events()
-    controller = Controller(name, checkpoint, events)
+def draft(name: str, checkpoint: str, overrides: dict[str, Any]) -> Drafted:
+    events = Task(name, checkpoint, (), overrides).steady_events()
+    controller = Controller(name, checkpoint, events, overrides)
     scene, variables = controller.env.scene, dict[str, Any](checkpoint=checkpoint)
-    args = {"task": name, "checkpoint": Variable("checkpoint"), "events": events}
-    variables["task"] = args | {"events": Commented(events, "the others draw random numbers, and are off")}
+    kept = Commented(events, "the others draw random numbers, and are off")
+    variables["task"] = {"task": name, "checkpoint": Variable("checkpoint"), "events": kept, "overrides": overrides}
 
     def joints(entity: str, names: list[str]) -> Variable:
         key = f"{entity}_joints" if names == list(scene[entity].joint_names) else f"{entity}_driven_joints"

@@ -14,7 +14,7 @@ import yaml
 
 from leapp_build.adapters.mjlab.framework import MJLAB
 from leapp_build.adapters.runs import plain_yaml, read_config
-from leapp_build.errors import UsageError, did_you_mean, listed
+from leapp_build.errors import UsageError, did_you_mean
 
 Place = tuple[str, ...]
 
@@ -52,14 +52,14 @@ class Task:
     def _changes(self, registered: Mapping[str, Any], run: Mapping[str, Any]) -> Iterator[tuple[Place, Any]]:
         for key in _CONTROLLERS:
             for place, old, new in _differences(registered[key], run.get(key, registered[key]), (key,)):
-                if key == "observations" and len(place) > 1 and place[1] not in self.groups:
+                of_the_critic = key == "observations" and len(place) > 1 and place[1] not in self.groups
+                if of_the_critic or (key == "sim" and place[-1] != "timestep"):
                     continue
-                if key != "sim" or place[-1] == "timestep":
-                    if isinstance(old, Mapping) and place[-1] in ("terms", "actions"):
-                        problem = f"{self.checkpoint} was trained with {listed(new)} as `{'.'.join(place)}`"
-                        hint = "check the task's name, or export from the version of the task that was trained"
-                        raise UsageError(f"{problem}, but {self.name} has {listed(old)}", hint=hint)
-                    yield place, new
+                if place[-1] in ("terms", "actions", "func") or _holds_settings(old) or _holds_settings(new):
+                    problem = f"{self.checkpoint} was trained with another `{'.'.join(place)}` than {self.name} has"
+                    hint = "export from the task as it was trained; or, if the change is meant, remove params/env.yaml"
+                    raise UsageError(problem, hint=hint)
+                yield place, new
 
     def _turn_off_noise(self) -> dict[str, list[str]]:
         groups = [self.cfg.observations[name] for name in self.groups]
@@ -118,7 +118,9 @@ def _differences(old: Any, new: Any, place: Place) -> Iterator[tuple[Place, Any,
     elif _holds_settings(old) and _holds_settings(new) and len(old) == len(new):
         for index, pair in enumerate(zip(old, new, strict=True)):
             yield from _differences(*pair, (*place, str(index)))
-    elif old != new and place[-1] != "func" and not place[-1].endswith(("_ids", "_names")):
+    elif place[-1] == "func":  # It may have moved to another module.
+        yield from [(place, old, new)] * (type(old) is type(new) is str and old.split(".")[-1] != new.split(".")[-1])
+    elif old != new and not place[-1].endswith("_ids"):
         yield place, old, new
 
 
