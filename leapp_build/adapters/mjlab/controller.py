@@ -68,6 +68,7 @@ class Controller(torch.nn.Module):
         }
         for manager in (self.observations, self.actions):
             manager.reset(torch.arange(1))
+        self.held, self.readings.values = self.readings.held, {}
 
     def forward(self, **ports: torch.Tensor) -> dict[str, torch.Tensor]:
         self.readings.values = ports

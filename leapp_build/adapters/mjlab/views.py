@@ -36,6 +36,8 @@ class Readings:
     def __init__(self, env: Any) -> None:
         self.places: dict[str, Place] = {}
         self.values: Mapping[str, torch.Tensor] | None = None
+        self.held: dict[str, dict[str, Any]] = {}
+        """The attributes of each view. The tracer looks into no object of ours, and finds their state through this."""
         self._env, self._ports = env, dict[Place, str]()
 
     def read(self, place: Place) -> torch.Tensor:
@@ -74,8 +76,11 @@ def value_at(env: Any, place: Place) -> torch.Tensor:
 class View:
     """What a term assigns to it stays in it."""
 
+    __slots__ = ("__dict__", "__place", "__readings", "__real")
+
     def __init__(self, real: Any, place: Place, readings: Readings) -> None:
         self.__real, self.__place, self.__readings = real, place, readings
+        readings.held[".".join(place) or "env"] = vars(self)
         if isinstance(real, Scene):
             self.entities, self.sensors = (self.__seen(getattr(real, name), name) for name in ("entities", "sensors"))
         elif isinstance(real, Entity):
