@@ -230,6 +230,17 @@ class QueueOfEvents:
         return self.waiting.pop() if self.waiting and x[2] > 0 else x
 
 
+class FillsItsQueueAtFirst:
+    def __init__(self):
+        self.frames = collections.deque(maxlen=3)
+
+    def step(self, x):
+        self.frames.append(x * 2)
+        while len(self.frames) != self.frames.maxlen:
+            self.frames.append(x * 2)
+        return self.frames[0] - self.frames[2]
+
+
 class Rotates:
     def __init__(self):
         self.legs = collections.deque([1.0, 0.0, 0.5])
