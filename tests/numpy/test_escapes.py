@@ -30,7 +30,6 @@ out = max(obs[0], obs[1])
 out = [1.0, 2.0][(q[:2]).argmax()]
 out = q[: q.argmax() + 1].sum()
 out = 0.5 in q
-out = np.histogram(obs, 3)[0][:2]
 out = np.allclose(q, 0, atol=1.5)
 """.strip().splitlines()
 ESCAPES = """
@@ -50,6 +49,7 @@ out = np.vectorize(math.erf)(obs)
 out = np.fft.rfft(obs).real
 out = np.linalg.svd(obs.reshape(2, 3))[1]
 out = np.partition(obs, 2)
+out = np.histogram(obs, 6)[0]
 out = np.unique(obs)
 out = scipy.special.gamma(obs)
 out = scipy.signal.lfilter([0.5, 0.5], [1.0, 0.2], obs)
