@@ -133,12 +133,19 @@ def stop() -> None:
     export.pipeline = trace.pipeline
 
 
+class _Default(float):
+    """LEAPP's default, where the caller has given none. It is wider for half precision."""
+
+
+_RTOL, _ATOL = _Default(1e-3), _Default(1e-5)
+
+
 def compile_graph(
     visualize: bool = True,
     verbose: bool | None = None,
     validate: bool = True,
-    rtol: float | None = None,
-    atol: float | None = None,
+    rtol: float = _RTOL,
+    atol: float = _ATOL,
     strict: bool = True,
     graph_configs: GraphConfigs | None = None,
 ) -> dict[str, bool] | bool:
@@ -150,7 +157,7 @@ def compile_graph(
     """
     if not isinstance(graph_configs, GraphConfigs | None):
         raise TypeError(f"`graph_configs` must be a GraphConfigs, not {type(graph_configs).__name__}")
-    tolerance = {name: value for name, value in (("rtol", rtol), ("atol", atol)) if value is not None}
+    tolerance = {name: value for name, value in (("rtol", rtol), ("atol", atol)) if not isinstance(value, _Default)}
     if not all(value >= 0 for value in tolerance.values()):
         raise ValueError("`rtol` and `atol` cannot be negative")
     export = _current

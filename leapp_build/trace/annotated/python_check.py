@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -98,7 +98,7 @@ class PythonCheck:
             self._recorder.watches.remove(self.watch.before_write)  # The recording compares each tick with the first.
 
     def consequence(
-        self, refusal: Refusal, recorded: Sequence[Diagnostic], escapes: Iterable[Escape]
+        self, refusal: Refusal, recorded: Sequence[Diagnostic], escapes: Collection[Escape]
     ) -> tuple[list[Escape], Diagnostic]:
         """What stands in the way since the paths could not be explored, and the warning if nothing does."""
         problem, where = refusal.problem, refusal.problem.where
@@ -106,6 +106,9 @@ class PythonCheck:
         if recorded and not where:
             where = recorded[0].where
             problem = replace(problem, where=where, hint=problem.hint or recorded[0].hint)
+        # A library that hands the value to compiled code is the plainer cause.
+        in_library = (each.problem for each in escapes if each.kind == "escape" and each.problem.details)
+        problem = problem if refusal.certain else next((each for each in in_library if each.where == where), problem)
         if refusal.certain or (recorded and where):
             places = [(where.file, where.line, self.watch.function_at(where))] if where else []
             places += [place for each in escapes if each.problem.where == where for place in each.places]

@@ -66,29 +66,45 @@ def once_imported(name: str, patch: Callable[[ModuleType], Patch]) -> Iterator[N
         if name in sys.modules:
             stack.enter_context(patch(sys.modules[name]))
         else:
-            finder = _AfterImport(name, lambda module: stack.enter_context(patch(module)))
-            sys.meta_path.insert(0, finder)
-            stack.callback(lambda: sys.meta_path.remove(finder) if finder in sys.meta_path else None)
+
+            def load_and_patch(load: Callable[[ModuleType], None], module: ModuleType) -> None:
+                load(module)
+                stack.enter_context(patch(module))
+
+            stack.enter_context(_Loading(name, load_and_patch))
         yield
 
 
-class _AfterImport:
-    def __init__(self, name: str, then: Callable[[ModuleType], object]) -> None:
-        self._name, self._then = name, then
+def while_importing(name: str, patch: Patch) -> Patch:
+    """A patch that holds while the program first imports a module, if it does."""
+
+    def load_patched(load: Callable[[ModuleType], None], module: ModuleType) -> None:
+        with patch:
+            load(module)
+
+    return _Loading(name, load_patched)
+
+
+class _Loading:
+    """While it is entered, a function of ours runs the module's code."""
+
+    def __init__(self, name: str, around: Callable[[Callable[[ModuleType], None], ModuleType], None]) -> None:
+        self._name, self._around = name, around
+
+    def __enter__(self) -> None:
+        sys.meta_path.insert(0, self)
+
+    def __exit__(self, *exception: object) -> None:
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        others = (each.find_spec(name, path, target) for each in sys.meta_path if not isinstance(each, _AfterImport))
+        others = (each.find_spec(name, path, target) for each in sys.meta_path if not isinstance(each, _Loading))
         if name != self._name or (spec := next(filter(None, others), None)) is None:
             return None
         loader: Any = spec.loader
-        execute = loader.exec_module
-
-        def execute_and_patch(module: ModuleType) -> None:
-            execute(module)
-            if self in sys.meta_path:
-                self._then(module)
-
-        loader.exec_module = execute_and_patch
+        load = loader.exec_module
+        loader.exec_module = lambda module: self._around(load, module) if self in sys.meta_path else load(module)
         return spec
 
 

@@ -29,7 +29,7 @@ from leapp_build.trace.noise.in_torch import with_noise
 from leapp_build.trace.numpy import front, methods, noise, rotation, routines, ufuncs
 from leapp_build.trace.numpy.crossings import Crossings
 from leapp_build.trace.numpy.reentrancy import hooked, own_work, this_thread
-from leapp_build.trace.patches.apply import Patch, applied, once_imported, rebound, replaced, shadowed
+from leapp_build.trace.patches.apply import Patch, applied, once_imported, rebound, replaced, shadowed, while_importing
 from leapp_build.trace.patches.c_types import constructor_of
 from leapp_build.trace.recorder import replacements
 from leapp_build.trace.recorder.core import Recorder
@@ -148,6 +148,8 @@ def node(recorder: Recorder) -> Iterator[Patch]:
 
 def _varying_sizes(length: Callable[[Any], Any]) -> Iterator[Patch]:
     """From the first size that can vary to the end of the node."""
+    # As it loads, it makes a table of the builtins that lasts as long as the process.
+    yield while_importing("torch._dynamo", replaced(builtins, {"len": builtins.len}))
     yield replaced(builtins, {"len": length})
     for owner, names, first in ((torch, _SIZED_FUNCTIONS, 0), (torch.Tensor, _SIZED_METHODS, 1)):
         yield replaced(owner, {name: replacements.PackingSizes(getattr(owner, name), first) for name in names})
