@@ -117,8 +117,13 @@ def traced(order, wired=True, stateful=False, assume=()):
     return session.finish()
 
 
-@pytest.mark.parametrize("order", ["ABB", "ABBAB", "ABAAB", "AAB", "AABA", "ABABB", "ABABABABBAB", "AABAAB"])
-@pytest.mark.parametrize("wired", [True, False])
+INTERLEAVED = ["ABBAB", "ABAAB", "AABA", "ABABB", "ABABABABBAB", "AABAAB"]
+
+
+@pytest.mark.parametrize(
+    ("order", "wired"),
+    [("ABB", True), ("AAB", True), *((each, wired) for each in INTERLEAVED for wired in (True, False))],
+)
 def test_annotated_nodes_at_different_rates_are_refused(order, wired):
     with pytest.raises(TraceError, match="different rates") as raised:
         traced(order, wired)
@@ -135,6 +140,8 @@ def test_equal_counts_do_not_excuse_reading_a_tick_twice():
         traced("AAABAB", stateful=True)
 
 
-@pytest.mark.parametrize(("order", "wired"), [("ABA", True), ("ABABA", True), ("AAABAB", True), ("AABB", False)])
+@pytest.mark.parametrize(
+    ("order", "wired"), [("ABA", True), ("ABABA", True), ("AAABAB", True), ("AABB", False), ("ABB", False)]
+)
 def test_nodes_that_take_turns_are_exported(order, wired):
     assert len(traced(order, wired).pipeline.edges) == wired

@@ -26,14 +26,29 @@ def check_schedule(
     ticks: Sequence[Ran], pipeline: Pipeline, places: Mapping[str, Location | None]
 ) -> tuple[str, Escape] | None:
     """The first difference, and the node that has it. `ticks` come in the order in which they ended."""
-    steady = _without_warm_up(ticks, {edge.target.node for edge in pipeline.edges if edge.feedback})
-    for node, problem in (*_out_of_turn(steady), *_stale_reads(steady, pipeline)):
+    stateful = {edge.target.node for edge in pipeline.edges if edge.feedback}
+    parts = (_without_warm_up(part, stateful) for part in _separate_parts(ticks, pipeline))
+    for node, problem in (each for part in parts for each in (*_out_of_turn(part), *_stale_reads(part, pipeline))):
         where = places[node]
         hint = "run every node once a tick; for a slower rate, declare the nodes in leapp.yaml and give one `every`"
         hint += f"; or, if the robot is to run each node on every tick, add `{where}` to `assume`" if where else ""
         named = ((where.file, where.line, ""),) if where else ()
         return node, Escape(Diagnostic(problem, where, hint), "rate", named)
     return None
+
+
+def _separate_parts(ticks: Sequence[Ran], pipeline: Pipeline) -> Iterator[Sequence[Ran]]:
+    """Groups of nodes that exchange nothing, and were traced one after the other, have no rate in common."""
+    last = {tick.node: at for at, tick in enumerate(ticks)}
+    joined = [{edge.source.node, edge.target.node} for edge in pipeline.edges]
+    reach = {
+        node: max(last.get(each, 0) for pair in (*joined, {node}) if node in pair for each in pair) for node in last
+    }
+    start = end = 0
+    for at, tick in enumerate(ticks):
+        if at == (end := max(end, reach[tick.node])):
+            yield ticks[start : at + 1]
+            start = at + 1
 
 
 def _without_warm_up(ticks: Sequence[Ran], stateful: Container[str]) -> Sequence[Ran]:
