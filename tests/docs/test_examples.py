@@ -111,7 +111,7 @@ def test_the_controller_with_a_queue(project):
         project.write(block.title, block.text)
     project.build()
     state = InferenceManager("build/walk").feedback_inputs
-    assert sorted(state) == ["control/actions", "control/actions_length", "control/fallen"]
+    assert sorted(state) == ["control/actions_in", "control/actions_length_in", "control/fallen_in"]
 
 
 def test_the_script_of_the_api_page(project):

@@ -81,7 +81,7 @@ def test_inspect_and_the_report_tell_of_branches_state_and_constants(built):
     state = {each["name"]: each for each in found["state"]}
     assert state.keys() == {"mode", "queue", "queue_length", "time"}
     assert state["mode"]["values"] == {"0": "Mode.REST", "1": "Mode.WALK"}
-    assert (state["time"]["attribute"], state["time"]["source"]) == ("time", "robot.py:14")
+    assert (state["time"]["attribute"], state["time"]["source"]) == ("time", "robot.py:15")
     assert "offset" in [each["attribute"] for each in found["constants"]]
     assert "no sample makes `x[0].abs() < -1` true" in said.stderr
     page = (project.root / "build/report.html").read_text(encoding="utf-8")
