@@ -43,6 +43,9 @@ def hidden_nans(node: Node, step: TickFunction, inputs: Ports, state: Mapping[st
     """With no Python to compare with, a model should at least not make plausible numbers of nothing but NaN."""
     spoilt = {name: np.full_like(x, np.nan) for name, x in inputs.items() if is_float(x) and name not in state}
     with suppress(Exception):
-        outputs = [x for name, x in step({**inputs, **spoilt}).items() if is_float(x) and name not in state]
+        # An output that reads only the state shows the NaN a tick later.
+        first = step({**inputs, **spoilt})
+        second = step({**inputs, **spoilt, **{name: first[source] for name, source in state.items()}})
+        outputs = [x for name, x in (*first.items(), *second.items()) if is_float(x) and name not in state]
         if spoilt and outputs and all(np.isfinite(x).all() for x in outputs):
             yield as_prebuilt(Diagnostic(f"the model of `{node.name}` gives ordinary numbers when its inputs are NaN"))

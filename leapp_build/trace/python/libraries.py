@@ -25,6 +25,7 @@ _COMPUTES = (
 _STARTS_AND_STOPS = os.path.join("api", "script.py")
 _PRINTS = ("logging", "pprint", "traceback", "warnings")
 _CHANGING = ("time", "datetime", "queue", "socket", "select", "thread", "threading", "multiprocessing", "secrets")
+_ASKS_OF_TRAINING = ("is_available", "is_initialized", "get_rank", "get_world_size")
 _EXCEPT = re.compile(
     r"torch\.(serialization|hub|distributed|multiprocessing|onnx|utils\.(tensorboard|data)|jit\._serialization)\b"
     r"|numpy\.lib\._?npyio|scipy\.(io|datasets)\b"
@@ -47,6 +48,8 @@ def role_of_module(name: str) -> Role:
 
 def role_of_code(code: CodeType, names: dict[str, Any]) -> Role:
     """`names` are its globals. They tell whose a generated method is, such as a dataclass's `__init__`."""
+    if code.co_name in _ASKS_OF_TRAINING and str(names.get("__name__")).startswith("torch.distributed"):
+        return "computes"
     if (path := code.co_filename) != "<string>":
         return role_of_file(path)
     return "computes" if "_tuple_new" in names else role_of_file(names.get("__file__") or path)
