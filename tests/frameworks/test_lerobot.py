@@ -52,18 +52,14 @@ def assert_matches(manager, **language):
     config = PreTrainedConfig.from_pretrained(FOLDER)
     policy, rng = get_policy_class(config.type).from_pretrained(FOLDER).float(), np.random.default_rng(0)
     before, after = make_pre_post_processors(config, FOLDER)
-    noise = [
-        f"{node.name}/{port.name}"
-        for node in manager.spec.pipeline.nodes
-        for port in node.inputs
-        if "noise" in port.name
-    ]
     for tick in range(TICKS):
         frame = {STATE: rng.standard_normal(5, "float32"), CAMERA: rng.integers(256, size=(36, 48, 3), dtype="uint8")}
         inputs = {"policy/state": frame[STATE].copy(), "policy/images_top": frame[CAMERA].copy(), **language}
         with Draws() as draws:
             expected = after(policy.select_action(before(prepare_observation_for_inference(frame, "cpu", TASK))))
-        action = manager.run_policy(inputs | dict(zip(noise, draws, strict=bool(draws))))["policy/action"]
+        action = manager.run_policy(inputs | dict(zip(manager.noise_inputs, draws, strict=bool(draws))))[
+            "policy/action"
+        ]
         np.testing.assert_allclose(action, expected, rtol=1e-3, atol=1e-4, err_msg=f"tick {tick}")
 
 

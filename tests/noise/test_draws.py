@@ -12,6 +12,8 @@ from leapp_build.aten.interpreter import run_graph
 from leapp_build.aten.tensors import to_tensor
 from leapp_build.ir.noise import NORMAL
 from leapp_build.ir.port import Dim
+from leapp_build.trace.probes.evidence import first_mismatch
+from tests.python import harness
 from tests.recorder.harness import refusals, sample, trace
 
 GENERATOR, LEGACY, MODERN = torch.Generator(), np.random.RandomState(), np.random.default_rng()
@@ -208,3 +210,21 @@ def test_other_draws_are_refused_by_name(step, words):
 
 def test_one_tick_does_not_show_that_a_draw_is_fresh():
     assert "one tick" in refusals(lambda x: x + torch.randn(3), ticks=1)[0].message
+
+
+class DrawsAtFirst:
+    bias = None
+
+    def step(self, x):
+        if self.bias is None:
+            self.bias = torch.randn(4) + np.random.uniform()
+        return x + self.bias
+
+
+@pytest.mark.parametrize("front", [harness.declared, harness.annotated])
+def test_the_samples_of_a_branch_give_the_python_the_noise_that_they_hold(front):
+    traced = front(DrawsAtFirst)
+    node, recorded = traced.pipeline.nodes[0], traced.nodes["node"]
+    runs = [run for run in recorded.samples if run.kind == "branch"]
+    assert runs and len(node.noise) == 2
+    assert first_mismatch(node, recorded, runs) is None

@@ -3,6 +3,7 @@
 import bisect
 import enum
 import functools
+import json
 import logging
 import math
 from dataclasses import dataclass
@@ -309,3 +310,84 @@ class SelectsWhatTheTraceNeverSaw:
         if over.any():
             return x * x[np.where(over)[0][0]] - x[over].max()
         return x
+
+
+class CatchesOnOneLine:
+    def check(self, x):
+        if x[0] > 0.5:
+            raise ValueError("too far")
+
+    def step(self, x):
+        try: self.check(x)  # noqa: E701  # fmt: skip
+        except ValueError: return -x  # noqa: E701  # fmt: skip
+        return x
+
+
+class RaisesWhatPythonItselfTakes:
+    def __iter__(self):
+        self.given = 0
+        return self
+
+    def __next__(self):
+        if self.given == 4 or self.x[self.given] > 1:
+            raise StopIteration
+        self.given += 1
+        return self.given
+
+    @property
+    def bonus(self):
+        if self.x[3] > 0:
+            raise AttributeError("bonus")
+        return 10
+
+    def step(self, x):
+        self.x = x
+        return x + sum(self) + getattr(self, "bonus", 0)
+
+
+class AsksForTypes:
+    def step(self, x):
+        gain = x[1] if x[0] > 0 else 2.0
+        count = 1 if x[2] > 0 else 2.5
+        most = max(0, x[3].item())
+        return x * (3 if isinstance(gain, torch.Tensor) else gain) + (type(count) is int) + 4 * isinstance(most, int)
+
+
+class Nearest:
+    points = tuple((math.sin(i / 3), math.cos(i / 5)) for i in range(40))
+
+    def step(self, x: np.ndarray):
+        best = min(range(40), key=lambda i: (self.points[i][0] - x[0]) ** 2 + (self.points[i][1] - x[1]) ** 2)
+        order = sorted(range(4), key=lambda i: abs(x[i]), reverse=True)
+        return np.array([best, *order, max(("near", "farther"), key=lambda name: x[len(name) % 4]) == "near"], float)
+
+
+class IteratesUntilClose:
+    def step(self, x: np.ndarray):
+        q = np.array([0.3, 0.6])
+        for _ in range(20):
+            tip = np.array([np.cos(q[0]) + np.cos(q[0] + q[1]), np.sin(q[0]) + np.sin(q[0] + q[1])])
+            error = x[:2] / 2 - tip
+            if np.linalg.norm(error) < 0.3:
+                break
+            q = q + 0.1 * error
+        return q
+
+
+class JumpsThroughBlocks:
+    def step(self, x):
+        total, index = 0, 0
+        while index < 4:
+            index += 1
+            try:
+                if x[index - 1] > 1:
+                    break
+                if x[index - 1] < -0.5:
+                    continue
+                total += 10
+            finally:
+                total += 1
+        else:
+            return -x * total
+        self.message = json.dumps({"x": x.tolist()})
+        return x * total

@@ -177,3 +177,14 @@ class FillsAnArrayInCompiledCode:
         if x[0] > 5:
             struct.pack_into("f", offset, 0, 3.0)  # here
         return x + offset
+
+
+class KeepsTooLongAWindow:
+    words = "grows past 256 items"
+
+    def __init__(self):
+        self.window = collections.deque(maxlen=500)
+
+    def step(self, x):
+        self.window.append(x[0].item())  # here
+        return x * sum(self.window) / len(self.window)

@@ -588,3 +588,74 @@ class ChoosesWhatTheNextTickWrites:
         y = self.left - self.right
         self.chosen = self.left if x[0] > 0 else self.right
         return y
+
+
+class PurePursuit:
+    def __init__(self):
+        self.path, self.target = np.linspace([-2, -2], [2, 2], 30), 0
+
+    def step(self, x: np.ndarray):
+        while self.target < len(self.path) - 1 and np.linalg.norm(self.path[self.target] - x[:2]) < 1.5:
+            self.target += 1
+        if x[3] > 1.5:
+            self.target = 0
+        return self.path[self.target] - x[:2]
+
+
+class Sequence:
+    def __init__(self, *children):
+        self.children, self.current = children, 0
+
+    def __call__(self, x):
+        while self.current < len(self.children):
+            if (status := self.children[self.current](x)) == "running":
+                return status
+            if status == "failure":
+                self.current = 0
+                return status
+            self.current += 1
+        self.current = 0
+        return "success"
+
+
+class BehaviourTree:
+    def __init__(self):
+        def waits(n):
+            return lambda x: "success" if x[n] > 0 else "failure" if x[n] < -1.5 else "running"
+
+        self.root = Sequence(waits(0), Sequence(waits(1), waits(2)))
+
+    def step(self, x):
+        return x * len(self.root(x)) + self.root.current
+
+
+class TrimsByAge:
+    def __init__(self):
+        self.now, self.events = 0, collections.deque(maxlen=5)
+
+    def step(self, x):
+        self.now += 1
+        if x[0] > 0:
+            self.events.append(self.now)
+        while self.events and self.now - self.events[0] > 5:
+            self.events.popleft()
+        return x * len(self.events)
+
+
+class LongAverage:
+    def __init__(self):
+        self.recent = collections.deque(maxlen=30)
+
+    def step(self, x: np.ndarray):
+        self.recent.append(float(x[0]))
+        return x - sum(self.recent) / len(self.recent)
+
+
+class SetsARotationAtFirst:
+    start = None
+
+    def step(self, x: np.ndarray):
+        now = Rotation.from_euler("xyz", x[:3] / 2)
+        if self.start is None:
+            self.start = now
+        return (self.start.inv() * now).as_rotvec()

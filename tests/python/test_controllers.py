@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from leapp_build.trace.python.rewrite import rewritten
-from tests.python import branching, refused, stateful
+from tests.python import branching, per_joint, refused, stateful
 from tests.python.harness import annotated, assert_faithful, declared
 
 
@@ -15,11 +15,11 @@ def controllers(*modules):
     return [pytest.param(each, id=each.__name__) for each in own]
 
 
-PARTS = ("Command", "Gait", "Terms")
+PARTS = ("Command", "Gait", "Leg", "Phase", "Sequence", "Terms")
 
 
 @pytest.mark.parametrize("front", [declared, annotated])
-@pytest.mark.parametrize("make", controllers(branching, stateful))
+@pytest.mark.parametrize("make", controllers(branching, stateful, per_joint))
 def test_the_graph_equals_the_python(make, front):
     assert_faithful(front(make), make)
 

@@ -6,6 +6,7 @@
 import collections
 import os
 import random
+from unittest import mock
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ import torch
 from leapp_build.backends.registry import find_backend
 from leapp_build.ir.recipe import Input, NodeOptions
 from leapp_build.ir.tensors import load_tensors
+from leapp_build.trace.python import limits
 from leapp_build.validate.replay import load_step
 from tests.declared.projects import Eager
 from tests.python.harness import signal
@@ -33,7 +35,7 @@ class Controller:
             return by
         return 0.25
     def step(self, x: {kind}):
-        y, z, a, n = x * 1, x * 0, 0.0, 1
+        y, z, a, n, left = x * 1, x * 0, 0.0, 1, 2
 {body}
         return y + z + a + n
 """
@@ -85,7 +87,9 @@ def block(choose, count, depth=0, in_loop=False):
         kind = choose.choice(["simple"] * (3 + 3 * depth) + ["if", "if", "if", "for"][: 4 - 2 * depth])
         heads = {
             "if": ["if {B}:", *choose.choice([[], ["else:"], ["elif {B}:", "else:"]])],
-            "for": [choose.choice(["for _ in range(2):", "for n in (0, 1):"])],
+            "for": [
+                choose.choice(["for _ in range(2):", "for n in (0, 1):", "while (left := left - 1) >= 0 and {B}:"])
+            ],
         }
         if kind == "simple":
             yield filled(choose.choice(SIMPLE), choose)
@@ -108,7 +112,9 @@ def verdict(project, seed):
     source, lib = program(seed)
     project.write(source)
     inputs, options = [Input("x", (4,), range=(-2, 2))], NodeOptions(ticks=2, probes=2)
-    traced = project.declare(module="user:Controller", call="step", inputs=inputs, options=options)
+    # These programs are too small to have their texts and None merged, so a third of them are made to.
+    with mock.patch.object(limits, "MOST_COMBINATIONS", limits.MOST_COMBINATIONS if seed % 3 else 0):
+        traced = project.declare(module="user:Controller", call="step", inputs=inputs, options=options)
     if traced.node.refusals:
         return f"refused: {traced.node.refusals[0].message[:80]}"
     backend = Eager() if seed % ON_ONNX else find_backend("onnx")

@@ -44,7 +44,7 @@ def findings(
     def attribute(value: Value) -> Attribute:
         hidden = carried.hidden[value]
         path = hidden.name or holder_of(value)
-        table = {str(number): text for number, text in enumerate(hidden.table)}
+        table = {str(number): text for number, text in enumerate(hidden.table) if text}
         return Attribute(path, watch.line_of(path) or value.origin.where, table)
 
     return Python(

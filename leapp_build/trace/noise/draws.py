@@ -73,7 +73,7 @@ def standard_noise(
     kind: str, like: torch.Tensor, dtype: torch.dtype, fresh: Callable[[], torch.Tensor], function: str
 ) -> torch.Tensor:
     """Noise of the shape of `like`. `fresh` draws it, and `function` is what the user's code called."""
-    recorder, supply = recorder_of_node(), running.supplies[-1] if running.supplies else None
+    recorder, supply = recorder_of_node(), next((each for each in reversed(running.supplies) if each.values), None)
     with own_work(), without_modes():
         form = recorder.memory.read(like).form if recorder and recorder.memory.varies(like) else Form.of(like)
         shape = tuple(VARIES if form.sizes_of(axis) else size for axis, size in enumerate(form.shape))

@@ -7,6 +7,7 @@ built inside also needs a check in `self_test.py`.
 from __future__ import annotations
 
 import builtins
+import json
 import random
 import sys
 from collections.abc import Callable, Iterator
@@ -142,6 +143,7 @@ def node(recorder: Recorder) -> Iterator[Patch]:
     yield shadowed(user_namespaces(), "len", length)
     for owner, functions in functions_taking(TracedNumber).items():
         yield replaced(owner, functions)
+    yield replaced(json.JSONEncoder, {"default": replacements.json_default(json.JSONEncoder.default)})
     if "torch._dynamo" in sys.modules:
         yield torch.compiler.set_stance("force_eager")
 

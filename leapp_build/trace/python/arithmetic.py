@@ -7,12 +7,13 @@ import functools
 import math
 import operator
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from leapp_build.trace.frames import user_location
 from leapp_build.trace.numpy import bridge
 from leapp_build.trace.numpy.scalar import TracedScalar
 from leapp_build.trace.python.conditions import TRUE
@@ -26,7 +27,7 @@ _ELEMENTWISE = (
     *("isnan", "isinf", "isfinite", "atan2", "copysign"),
 )
 _WITH_DOMAIN = ("asin", "acos", "acosh", "atanh", "log1p", "log2", "log10", "sqrt", "pow", "fmod", "lgamma")
-_SORTED_BY_PYTHON = 3
+SORTED_BY_PYTHON = 3
 _SPLITTER = 2.0**27 + 1
 
 
@@ -107,26 +108,39 @@ def _isclose(paths: Paths, a: Any, b: Any, *, rel_tol: Any = 1e-09, abs_tol: Any
     return ((a == b) | (a.isfinite() & b.isfinite() & ((a - b).abs() <= allowed))).item()
 
 
+def either(paths: Paths, test: Any, then: Any, otherwise: Any) -> Any:
+    """`then if test else otherwise` for two numbers, with no path for each."""
+    if not is_traced(test):
+        return then if test else otherwise
+    with unrecorded():
+        truth, *sides = filter(None, (leaf_of(each, paths.recorder) for each in (test, then, otherwise)))
+        is_blurred = sides[0].kind != sides[1].kind
+        if not (is_blurred and user_location() in paths.facts.keep_types):
+            holds = paths.logic.formula(truth.value, bool(truth.data))
+            conditions = [holds, paths.logic.unless(TRUE, holds)]
+            result = merged(paths.recorder, paths.logic, conditions, sides, int(not truth.data))
+            return blurred(paths, result) if is_blurred else result
+    return then if test else otherwise
+
+
+def blurred(paths: Paths, number: Any) -> Any:
+    """Note that the running line gives a number of one type in place of several."""
+    with unrecorded():
+        if leaf := leaf_of(number, paths.recorder):
+            paths.blurred[leaf.value] = user_location()
+    return number
+
+
 def _extreme(is_better: Callable[[Any, Any], Any], of_integers: Callable[..., torch.Tensor]) -> Callable[..., Any]:
     def pick(paths: Paths, best: Any, other: Any) -> Any:
         if all(isinstance(each, int) and not isinstance(each, bool) for each in (best, other)):
             return of_integers(as_tensor(best, torch.int64), as_tensor(other, torch.int64)).item()
-        if not is_traced(test := is_better(other, best)):
-            return other if test else best
-        with unrecorded():
-            truth, *sides = (leaf_of(each, paths.recorder) for each in (test, other, best))
-            assert truth is not None
-            better = paths.logic.formula(truth.value, bool(truth.data))
-            conditions = [better, paths.logic.unless(TRUE, better)]
-            return merged(paths.recorder, paths.logic, conditions, list(filter(None, sides)), int(not truth.data))
+        return either(paths, is_better(other, best), other, best)
 
     def extreme(paths: Paths, *values: Any) -> Any:
-        if not values[1:] and not isinstance(values[0], list | tuple | np.ndarray) and not hasattr(values[0], "maxlen"):
-            return NotImplemented
-        items = list(values if values[1:] else values[0])
-        if not items or not all(isinstance(each, int | float | np.number) for each in items):
-            return NotImplemented
-        return functools.reduce(functools.partial(pick, paths), items)
+        items = values if values[1:] else values[0]
+        items = numbers_in(list(items) if isinstance(items, np.ndarray) else items)
+        return functools.reduce(functools.partial(pick, paths), items) if items else NotImplemented
 
     return extreme
 
@@ -140,7 +154,7 @@ def _truths(combine: Callable[[torch.Tensor], torch.Tensor]) -> Callable[..., An
     return truths
 
 
-def _numbers(values: Any) -> list[Any]:
+def numbers_in(values: Any) -> list[Any]:
     """Empty unless they are all numbers."""
     items = list(values) if isinstance(values, list | tuple | collections.deque) else []
     return items if all(isinstance(each, int | float | np.number) for each in items) else []
@@ -148,10 +162,14 @@ def _numbers(values: Any) -> list[Any]:
 
 def _sorted(paths: Paths, values: Any, *, key: Any = None, reverse: Any = False) -> Any:
     """Python's own compares pairs, which makes a path of each order. Only it says where a NaN goes."""
-    if key is not None or len(items := _numbers(values)) <= _SORTED_BY_PYTHON:
+    if key is not None or len(items := numbers_in(values)) <= SORTED_BY_PYTHON:
         return NotImplemented
-    dtype = torch.int64 if all(isinstance(each, int | np.integer) for each in items) else torch.float64
-    return torch.stack([as_tensor(each, dtype) for each in items]).sort(descending=bool(reverse)).values.tolist()
+    return stacked(items).sort(descending=bool(reverse)).values.tolist()
+
+
+def stacked(numbers: Sequence[Any]) -> torch.Tensor:
+    dtype = torch.int64 if all(isinstance(each, int | np.integer) for each in numbers) else torch.float64
+    return torch.stack([as_tensor(each, dtype) for each in numbers])
 
 
 def _median(paths: Paths, values: Any) -> Any:
@@ -162,7 +180,7 @@ def _median(paths: Paths, values: Any) -> Any:
 
 
 def _mean(paths: Paths, values: Any) -> Any:
-    items = _numbers(values)
+    items = numbers_in(values)
     return torch.stack([*map(as_tensor, items)]).mean().item() if items else NotImplemented
 
 

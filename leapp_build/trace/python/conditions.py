@@ -102,8 +102,11 @@ class Conditions:
             return then if by == TRUE else otherwise
         if (then, otherwise) == (TRUE, FALSE):
             return by
-        if (key := (by, then, otherwise)) not in self._chosen:
-            test = min(self._nodes[each][0] for each in key)
-            lows, highs = zip(*(self._sides(each, test) for each in key), strict=True)
-            self._chosen[key] = self._node(test, self._choose(*lows), self._choose(*highs))
-        return self._chosen[key]
+        if (found := self._chosen.get(key := (by, then, otherwise))) is None:
+            # Written out, since a long loop spends most of its time here.
+            (a, a0, a1), (b, b0, b1), (c, c0, c1) = self._nodes[by], self._nodes[then], self._nodes[otherwise]
+            test = min(a, b, c)
+            low = self._choose(a0 if a == test else by, b0 if b == test else then, c0 if c == test else otherwise)
+            high = self._choose(a1 if a == test else by, b1 if b == test else then, c1 if c == test else otherwise)
+            found = self._chosen[key] = self._node(test, low, high)
+        return found

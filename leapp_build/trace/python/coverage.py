@@ -13,6 +13,7 @@ import torch
 
 from leapp_build.ir.noise import UNIFORM
 from leapp_build.ir.pipeline import Branch, Side
+from leapp_build.trace.python.choices import NUMBER
 from leapp_build.trace.python.conditions import FALSE, Condition
 from leapp_build.trace.python.leaves import Leaf
 from leapp_build.trace.python.outline import Fixed, Holder, Outline
@@ -80,6 +81,7 @@ class Coverage:
                 with unrecorded():
                     if (given := search.find(search.fresh(self._start(mode)), way)) is None:
                         continue
+                    given |= self._valid_choices(given)
                     known = computed(tests, given)
                     outcomes = [known[test] is not None and bool(known[test]) for test in self._logic.tests]
                 taken = (each for each in self.state.transitions if each.mode == mode)
@@ -88,6 +90,15 @@ class Coverage:
                 if transition and (sample := self._run(run, sandbox, transition, given)):
                     self.samples.append(sample)
                     self._taken.append((mode, outcomes))
+
+    def _valid_choices(self, given: Data) -> Iterator[tuple[Value, torch.Tensor]]:
+        """The graph takes a number that stands for nothing as the last option."""
+        for port in self.joined.ports:
+            if port.register and (options := self._paths.facts.options.get(port.register.address)):
+                yield (
+                    port.value,
+                    given[port.value].where(torch.isin(given[port.value], torch.tensor(options)), options[-1]),
+                )
 
     def _is_covered(self, conditions: Mapping[int, Condition]) -> bool:
         return any(self._logic.holds(conditions.get(mode, FALSE), outcomes) for mode, outcomes in self._taken)
@@ -146,6 +157,8 @@ class Coverage:
             return None if mode is None else torch.tensor(port.by_mode[mode])
         if port.register is None:
             return self._paths.facts.memory[port.holder][0]
+        if port.register.address[-1] == NUMBER:
+            return None  # While the slot holds None, the graph's number is free.
         places = self.joined.places(port.register, transition.leaves)
         leaves = [part.data for place in places.values() if isinstance(part := outline.parts.get(place), Leaf)]
         if len(leaves) != (port.register.rows or 1) or len({each.shape for each in leaves}) > 1:

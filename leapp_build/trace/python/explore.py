@@ -28,7 +28,7 @@ from leapp_build.trace.python.replay import Interface, Replay
 from leapp_build.trace.python.runtime import Runtime
 from leapp_build.trace.python.sandbox import Sandbox
 from leapp_build.trace.python.state import State
-from leapp_build.trace.python.stops import Refusal, Restart, TailTooShort
+from leapp_build.trace.python.stops import Refusal, Restart, TailTooShort, TooManyChoices
 from leapp_build.trace.python.transitions import Joined, StatePort
 from leapp_build.trace.python.unknown import Unknown
 from leapp_build.trace.python.watch import Watch
@@ -36,7 +36,9 @@ from leapp_build.trace.recorder.boundaries import InputAliases
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.escapes import Escape
 from leapp_build.trace.recorder.modules import Modules
-from leapp_build.trace.recorder.values import NodeTick, Phase, Refused, Value, ancestry, operands
+from leapp_build.trace.recorder.values import Input, NodeTick, Phase, Refused, Value, ancestry, operands
+
+_PACKING = ("aten.cat.default", "aten.reshape.default", "aten.index_copy.default", "aten.where.self")
 
 
 @dataclass
@@ -78,11 +80,19 @@ class Explored:
 
 def explore(subject: Subject, plan: Plan) -> Explored:
     """Raises Refusal. The program's objects are left as they were found."""
-    runtime, watch = Runtime(), subject.watch
+    try:
+        return _explore(subject, plan, merges_choices=False)
+    except TooManyChoices:
+        return _explore(subject, plan, merges_choices=True)
+
+
+def _explore(subject: Subject, plan: Plan, merges_choices: bool) -> Explored:
+    runtime, watch = Runtime(merges_choices), subject.watch
     try:
         with _aside(subject, runtime) as sandbox:
             unknown = unknown_slots(watch.start, watch.line_of, watch.opaque.changed) | plan.unknown
             facts = Facts(slots=dict.fromkeys(unknown), unknown=unknown, renewed=plan.renewed)
+            facts.merges_choices = merges_choices
             sandbox.rewrite(watch.codes)
             run = plan.make(runtime)
             while True:
@@ -222,6 +232,10 @@ def _watch_growth(state: State, replay: Replay, runtime: Runtime, sandbox: Sandb
 def _finish(state: State, replay: Replay, runtime: Runtime) -> Explored:
     paths, joined = state.paths, Joined(state)
     by_value = {port.value: port for port in joined.ports}
+    asked = ancestry(list(paths.asked_for_type), lambda value: _parents(value, by_value) if _is_number(value) else [])
+    if blurred := {paths.blurred[value] for value in asked if value in paths.blurred} - paths.facts.keep_types:
+        paths.facts.keep_types |= blurred
+        raise Restart
     live = ancestry(list(joined.results.values()), lambda value: _parents(value, by_value))
     for value in live:
         if isinstance(value, Refused):
@@ -242,6 +256,15 @@ def _finish(state: State, replay: Replay, runtime: Runtime) -> Explored:
     ]
     ports = [by_value[each] for each in live if each in by_value]
     return Explored(state, joined, replay.values, ports, live, notes, Coverage(state, joined, replay))
+
+
+def _is_number(value: Value) -> bool:
+    """Or a list of them in the state. The type of what is computed from a tensor does not depend on a number's."""
+    return (
+        not value.form.shape
+        or isinstance(value, Input)
+        or getattr(getattr(value, "call", None), "target", "") in _PACKING
+    )
 
 
 def _parents(value: Value, ports: dict[Any, StatePort]) -> list[Value]:

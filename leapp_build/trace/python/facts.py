@@ -10,10 +10,13 @@ import torch
 from leapp_build.errors import Diagnostic
 from leapp_build.ir.tensors import Array
 from leapp_build.trace.python import limits
-from leapp_build.trace.python.leaves import Kind
+from leapp_build.trace.python.leaves import Kind, Leaf
 from leapp_build.trace.python.outline import Address
 from leapp_build.trace.python.readings import Field, Reading
 from leapp_build.trace.python.unknown import Unknown, refusal_of
+
+NUMERIC = object()
+"""The choice that stands for any number or tensor."""
 
 
 @dataclass
@@ -54,6 +57,15 @@ class Facts:
     """The sites within which a path has forked."""
     keep_aliases: set[Any] = field(default_factory=set)
     """The sites and lines whose copies of tensors turned out to be written into."""
+    keep_types: set[Any] = field(default_factory=set)
+    """The sites, lines and slots whose numbers stay apart by type, since the program asks for it."""
+    merges_choices: bool = False
+    choices: list[Any] = field(default_factory=lambda: [NUMERIC])
+    """The Enums, texts and None that have been merged. The graph holds the place of each in this list."""
+    options: dict[Address, list[int]] = field(default_factory=dict)
+    """Those that each slot of the state may hold."""
+    optional: dict[Address, Leaf] = field(default_factory=dict)
+    """The slots that hold a number or a tensor at other times, with an example of it."""
     keeps_copies: bool = False
     """Whether any such copy lasts into the next tick."""
 

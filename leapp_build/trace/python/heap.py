@@ -36,6 +36,8 @@ from leapp_build.trace.warp import arrays as warp_arrays
 MOST_OBJECTS = 200_000
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "unset"})()
 SEQUENCES = (list, collections.deque)
+WHICH = "_leapp_which"
+"""The attribute in which a `choices.OneOf` holds its integer."""
 
 Key = Any
 """An attribute's name, a position, or a 1-tuple of a dict's key or a set's member."""
@@ -173,7 +175,8 @@ class Snapshot:
             path.insert(0, key)
             place = self.found_in.get(number, "")
         steps = [str(key[0] if isinstance(key, tuple) else key) for key in (place, *path)]
-        return ".".join(step for step in steps if step not in ("", "self", "cell_contents", "__self__", "__class__"))
+        unsaid = ("", "self", "cell_contents", "__self__", "__class__")
+        return ".".join(step for step in steps if step not in unsaid and not step.startswith("_leapp_"))
 
     def _is_module(self, number: int) -> bool:
         return number in self.contents and isinstance(self.contents[number].holder, torch.nn.Module)

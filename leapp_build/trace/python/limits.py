@@ -5,11 +5,13 @@ MOST_PATHS = 1024
 MOST_TESTS = 512
 """On one path through one statement. A loop with no bound ends here."""
 MOST_GUESSES = 32
-"""Of those tests, on values that cannot be known."""
-MOST_RUNS = 50_000
+"""Rounds of a loop that tests a value which cannot be known."""
+MOST_COMBINATIONS = 16
+"""Of Enums, texts and None. Past this they are merged like numbers, and none is refused."""
+MOST_RUNS = 20_000
 """Of all statements together."""
 MOST_MODES = 512
-"""Structures of the state: combinations of Enums, texts, unset values and lengths."""
+"""Structures of the state, such as the combinations of its containers' lengths."""
 MOST_ITEMS = 256
 """In a container whose length changes."""
 MOST_CHOICES = 512

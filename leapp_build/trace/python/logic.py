@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from leapp_build.trace.python.bounds import Bounds, congruence
+from leapp_build.trace.python.bounds import Bounds, affine, congruence
 from leapp_build.trace.python.conditions import FALSE, TRUE, Condition, Conditions
 from leapp_build.trace.recorder.tape import Tape
 from leapp_build.trace.recorder.values import Constant, Form, Result, Value
@@ -19,6 +19,8 @@ class Logic(Conditions):
         self.tests: list[Value] = []
         self.outcomes: list[bool] = []
         """Of each test, on the data that it last saw."""
+        self.options: dict[Value, list[int]] = {}
+        self._cases: dict[Value, dict[int, Condition]] = {}
         self._formulas: dict[Value, Condition] = {}
         self._values: dict[Condition, Value] = {}
         self._residues: dict[tuple[Value, int], dict[int, Condition]] = {}
@@ -46,6 +48,28 @@ class Logic(Conditions):
             test = self.new_test(value)
             known[residue] = test if is_equal else self.unless(TRUE, test)
         return known[residue] if is_equal else self.unless(TRUE, known[residue])
+
+    def cases(self, value: Value) -> dict[int, Condition]:
+        """Where an integer has each of its values. It is chosen from constants, and from state that has `options`."""
+        if value not in self._cases:
+            root, _, number = affine(value)
+            if root is None:
+                found = {number: TRUE}
+            elif value in self.options:
+                found, (*others, last) = {}, self.options[value]
+                for each in others:
+                    test = self.tape.call("aten.eq.Scalar", [value, each], {}, [_TRUTH])[0]
+                    found[each] = self.unless(self.formula(test), self.any(found.values()))
+                found[last] = self.unless(TRUE, self.any(found.values()))
+            else:
+                assert isinstance(value, Result)
+                chooses, (then, otherwise) = self._formulas[value.call.args[0]], map(self.cases, value.call.args[1:])
+                found = {
+                    each: self._choose(chooses, then.get(each, FALSE), otherwise.get(each, FALSE))
+                    for each in sorted({*then, *otherwise})
+                }
+            self._cases[value] = {each: where for each, where in found.items() if where != FALSE}
+        return self._cases[value]
 
     def new_test(self, value: Value) -> Condition:
         self.tests.append(value)

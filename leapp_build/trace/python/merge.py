@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from leapp_build.trace.python.choices import OneOf, held_in, is_choice, wrapped
 from leapp_build.trace.python.conditions import Condition
+from leapp_build.trace.python.facts import Facts
 from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.journal import Held, Journal
-from leapp_build.trace.python.leaves import Leaf, common_kind, made
+from leapp_build.trace.python.leaves import Leaf, common_kind, leaf_of, made
 from leapp_build.trace.python.logic import Logic
 from leapp_build.trace.python.outline import Address, Outline, assign, changed_slots, without_repeats
 from leapp_build.trace.python.sharing import Spans
@@ -41,10 +44,14 @@ class Merge:
     recorder: Recorder
     journal: Journal
     logic: Logic
-    keeps_aliases: bool
-    """A merged tensor is a copy. That is wrong if the original is still held and one of the two is written to."""
+    facts: Facts
+    site: object
+    result: int | None
+    """The cell of the value that the statement gives, which may go to code that is not rewritten."""
     copies: list[list[Any]] = field(default_factory=list)
-    """Each copy of which that must not happen, followed by its originals."""
+    """Each merged tensor whose originals are still held, followed by them. A write to one would miss the others."""
+    blurred: list[Value] = field(default_factory=list)
+    keeps_choices_apart: bool = False
 
     def groups(self, ends: Sequence[End]) -> list[list[End]]:
         by_exit: dict[Hashable, list[End]] = {}
@@ -56,8 +63,16 @@ class Merge:
         for way, alike in by_exit.items():
             changed = (address for end in alike for address in changed_slots(self.start, end.snapshot))
             addresses = [address for address in without_repeats(changed) if address[0] not in alike[0].dead]
-            for end in alike:
-                groups.setdefault((way, self._structure(end, addresses) if alike[1:] else None), []).append(end)
+            outlines = [self._outline(end, addresses) for end in alike if alike[1:]]
+            choices = self._choices(outlines)
+            self.keeps_choices_apart |= bool(choices)
+            for end, outline in itertools.zip_longest(alike, outlines):
+                if choices and self.facts.merges_choices:
+                    end.snapshot.restore()
+                    held = [(key, outline.held[key], each) for key, each in choices.items() if key in outline.held]
+                    end.snapshot = wrapped(end.snapshot, held, self.facts, self.recorder)
+                    outline = self._outline(end, addresses)
+                groups.setdefault((way, outline and self._structure(end, outline)), []).append(end)
         return list(groups.values())
 
     def enter(self, group: Sequence[End]) -> None:
@@ -88,25 +103,45 @@ class Merge:
             if all(_is_the_same(leaves[0], leaf) for leaf in leaves[1:]):
                 continue
             assign(last.snapshot, address, new := merged(self.recorder, self.logic, conditions, leaves, real))
+            if len({leaf.kind for leaf in leaves}) > 1 and (leaf := leaf_of(new, self.recorder)):
+                self.blurred.append(leaf.value)
             if shared := [end.leaves[address].held for end in group if address in end.shared]:
                 self.copies.append([new, *shared])
 
-    def _structure(self, end: End, addresses: list[Address]) -> Hashable:
+    def _choices(self, outlines: Sequence[Outline]) -> dict[Address, Leaf | None]:
+        """Where the paths hold different Enums, texts or None, with an example if some hold a leaf there."""
+        found: dict[Address, list[tuple[Any, Leaf | None]]] = {}
+        for address, held, leaf in (each for outline in outlines for each in held_in(outline)):
+            found.setdefault(address, []).append((held, leaf))
+        return {
+            address: next((leaf for _, leaf in sides if leaf), None)
+            for address, sides in found.items()
+            if address[0] != self.result
+            and len(sides) == sum(address in outline.held for outline in outlines)
+            and any(is_choice(held) for held, _ in sides)
+            and any(held is not sides[0][0] or type(held) is OneOf for held, _ in sides)
+        }
+
+    def _outline(self, end: End, addresses: list[Address]) -> Outline:
         end.snapshot.restore()
         self.journal.write(end.writes)
         outline = Outline(end.snapshot, self.start.found_in.__contains__, self.recorder).add(addresses)
         self.journal.rewind(self.mark)
+        return outline
+
+    def _structure(self, end: End, outline: Outline) -> Hashable:
         end.leaves = outline.leaves
         end.shared = shared_leaves(end.leaves, end.snapshot, end.dead)
 
         def loosely(address: Address, part: Any) -> Any:
             if not isinstance(part, Leaf):
                 return type(part), part
-            apart = self.keeps_aliases and address in end.shared
+            apart = self.site in self.facts.keep_aliases and address in end.shared
             apart |= (
                 part.kind.family == "tensor" and part.held.requires_grad and self.recorder.tape.open[-1].differentiates
             )
-            return (span_of(part.held), part.kind) if apart else part.kind.loosely()
+            kind = part.kind if self.site in self.facts.keep_types else part.kind.loosely()
+            return (span_of(part.held), part.kind) if apart else kind
 
         return tuple((address, loosely(address, part)) for address, part in outline.parts.items())
 

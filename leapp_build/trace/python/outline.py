@@ -8,7 +8,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,6 +75,7 @@ class Outline:
     skipped: Callable[[Address], bool] = lambda _: False
     parts: dict[Address, Hashable | Leaf] = field(default_factory=dict)
     held: dict[Address, Any] = field(default_factory=dict)
+    frozen: set[Address] = field(default_factory=set)
     _met: dict[int, Address] = field(default_factory=dict)
 
     @property
@@ -94,16 +95,17 @@ class Outline:
     def _add(self, address: Address, value: Any, can_be_replaced: bool = True) -> None:
         kind, number = type(value), id(value)
         self.held[address] = value
+        self.frozen.update(() if can_be_replaced else [address])
         if kind is Unknown or self.skipped(address):
             self.parts[address] = Fixed(Unknown, None)
         elif can_be_replaced and not issubclass(kind, enum.Enum) and (leaf := leaf_of(value, self.recorder)):
             self.parts[address] = leaf
         elif value is MISSING or issubclass(kind, _BY_VALUE) or kind in (float, slice):
             self.parts[address] = Fixed(kind, repr(value) if kind in (float, slice) else value)
-        elif not issubclass(kind, tuple) and (self.is_old(number) or number in self._met):
+        elif _has_identity(kind) and (self.is_old(number) or number in self._met):
             self.parts[address] = Same(self._met.get(number, number))
         elif (content := self.snapshot.contents.get(number)) is None:
-            self.parts[address] = Same(number) if isinstance(value, type) else Opaque(number)
+            self.parts[address] = Same(number) if isinstance(value, type | ModuleType) else Opaque(number)
         else:
             self._met[number] = address
             self._open(address, value, content.fields, issubclass(kind, tuple) or not content.is_frozen)
@@ -120,6 +122,10 @@ class Outline:
             for key in keys if ordered else sorted(keys):
                 step = Position(key) if type(key) is int and issubclass(kind, SEQUENCES) else key
                 self._add((*address, step), fields[key], can_be_replaced)
+
+
+def _has_identity(kind: type) -> bool:
+    return not issubclass(kind, tuple) and vars(kind).get("has_identity", True)
 
 
 def changed_slots(start: Snapshot, end: Snapshot) -> dict[Address, None]:

@@ -1,8 +1,8 @@
 """Runs code once for each path through it.
 
 When Python asks a traced value for its truth, the run takes one answer and notes the other as a path still to run.
-That path is run from the start of the statement, after the objects and tensors have been put back as they were. At the
-statement's end, paths with the same structure are merged. Those that cannot be become paths of the statement around it.
+That path is run from the start of the statement, after the objects and tensors have been put back as they were.
+`regions.py` merges the paths at the statement's end.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from types import CellType, FrameType, FunctionType
+from types import FrameType
 from typing import Any, NoReturn
 
 import torch
@@ -29,16 +29,16 @@ from leapp_build.trace.python.facts import Facts
 from leapp_build.trace.python.harmless_data import FAULTS, LEVELS, harmless_data
 from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.journal import Journal
-from leapp_build.trace.python.libraries import role_of_frame
 from leapp_build.trace.python.logic import Logic
-from leapp_build.trace.python.merge import End, Merge
+from leapp_build.trace.python.merge import End
 from leapp_build.trace.python.raising import is_the_programs_own, lines_of_raise
-from leapp_build.trace.python.rewrite import Site, is_closure
+from leapp_build.trace.python.rewrite import Site
 from leapp_build.trace.python.sharing import SharingMemory, SharingTape, Span, Spans, overlap
-from leapp_build.trace.python.stops import Finished, Impossible, Refusal, Restart, Stop
+from leapp_build.trace.python.stops import Finished, Impossible, Refusal, Restart, Stop, TooManyChoices
+from leapp_build.trace.recorder.canonical import value_of
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.escapes import Escape, running_frames
-from leapp_build.trace.recorder.handlers import may_be_caught
+from leapp_build.trace.recorder.numbers import TracedNumber
 from leapp_build.trace.recorder.object_scan import span_of
 from leapp_build.trace.recorder.values import Form, Input, NodeTick, Value, ancestry, evaluate
 
@@ -52,7 +52,20 @@ class _Region:
     paths: int = 0
     forks: int = 0
     tests: int = 0
+    kept_apart: int = 0
+    """How many of the paths would merge if Enums, texts and None did."""
+
+
+@dataclass(eq=False)
+class Statement:
+    """One that is running."""
+
+    site: Site
+    end_here: Callable[[Any, Any], End] | None = None
+    """If paths merge at its end: takes the running path's state, for a way of leaving and the value that it carries."""
+    rounds: int = 0
     guesses: int = 0
+    """Of a `while` loop: the rounds that made a traced test, and those of them that tested an unknown value."""
 
 
 @contextlib.contextmanager
@@ -95,7 +108,15 @@ class Paths:
         """Kept, in case the program swallows it."""
         self.old = Spans(start.arrays.values())
         self._regions: list[_Region] = []
-        self._sites: list[Site] = []
+        self.statements: list[Statement] = []
+        self.left: list[tuple[Statement | None, Condition, End | None]] = []
+        """The paths that have jumped to the end of a running statement, or with None to the end of the tick."""
+        self.tests = 0
+        self.guessed: list[Refusal] = []
+        self.blurred: dict[Value, Any] = {}
+        """Numbers whose type differs from path to path, each with the place that made one number of them."""
+        self.asked_for_type: set[Value] = set()
+        self.on_excess: Callable[[], None] = lambda: None
         self.copies: list[tuple[Any, list[Any]]] = []
         """A place in the code, with a copy made there and the originals that Python would have it share memory with."""
         self._runs = 0
@@ -108,20 +129,20 @@ class Paths:
 
         def attempt() -> None:
             self.forget_run()
+            self.left.clear()
             escapes = len(self.tick.escapes)
             try:
                 run()
             except (Finished, Impossible):
                 pass
             except (Exception, SystemExit) as error:
-                self._drop(error, escapes)
+                self.drop(error, escapes)
             finally:
                 self.is_open = False
             self.check()
 
         try:
-            for _ in self._each_path(attempt, lambda: None):
-                pass
+            self.each_path(attempt, lambda: None)
         finally:
             self.forget_run()
 
@@ -158,18 +179,16 @@ class Paths:
                 return assumed
             test = self.logic.formula(value, outcome)
             self.branches.note(frames, test, self.mode, self.condition)
-            return self._take(test)
+            return self.take(test)
 
     def guess(self, problem: Diagnostic, certain: bool) -> bool:
         """The truth of an unknown value."""
         if not self.is_open:
             return True
-        self.doubts[problem], region = certain, self._regions[-1]
-        region.guesses += 1
-        if region.guesses > limits.MOST_GUESSES:  # A loop that waits for an unknown value would never end.
-            self.end(Refusal(problem, certain))
+        self.doubts[problem] = certain
+        self.guessed.append(Refusal(problem, certain))
         with unrecorded():
-            return self._take(
+            return self.take(
                 self.logic.formula(self.tape.unknown(Form(torch.bool, ()), problem, user_location()), True)
             )
 
@@ -182,11 +201,26 @@ class Paths:
             value = self.tape.cast(self.tape.reshape(value, []), torch.int64)
             for choice in choices:
                 sides = [value, self.tape.full([], choice, torch.int64)]
-                if self._take(
+                if self.take(
                     self.logic.formula(self.tape.call("aten.eq.Tensor", sides, {}, [Form(torch.bool, ())])[0])
                 ):
                     return choice
         return None
+
+    def case_of(self, which: TracedNumber) -> int:
+        """The same for an integer that was merged from constants."""
+        *others, last = cases = self.cases_of(which)
+        with unrecorded():
+            return next((each for each in others if self.take(cases[each])), last)
+
+    def is_among(self, which: TracedNumber, wanted: Sequence[int]) -> bool:
+        cases = self.cases_of(which)
+        with unrecorded():
+            return self.take(self.logic.any(cases[each] for each in wanted))
+
+    def cases_of(self, which: TracedNumber) -> dict[int, Condition]:
+        with unrecorded():
+            return self.logic.cases(value_of(self.tape, which.symbol))
 
     def integer(self, value: Value) -> int | None:
         """What an integer is on this path, if it has few enough values to try them all."""
@@ -240,96 +274,19 @@ class Paths:
         self.touched |= {id(each): each for each in self.old.meeting(span)}
         self.journal.before_write(target)
 
-    def region(self, site: Site, closure: FunctionType) -> Any:
-        """Run a statement of rewritten code. The result says how it was left."""
-        self.check()
-        cells = dict(zip(closure.__code__.co_freevars, closure.__closure__ or (), strict=True))
-        self._sites.append(site)
-        try:
-            if site in self.facts.merge_points and self.is_open:
-                with unrecorded():
-                    result = CellType(None)
-                    start = self.start.again(
-                        [*cells.items(), ("", result), ("", self.own), *self._outer_variables(cells)]
-                    )
-                # An iterator cannot be put back, so the paths must start from before it was made.
-                if not any(hasattr(type(start.opaque[n]), "__next__") for n in start.opaque.keys() - self.start.opaque):
-                    return self._merging(site, closure, cells, start, result)
-            return closure()
-        finally:
-            self._sites.pop()
-
-    def _merging(
-        self, site: Site, closure: FunctionType, cells: dict[str, CellType], start: Snapshot, result: CellType
-    ) -> Any:
-        outer, mark, draws = self.condition, len(self.journal.entries), dict(self.tick.draws.counts)
-        ends: list[End] = []
-        finished: list[Condition] = []
-        last: list[BaseException] = []
-
-        def attempt() -> End | None:
-            escapes, error = len(self.tick.escapes), None
-            try:
-                way, result.cell_contents = closure() or (None, None)
-            except (Finished, Impossible) as stop:
-                finished.extend([self.condition] if isinstance(stop, Finished) else [])
-                last[:] = [stop]
-                return None
-            except (Exception, SystemExit) as raised:
-                last[:], way, error = [raised], id(raised), raised
-                if not may_be_caught(self._frames(), self.tick.opened_at):
-                    self._drop(raised, escapes)
-                    return None
-            way = None if way == "continue" and site.is_loop_body else way
-            if self.condition == outer:
-                return End(outer, way, start, [], set(), draws, error)
-            with unrecorded():
-                dead = site.variables - site.live.leaving_by(way if isinstance(way, str) else None)
-                writes = [self.journal.held(place) for place in self.journal.places_since(mark).values()]
-                unused = {id(cell) for name, cell in cells.items() if name in dead}
-                return End(self.condition, way, start.again(), writes, unused, dict(self.tick.draws.counts), error)
-
-        def rewind(counts: dict[Any, int] = draws) -> None:
-            with unrecorded():
-                self.journal.rewind(mark)
-                start.restore()
-            self.tick.draws.counts.clear()
-            self.tick.draws.counts.update(counts)
-
-        ends += filter(None, self._each_path(attempt, rewind))
-        self.condition = outer
-        if not ends:
-            raise Finished if finished else last[0]
-        if ends[0].snapshot is not start:
-            rewind()
-            merge = Merge(start, mark, self.recorder, self.journal, self.logic, site in self.facts.keep_aliases)
-            with unrecorded():
-                ends, *others = merge.groups(ends)
-            self.condition = self.logic.unless(outer, self.logic.any(finished))
-            for group in others:
-                self._fork(elsewhere := self.logic.any(end.condition for end in group), self._sites[:-1])
-                self.condition = self.logic.unless(self.condition, elsewhere)
-            rewind(ends[0].draws)
-            with unrecorded():
-                merge.enter(ends)
-            self.copies += [(site, each) for each in merge.copies]
-        if ends[0].error is not None:
-            raise ends[0].error
-        return ends[0].exit and (ends[0].exit, result.cell_contents)
-
-    def _each_path(self, attempt: Callable[[], Any], rewind: Callable[[], None]) -> list[Any]:
-        region, results = _Region([self.condition], len(self._sites)), []
+    def each_path(self, attempt: Callable[[], Any], rewind: Callable[[], None]) -> list[Any]:
+        region, results = _Region([self.condition], len(self.statements)), []
         self._regions.append(region)
         try:
             while region.pending:
                 wanted = self.condition = region.pending.pop()
-                waiting, region.is_void, region.forks = len(region.pending), False, 0
-                region.tests = region.guesses = 0
+                waiting, left, region.is_void = len(region.pending), len(self.left), False
+                region.forks = region.tests = 0
                 result = attempt()
                 self.check()
                 self._runs += 1
                 if region.is_void:
-                    region.pending[waiting:] = [wanted]
+                    region.pending[waiting:], self.left[left:] = [wanted], []
                 else:
                     results.append(result)
                 if region.pending:
@@ -338,36 +295,46 @@ class Paths:
             self._regions.pop()
         return results
 
-    def _take(self, test: Condition) -> bool:
+    def take(self, test: Condition) -> bool:
+        """Its truth on this path. If both are possible, the path forks."""
         self.check()
         region = self._regions[-1]
         true, false = self.logic.both(self.condition, test), self.logic.unless(self.condition, test)
+        self.tests += 1
         region.tests += 1
         region.forks += FALSE not in (true, false)
         if region.forks > limits.MOST_TESTS or region.tests > limits.MOST_RUNS:
-            self.refuse(
-                f"this test is made over {limits.MOST_TESTS} times in a row, as in a loop with no provable bound",
-                "give the loop a bound, as in `for _ in range(10): if done: break`, or compute its result directly",
-            )
+            self.refuse_endless()
         if FALSE not in (true, false):
-            self._fork(false, self._sites)
+            self.fork(false, self.statements)
             self.condition = true
         return true != FALSE
 
-    def _fork(self, other: Condition, sites: Sequence[Site]) -> None:
-        region = self._regions[-1]
+    def refuse_endless(self) -> NoReturn:
+        self.refuse(
+            f"this test is made over {limits.MOST_TESTS} times in a row, as in a loop with no provable bound",
+            "give the loop a bound, as in `for _ in range(10): if done: break`, or compute its result directly",
+        )
+
+    def fork(self, other: Condition, within: Sequence[Statement], for_a_choice: bool = False) -> None:
+        region, sites = self._regions[-1], [each.site for each in within]
         region.pending.append(other)
         region.is_void |= not self.facts.merge_points.issuperset(sites[region.first_site :])
         self.facts.merge_points.update(sites)
         region.paths += not region.is_void
+        region.kept_apart += for_a_choice and not region.is_void
+        if region.kept_apart > limits.MOST_COMBINATIONS and not self.facts.merges_choices:
+            self.end(TooManyChoices())
+        if self._runs > limits.MOST_RUNS:
+            self.on_excess()
         if region.paths > limits.MOST_PATHS or self._runs > limits.MOST_RUNS:
             self.refuse(
                 f"more than {limits.MOST_PATHS} paths lead through here that cannot be merged, because they leave "
-                "different texts, shapes, lengths or objects behind",
+                "different shapes, lengths or objects behind",
                 "keep what differs in numbers or in tensors of one shape, or choose with `torch.where`",
             )
 
-    def _drop(self, error: BaseException, escapes: int) -> None:
+    def drop(self, error: BaseException, escapes: int) -> None:
         """The path raises, so the inputs that take it are outside the code's domain."""
         self.check()
 
@@ -383,18 +350,9 @@ class Paths:
         self.raises[self.mode] = self.logic.any((self.raises.get(self.mode, FALSE), self.condition))
         self.failures.append(Diagnostic(f"raises {type(error).__name__}", raised_at(error), details=failure.message))
 
-    def _frames(self) -> Iterator[FrameType]:
-        """The program's frames within the tick, innermost first."""
+    def frames(self) -> Iterator[FrameType]:
+        """Those within the tick, innermost first."""
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and frame is not self._top:
-            if role_of_frame(frame) == "program":
-                yield frame
+            yield frame
             frame = frame.f_back
-
-    def _outer_variables(self, cells: dict[str, CellType]) -> Iterator[tuple[str, Any]]:
-        """They keep tensors alive that the statement may also hold."""
-        own: Any = cells
-        for frame in self._frames():
-            if not is_closure(frame.f_code):
-                yield "", [value for name, value in frame.f_locals.items() if name not in own and span_of(value)]
-                own = ()

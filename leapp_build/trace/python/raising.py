@@ -10,6 +10,7 @@ import torch
 
 from leapp_build.errors import LeappError
 from leapp_build.trace.frames import is_our_file, shown_path
+from leapp_build.trace.python.choices import OneOf
 from leapp_build.trace.python.harmless_data import FAULTS
 from leapp_build.trace.python.libraries import role_of_file
 from leapp_build.trace.recorder.source import source_of
@@ -37,5 +38,5 @@ def is_the_programs_own(error: BaseException, has_sizes_by_data: bool) -> bool:
     if not isinstance(error, doubtful) or "NoneType" in str(error):
         return True
     asked_for = dis.opname[code.co_code[traceback.tb_lasti]] == "RAISE_VARARGS"
-    lacks = isinstance(error, AttributeError) and not isinstance(error.obj, int | float | torch.Tensor)
+    lacks = isinstance(error, AttributeError) and not isinstance(error.obj, OneOf | int | float | torch.Tensor)
     return (asked_for or lacks) and not is_our_file(code.co_filename) and role_of_file(code.co_filename) == "program"

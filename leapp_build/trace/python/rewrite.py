@@ -53,6 +53,12 @@ class Site:
     """Those of its function that nothing outside the function can see."""
     live: Live
     is_loop_body: bool = False
+    is_direct: bool = False
+    """Whether a jump out of it reaches the end of the site around it with no `finally` or `with` on the way."""
+    is_round: bool = False
+    """Whether it is the test and body of a `while` loop, which has a site of its own."""
+    is_item: bool = False
+    """Whether its value goes straight into a list or a dict."""
 
 
 def rewritten(code: CodeType, runtime: object) -> CodeType | None:
@@ -67,6 +73,8 @@ def compiled(definition: Definition, like: CodeType, free: Sequence[str], runtim
     constants: dict[str, object] = {_RUNTIME: runtime}
     node = _Expressions(constants).visit(copy.deepcopy(definition.node))
     node.decorator_list = node.type_params = []  # Since Python 3.12, type parameters add a scope around it.
+    if getattr(runtime, "merges_choices", False):
+        node = _Loads().generic_visit(ast.fix_missing_locations(node))
     inner = [ast.Expr(node) if isinstance(node, ast.Lambda) else node]
     if definition.owner:
         inner = statements(f"class {definition.owner}: BODY", BODY=inner)
@@ -212,24 +220,55 @@ class _Expressions(ast.NodeTransformer):
 
     def visit_Match(self, node: ast.Match) -> Any:
         self.generic_visit(node)
-        node.subject = runtime_call("subject", node.subject, node.subject)
+        nested = (each for case in node.cases for each in ast.walk(case.pattern) if each is not case.pattern)
+        looks_for_none = any(isinstance(each, ast.MatchSingleton) and each.value is None for each in nested)
+        node.subject = runtime_call("subject", node.subject, node.subject, ast.Constant(looks_for_none))
+        return node
+
+    def visit_While(self, node: ast.While) -> Any:
+        """With the test in the body, the loop is not run again from its start for each round in which it may end."""
+        self.generic_visit(node)
+        if not node.orelse and not isinstance(node.test, ast.Constant):
+            node.body[:0] = statements("if TEST: pass\nelse: break", node, TEST=node.test)
+            node.test = ast.copy_location(ast.Constant(True), node.test)
         return node
 
     def generic_visit(self, node: ast.AST) -> Any:
         super().generic_visit(node)
         if isinstance(node, COMPREHENSIONS):
             part = "value" if isinstance(node, ast.DictComp) else "elt"
-            setattr(node, part, self._merged(getattr(node, part)))
+            is_item = isinstance(node, ast.ListComp | ast.DictComp)
+            setattr(node, part, self._merged(getattr(node, part), is_item))
         return node
 
-    def _merged(self, node: ast.expr) -> ast.expr:
+    def _merged(self, node: ast.expr, is_item: bool = False) -> ast.expr:
         """The paths through the expression join at its end, so that several in one statement do not multiply."""
         is_bound_to_frame = read(node) & _READS_ITS_FRAME - {"super"}
         if not self._in_function or is_bound_to_frame or _contains([node], (*_SUSPENDS, ast.NamedExpr)):
             return node
         (closure,) = statements("lambda: ('return', VALUE)", node, VALUE=node)
-        run = runtime_call("region", node, _site(self._constants, Site(Names(), Live())), closure.value)
+        run = runtime_call(
+            "region", node, _site(self._constants, Site(Names(), Live(), is_item=is_item)), closure.value
+        )
         return ast.copy_location(ast.Subscript(run, ast.Constant(1), ast.Load()), node)
+
+
+class _Loads(ast.NodeTransformer):
+    """Gives the program the real value wherever it takes one from a variable, an object or a call."""
+
+    def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, ast.pattern):
+            return node
+        value = getattr(node, "value", None)
+        is_ours = isinstance(value, ast.Constant) or getattr(node, "id", "").startswith("_leapp") or _is_region(value)
+        self.generic_visit(node)
+        is_load = isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Load)
+        return runtime_call("known", node, node) if isinstance(node, ast.Call) or (is_load and not is_ours) else node  # type: ignore[arg-type]
+
+
+def _is_region(node: Any) -> bool:
+    called = getattr(node, "func", None)
+    return getattr(called, "attr", None) == "region" and getattr(called.value, "value", None) == _RUNTIME  # type: ignore[union-attr]
 
 
 @dataclass(frozen=True)
@@ -237,6 +276,8 @@ class _Place:
     in_closure: bool = False
     in_loop: bool = False
     """Whether the innermost loop lies inside the innermost closure, so that `break` can reach it."""
+    is_direct: bool = False
+    """Whether it lies right inside that closure, or in a branch or the body of the closure's own statement."""
 
 
 class _Regions:
@@ -266,14 +307,16 @@ class _Regions:
         kinds = ((ast.Global, global_names), (ast.Nonlocal, shared))
         return [kind(sorted(names)) for kind, names in kinds if names]
 
-    def _region(self, block: list[ast.stmt], live: Live, place: _Place, is_loop_body: bool = False) -> list[ast.stmt]:
+    def _region(self, block: list[ast.stmt], live: Live, place: _Place, loop: ast.AST | None = None) -> list[ast.stmt]:
         if _contains(block, _SUSPENDS):
             return self._block(block, place)
         first, names, jumps = block[0], bound(block), jumps_out_of(block)
         single = len(block) == 1 and isinstance(first, _REPEATABLE)
-        inside = self._inside(first, _Place(True)) if single else self._block(block, _Place(True))
+        within, is_loop_body = _Place(in_closure=True, is_direct=True), loop is not None
+        inside = self._inside(first, within) if single else self._block(block, within)
         body = [*self._declarations(names & self._globals, names - self._globals), *inside]
-        site = _site(self._constants, Site(self._locals, live, is_loop_body))
+        is_round = isinstance(loop, ast.While) and place.is_direct
+        site = _site(self._constants, Site(self._locals, live, is_loop_body, place.is_direct, is_round))
         run = runtime_call("region", first, site, ast.Name(_CLOSURE, ast.Load()))
         result = statements(f"def {_CLOSURE}(): BODY\n{_JUMP} = RUN", first, BODY=body, RUN=run)
         for jump in sorted(jumps - ({"continue"} if is_loop_body else set())):
@@ -298,9 +341,10 @@ class _Regions:
             return [ast.copy_location(ast.Pass(), node)]
         if isinstance(node, ast.For | ast.While):
             live = self._liveness.of.get(node.body[-1], self._live)
-            node.body = self._region(node.body, live, replace(place, in_loop=True), is_loop_body=True)
+            node.body = self._region(node.body, live, replace(place, in_loop=True), node)
             node.orelse = self._block(node.orelse, place)
         elif not isinstance(node, (*FUNCTIONS, ast.ClassDef)):
+            place = place if isinstance(node, ast.If | ast.Match) else replace(place, is_direct=False)
             parts: list[Any] = [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())]
             for part in parts:
                 for name in ("body", "orelse", "finalbody"):

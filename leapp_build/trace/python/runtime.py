@@ -20,10 +20,14 @@ from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.frames import user_location
 from leapp_build.trace.numpy import bridge
 from leapp_build.trace.python.arithmetic import AVERAGES, FUNCTIONS, is_traced
+from leapp_build.trace.python.choices import OneOf, all_known, known
 from leapp_build.trace.python.conditions import TRUE
+from leapp_build.trace.python.heap import Snapshot
+from leapp_build.trace.python.leaves import leaf_of
 from leapp_build.trace.python.libraries import changes_by_itself
 from leapp_build.trace.python.limits import MOST_ROUNDS
 from leapp_build.trace.python.paths import Paths, unrecorded
+from leapp_build.trace.python.regions import run_statement
 from leapp_build.trace.python.rewrite import Site
 from leapp_build.trace.python.sandbox import Sandbox, may_fill_arrays, name_of, role_of
 from leapp_build.trace.python.stops import Refusal
@@ -31,6 +35,7 @@ from leapp_build.trace.python.subscripts import (
     SEQUENCES,
     Indexed,
     Sliced,
+    by_keys,
     count_of,
     is_traced_key,
     keys_like,
@@ -48,6 +53,7 @@ from leapp_build.trees import array_like_members, leaves
 _MARK = "\U0010fffd"
 """Stands in a text for a traced value, while the text is put together."""
 _TEXTS = (str, repr, format, ascii)
+_ASK_FOR_A_TYPE = (type, isinstance, hasattr, torch.is_tensor, np.isscalar)
 _AS_INPUT = "make it an input of the node, or count the ticks in place of reading a clock"
 
 
@@ -55,8 +61,10 @@ class Runtime(threading.local):
     paths: Paths | None = None
     sandbox: Sandbox | None = None
 
-    def __init__(self) -> None:
-        self.has_unknowns = False
+    known = staticmethod(known)
+
+    def __init__(self, merges_choices: bool) -> None:
+        self.merges_choices, self.has_unknowns = merges_choices, False
         self.not_made: dict[tuple[Location | None, str], None] = {}
         """The calls that act on the world and that only some paths make."""
         self.has_skipped = False
@@ -65,10 +73,16 @@ class Runtime(threading.local):
         self._shown: list[Unknown] = []
 
     def region(self, site: Site, closure: FunctionType) -> Any:
-        return closure() if self.paths is None else self.paths.region(site, closure)
+        return closure() if self.paths is None else run_statement(self.paths, site, closure)
 
     def callee(self, function: Any) -> Any:
         """What to call in its place. The call is made from the program's own frame, where that can be."""
+        found = self._callee(function)
+        if self.merges_choices and self.paths is not None and _looks_at_items(function):
+            return functools.partial(all_known, found)
+        return found
+
+    def _callee(self, function: Any) -> Any:
         if type(function) is Unknown and is_compiled(function):
             return functools.partial(self._call_unknown, function)
         if self.sandbox is None or type(function) is Unknown:
@@ -86,18 +100,20 @@ class Runtime(threading.local):
             return function
         if self.paths.facts.tails and _is_len(function):
             return lambda sized: AtLeast(sized) if type(sized) is Tail else self._absorbing(function, sized)
+        if any(function is each for each in _ASK_FOR_A_TYPE):
+            return functools.partial(self._type_of, function)
         if isinstance(function, enum.EnumMeta):
             return functools.partial(member_of, function)
         if type(function) is FunctionType and function in FUNCTIONS:
             return functools.partial(self._builtin, function)
         is_builtin = type(function) in (BuiltinFunctionType, type)
         owner = function.__self__ if type(function) is BuiltinFunctionType else None
-        if is_builtin and (function in FUNCTIONS or function in _TEXTS or function is type or type(owner) is str):
+        if is_builtin and (function in FUNCTIONS or function in _TEXTS or type(owner) is str):
             return functools.partial(self._builtin, function)
         if isinstance(owner, dict) and function.__name__ == "get":
             return lambda key, default=None: self.indexed(owner)[key] if self.in_(key, owner) else default
         if type(owner) in (list, tuple, collections.deque) and function.__name__ == "count":
-            return lambda wanted: count_of(owner, wanted) if _any_traced((owner, wanted)) else function(wanted)
+            return lambda wanted: count_of(owner, wanted)
         keeps = isinstance(owner, list | dict | set | collections.deque) or function is setattr
         return functools.partial(self._absorbing, function) if self.has_unknowns and not keeps else function
 
@@ -135,8 +151,14 @@ class Runtime(threading.local):
         is_array = self.paths is not None and isinstance(array, torch.Tensor | np.ndarray)
         return Sliced(array, self.paths) if is_array and self.paths else array
 
-    def subject(self, value: Any) -> Any:
-        """`match` compares True and False by identity, and finds its way by a value's real type."""
+    def subject(self, value: Any, looks_for_none: bool = False) -> Any:
+        """`match` compares True, False and None by identity, and finds its way by a value's real type."""
+        if looks_for_none and self.merges_choices and self.paths is not None:
+            with unrecorded():
+                (inside := Snapshot()).add([("", value)])
+            if any(type(each.holder) is OneOf for each in inside.contents.values()):
+                self.paths.refuse("this pattern looks into a value for a None that is traced", "test it with `is None`")
+        self._note_type_of(value)
         if type(value) is Unknown:
             raise refusal_of(value)
         if type(value) in (tuple, list):
@@ -214,10 +236,27 @@ class Runtime(threading.local):
                     paths.doubts[problem] = False
                     paths.recorder.memory.write(tensor, paths.tape.unknown(Form.of(tensor), problem))
 
+    def _type_of(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if args and type(args[0]) is Unknown:
+            return args[0]
+        self._note_type_of(args[0] if args else None)
+        if function is type and len(args) == 1 and issubclass(type(args[0]), bridge.CARRIERS):
+            return args[0].__class__
+        return function(*args, **kwargs)
+
+    def _note_type_of(self, value: Any) -> None:
+        if self.paths is not None and is_traced(value):
+            with unrecorded():
+                if (type(value) is TracedNumber or not value.ndim) and (leaf := leaf_of(value, self.paths.recorder)):
+                    self.paths.asked_for_type.add(leaf.value)
+
     def _builtin(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         assert self.paths is not None
-        if function is type and len(args) == 1 and type(args[0]) is not Unknown:
-            return args[0].__class__ if issubclass(type(args[0]), bridge.CARRIERS) else type(args[0])
+        if function in (min, max, sorted) and kwargs.get("key") is not None and first_unknown(args) is None:
+            items = list(args[0] if len(args) == 1 else args)
+            keys = [self.callee(kwargs["key"])(item) for item in items]
+            unknown = first_unknown(keys)
+            return by_keys(self.paths, function, items, keys, kwargs) if unknown is None else unknown
         if function in (min, max, sorted, *AVERAGES) and len(args) == 1 and hasattr(type(args[0]), "__next__"):
             args = (list(args[0]),)
         if function not in FUNCTIONS:
@@ -264,6 +303,15 @@ class _Marked:
 
     def __repr__(self) -> str:
         return _MARK
+
+
+def _looks_at_items(function: Any) -> bool:
+    """Python's containers and most built-in functions only move items, or use their operators."""
+    if type(function) is Unknown or role_of(function) != "computes" or _is_len(function):
+        return False
+    owner = getattr(function, "__self__", None)
+    home = getattr(function, "__module__", None) or type(owner).__module__
+    return home not in ("builtins", "collections", "copy") or type(owner) is str or function in (map, filter)
 
 
 def _is_len(function: Any) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
@@ -18,8 +18,9 @@ import torch
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.numpy import bridge
 from leapp_build.trace.python import limits
+from leapp_build.trace.python.choices import OneOf, chosen, held_in, is_choice, wrapped
 from leapp_build.trace.python.conditions import Condition
-from leapp_build.trace.python.heap import SEQUENCES, Snapshot, fields_of
+from leapp_build.trace.python.heap import SEQUENCES, WHICH, Snapshot, fields_of
 from leapp_build.trace.python.journal import overwrite
 from leapp_build.trace.python.leaves import FLOAT, INT, Kind, Leaf, made
 from leapp_build.trace.python.merge import shared_leaves
@@ -37,7 +38,7 @@ from leapp_build.trace.python.outline import (
 )
 from leapp_build.trace.python.paths import Paths
 from leapp_build.trace.python.sharing import Span, Spans, overlap
-from leapp_build.trace.python.stops import Refusal, Restart, TailTooShort
+from leapp_build.trace.python.stops import Refusal, Restart, TailTooShort, TooManyChoices
 from leapp_build.trace.python.tail import Tail
 from leapp_build.trace.python.unknown import Unknown, refusal_of
 from leapp_build.trace.python.written import learn_written, trace_written
@@ -72,6 +73,7 @@ class Mode:
     snapshot: Snapshot
     parts: dict[Address, Any]
     """A Leaf for each register and each constant tensor, and the structure for all else."""
+    choices: dict[Address, OneOf]
 
 
 @dataclass(eq=False)
@@ -102,6 +104,7 @@ class State:
         self._facts, self._start, self._recorder = self.paths.facts, self.paths.start, self.paths.recorder
         self._numbers: dict[Hashable, int] = {}
         self._seen: dict[Any, Any] = {}
+        self._combinations: list[dict[Address, Any]] = []
         self._made = Spans(())
         self._made_for: dict[int, Address] = {}
         holders = collections.Counter(
@@ -114,6 +117,7 @@ class State:
         }
         self.paths.on_write, self.paths.list_integers = self._on_write, self._list_integers
         self.paths.forget = self._forget
+        self.paths.on_excess = self._on_excess
 
     def name_of(self, address: Address) -> str:
         return self._start.name_of(address[0], *(key for key in address[1:] if key is not ...))
@@ -150,6 +154,10 @@ class State:
                 data = plain[register.value][... if row is None else row] if register and plain else part.data
                 objects[address] = made(part.kind, traced, data, recorder)
                 assign(mode.snapshot, address, objects[address])
+                if register and traced and address[-1] == WHICH:
+                    self.paths.logic.options[traced] = self._facts.options[column_of(address)[0]]
+        for address, choice in mode.choices.items() if plain is not None else ():
+            assign(mode.snapshot, address, chosen(choice, vars(choice)[WHICH], self._facts))
         self._made, self._made_for = Spans(objects.values()), {id(each): key for key, each in objects.items()}
 
     def register_at(self, address: Address, kind: Kind) -> tuple[Register | None, int | None]:
@@ -162,6 +170,8 @@ class State:
             self.registers[column, kind] = Register(column, kind, value)
             if kind == INT and (known := (self._facts.ranges or {}).get(column)):
                 self.paths.logic.bounds.assume(value, known)
+            if kind == FLOAT and column in self._facts.floats:
+                self.paths.blurred[value] = column
         register = self.registers[column, kind]
         if row is not None and row >= (register.rows or 0):
             register.rows, register.value.form = row + 1, Form(kind.form.dtype, (row + 1, *kind.form.shape))
@@ -185,7 +195,8 @@ class State:
         if new := [each for each in map(self._slot, changed) if each not in self._facts.slots]:
             self._facts.slots |= dict.fromkeys(new)
             self.has_learnt = True
-            self._structure(self._start)
+            self._structure(self.outline(self._start))
+            end.restore()
         following, leaves = self._mode_of(end)
         self._check_copies(leaves)
         held = {key: memory.read(tensor) for key, (tensor, _) in self._facts.memory.items()}
@@ -196,8 +207,28 @@ class State:
         def is_old(number: int) -> bool:
             return number in self._start.found_in and number not in self._by_value
 
-        outline = Outline(snapshot, is_old, self._recorder, self._facts.unknown.__contains__)
-        return outline.add(without_repeats(self._facts.slots))
+        def of(snapshot: Snapshot) -> Outline:
+            outline = Outline(snapshot, is_old, self._recorder, self._facts.unknown.__contains__)
+            return outline.add(without_repeats(self._facts.slots))
+
+        if not self._facts.merges_choices:
+            return of(snapshot)
+        snapshot.restore()
+        return of(wrapped(snapshot, [*self._choices(of(snapshot))], self._facts, self._recorder))
+
+    def _choices(self, outline: Outline) -> Iterator[tuple[Address, Any, Leaf | None]]:
+        """Every Enum, text and None, and the leaves in slots that hold one at other times."""
+        optional = self._facts.optional
+        for address, held, leaf in held_in(outline):
+            column = column_of(address)[0]
+            if leaf is not None:
+                self._seen.setdefault((column, "leaf"), leaf)
+            if is_choice(held):
+                self._seen[column, "choice"] = True
+            if column not in optional and all((column, each) in self._seen for each in ("leaf", "choice")):
+                optional[column], self.has_learnt = self._seen[column, "leaf"], True
+            if is_choice(held) or column in optional:
+                yield address, held, optional.get(column)
 
     def _check_copies(self, leaves: dict[Address, Leaf]) -> None:
         """A copy that lasts into the next tick is wrong if that tick writes into it or into an original."""
@@ -235,22 +266,34 @@ class State:
         return address
 
     def _mode_of(self, snapshot: Snapshot) -> tuple[int, dict[Address, Leaf]]:
-        parts = self._structure(snapshot)
+        parts = self._structure(outline := self.outline(snapshot))
         key = tuple(
             (address, (Leaf, part.kind) if isinstance(part, Leaf) else (type(part), part))
             for address, part in parts.items()
         )
         if key not in self._numbers:
             self._numbers[key] = len(self.modes)
-            self.modes.append(Mode(snapshot, parts))
+            choices = {address: held for address, held in outline.held.items() if type(held) is OneOf}
+            self.modes.append(Mode(outline.snapshot, parts, choices))
+            self._count_combinations(outline)
             if len(self.modes) > limits.MOST_MODES:
                 self._too_many(self._most_varied(), f"takes the state past {limits.MOST_MODES} modes")
         return self._numbers[key], {address: part for address, part in parts.items() if isinstance(part, Leaf)}
 
-    def _structure(self, snapshot: Snapshot) -> dict[Address, Any]:
-        outline = self.outline(snapshot)
+    def _count_combinations(self, outline: Outline) -> None:
+        """One Enum may have any number of members: only several multiply."""
+        self._combinations.append({address: held for address, held, _ in held_in(outline) if is_choice(held)})
+        if len(self.modes) > limits.MOST_COMBINATIONS and not self._facts.merges_choices:
+            different = {
+                frozenset((key, id(type(each)), each) for key, each in mode.items()) for mode in self._combinations
+            }
+            values = collections.Counter(address for address, *_ in frozenset().union(*different))
+            if len(different) > max(limits.MOST_COMBINATIONS, 2 * max(values.values(), default=0)):
+                self.paths.end(TooManyChoices())
+
+    def _structure(self, outline: Outline) -> dict[Address, Any]:
         parts: dict[Address, Any] = outline.parts
-        columns = {column_of(each)[0] for each in shared_leaves(outline.leaves, snapshot, set())}
+        columns = {column_of(each)[0] for each in shared_leaves(outline.leaves, outline.snapshot, set())}
         if shared := columns - self._facts.shared:
             self._facts.shared |= shared
             self.has_learnt |= bool(shared & self._facts.written)
@@ -299,7 +342,13 @@ class State:
 
     def _settle(self, address: Address, leaf: Leaf) -> Any:
         facts, column = self._facts, column_of(address)[0]
-        if leaf.kind in (INT, FLOAT) and self._seen.setdefault((column, "kind"), leaf.kind) != leaf.kind:
+        if address[-1] == WHICH:
+            options = facts.options.setdefault(column, [])
+            if new := [each for each in self.paths.logic.cases(leaf.value) if each not in options]:
+                facts.options[column], self.has_learnt = sorted([*options, *new]), True
+        if column in facts.keep_types:
+            facts.floats.discard(column)
+        elif leaf.kind in (INT, FLOAT) and self._seen.setdefault((column, "kind"), leaf.kind) != leaf.kind:
             self.has_learnt |= column not in facts.floats
             facts.floats.add(column)
         if leaf.kind == INT and column in facts.floats:
@@ -332,7 +381,7 @@ class State:
             self._facts.tails[address] = self.has_learnt = True
         elif address not in self._facts.unknown and length > limits.MOST_ITEMS:
             self._too_many(address, _GROWS)
-        elif length > _LONG and holder.extra is None and (address, "long") not in self._seen:
+        elif length > _LONG and (holder.extra or math.inf) > limits.MOST_ITEMS and (address, "long") not in self._seen:
             self._seen[address, "long"] = True
             self.long.append((address, len(self.modes)))
 
@@ -376,10 +425,16 @@ class State:
                 seen[address].add(part.kind if isinstance(part, Leaf) else part)
         return max(seen, key=lambda address: len(seen[address]))
 
+    def _on_excess(self) -> None:
+        if len(self.modes) > limits.MOST_COMBINATIONS:
+            message = f"takes so many forms that over {limits.MOST_RUNS:,} runs do not cover them"
+            self._refuse(self._most_varied(), message, _BOUND_IT)
+
     def _too_many(self, address: Address, problem: str) -> None:
         """A counter may be what bounds it. Then only some of the counter's values go with each length."""
         tested = set(self.paths.tested_inputs())
         counters = {each.address for each in self.registers.values() if each.kind == INT and each.value in tested}
+        counters -= self._facts.options.keys()
         self._facts.first_excess = self._facts.first_excess or self._problem(address, problem, _BOUND_IT)
         if counters and not self._facts.listed:
             self._facts.listed |= counters

@@ -19,6 +19,10 @@ class TailTooShort(Stop):
         self.needed = needed
 
 
+class TooManyChoices(Stop):
+    """Enums, texts and None occur in too many combinations to keep a path or a mode for each."""
+
+
 class Finished(Stop):
     """The path has reached the node's outputs."""
 

@@ -12,8 +12,18 @@ import torch
 from leapp_build.errors import Diagnostic
 from leapp_build.trace.frames import user_location
 from leapp_build.trace.python import limits
-from leapp_build.trace.python.arithmetic import as_number, as_tensor, is_traced
+from leapp_build.trace.python.arithmetic import (
+    SORTED_BY_PYTHON,
+    as_number,
+    as_tensor,
+    blurred,
+    either,
+    is_traced,
+    numbers_in,
+    stacked,
+)
 from leapp_build.trace.python.bounds import affine
+from leapp_build.trace.python.choices import OneOf, times_equal
 from leapp_build.trace.python.leaves import Leaf, leaf_of
 from leapp_build.trace.python.paths import Paths, unrecorded
 from leapp_build.trace.python.sharing import Spans
@@ -36,9 +46,11 @@ class Indexed:
             return key
         items = self._container
         is_table = type(items) in SEQUENCES and len(items) > 2 and _is_index(key)
-        if is_table and (kinds := set(map(type, items))) <= {int, float}:
+        kinds = set(map(type, items)) if is_table else set()
+        if kinds and kinds <= {int, float} and user_location() not in self._paths.facts.keep_types:
             dtype = torch.float64 if float in kinds else torch.int64
-            return torch.tensor(list(items), dtype=dtype)[as_number(key) + 0].item()
+            found = torch.tensor(list(items), dtype=dtype)[as_number(key) + 0].item()
+            return blurred(self._paths, found) if len(kinds) > 1 else found
         return items[self._key(key, adds=hasattr(type(items), "__missing__"))]
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -56,6 +68,9 @@ class Indexed:
             return key
         self._paths.recorder.may_fault(IndexError)
         count, index = len(self._container), as_number(key)
+        if any(each.site.is_round for each in self._paths.statements):
+            # A loop that resumes at a stored index has one way to go from each, and many from an index not known.
+            self._paths.list_integers([*filter(None, affine(_value(self._paths, index))[:1])])
         found = self._paths.choose(_value(self._paths, index % count if count else index), range(count - 1))
         return count - 1 if found is None else found
 
@@ -177,9 +192,27 @@ def member_of(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     raise ValueError(f"no member of {kind.__name__} has this value")
 
 
+def by_keys(paths: Paths, function: Any, items: list[Any], keys: list[Any], options: dict[str, Any]) -> Any:
+    """`min`, `max` or `sorted` with a `key`. Python's own would make a path of each outcome of each comparison."""
+    numbers, places = numbers_in([as_number(key) if is_traced(key) else key for key in keys]), range(len(items))
+    if any(map(is_traced, numbers)) and function is not sorted:
+        best, place = numbers[0], 0
+        for number, key in enumerate(numbers[1:], 1):
+            test = key < best if function is min else key > best
+            best, place = either(paths, test, key, best), either(paths, test, number, place)
+        return Indexed(items, paths)[place]
+    if any(map(is_traced, numbers)) and len(numbers_in(items)) > SORTED_BY_PYTHON and not any(map(is_traced, items)):
+        order = stacked(numbers).sort(descending=bool(options.get("reverse")), stable=True).indices
+        return [Indexed(items, paths)[place] for place in order.tolist()]
+    found = function(places, **options | {"key": keys.__getitem__})
+    return [items[place] for place in found] if function is sorted else items[found] if items else found
+
+
 def count_of(items: Any, wanted: Any) -> Any:
     """As a sum, where Python's own would branch on each item."""
-    if all(isinstance(each, int | float | np.generic) for each in (*items, wanted)):
+    if any(type(each) is OneOf for each in items):
+        return sum(as_number(times_equal(each, wanted)) + 0 for each in items)
+    if numbers_in([*items, wanted]) and any(map(is_traced, (*items, wanted))):
         return sum(as_number(each == wanted) + 0 for each in items)
     return items.count(wanted)
 

@@ -13,6 +13,7 @@ import torch
 
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.python.conditions import Condition
+from leapp_build.trace.python.facts import NUMERIC
 from leapp_build.trace.python.heap import MISSING, SEQUENCES
 from leapp_build.trace.python.leaves import Leaf
 from leapp_build.trace.python.outline import Address, Fixed, Holder, Same
@@ -250,9 +251,13 @@ class Joined:
             else:
                 choices[number] = self._packed(register, rows, transition.mode)
         path = self._state.name_of(register.address)
-        return StatePort(
-            register.value, path, initial, self.choose(choices), register=register, holder=register.address[0]
-        )
+        port = StatePort(register.value, path, initial, self.choose(choices), register=register)
+        port.holder, facts = register.address[0], self._state.paths.facts
+        if options := facts.options.get(register.address):
+            shown = ("a value" if each is NUMERIC else self._shown(Fixed(type(each), each)) for each in facts.choices)
+            port.table = [text if number in options else "" for number, text in enumerate(shown)]
+            port.suffix = "_mode" if register.address[:-1] in facts.optional else ""
+        return port
 
     def data_in(self, port: StatePort, mode: int) -> torch.Tensor:
         """A value that the port can have in this mode."""

@@ -4,21 +4,33 @@ from __future__ import annotations
 
 import ast
 import builtins
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
+import torch
+
 from leapp_build.errors import Location
-from leapp_build.trace.frames import location
+from leapp_build.trace.frames import is_our_file, location
 from leapp_build.trace.recorder.source import always_raises, source_of
 
 Lines = Mapping[int, tuple[str, int]]
 """The file and line that each running frame was on when the tick began, by the frame's id."""
+_TAKEN_BY_PYTHON = (StopIteration, AttributeError)
+"""A `for` loop, `next`, `hasattr` and `getattr` carry on after these with no handler in any source."""
+_TORCH = os.path.dirname(torch.__file__) + os.sep
 
 
-def may_be_caught(frames: Iterable[FrameType], opened_at: Lines) -> bool:
+def may_be_caught(error: BaseException, frames: Iterable[FrameType], opened_at: Lines) -> bool:
     """Any `with` counts, as its manager may swallow an exception, and so does code that has no source."""
+    if isinstance(error, _TAKEN_BY_PYTHON):
+        return True
     for frame in frames:
+        if is_our_file(path := frame.f_code.co_filename) or path.startswith(_TORCH):
+            continue
+        if isinstance(error, LookupError) and frame.f_code.co_name == "__getitem__":
+            return True
         if not source_of(frame).statements:
             return True
         if any(isinstance(node, ast.With) or _handlers(node) for node in _around(frame, opened_at)):
@@ -45,12 +57,13 @@ def handler_of(kinds: tuple[type, ...], frames: Iterable[FrameType], opened_at: 
     return None
 
 
-def _around(frame: FrameType, opened_at: Lines) -> Iterator[ast.Try | ast.With]:
+def _around(frame: FrameType, opened_at: Lines) -> Iterator[Any]:
     """Those that guard the running line, and that began after the tick did."""
     source, path = source_of(frame), frame.f_code.co_filename
-    for statement in source.statements.get(frame.f_lineno, [])[:1]:
+    for statement in source.statements.get(frame.f_lineno, []):
+        node: Any
         for node in source.enclosing(statement):
-            if isinstance(node, ast.Try | ast.With):
+            if isinstance(node, ast.With) or hasattr(node, "handlers"):
                 lines = range(node.body[0].lineno, (node.body[-1].end_lineno or 0) + 1)
                 if frame.f_lineno in lines and not any(
                     file == path and line in lines for file, line in opened_at.values()

@@ -128,3 +128,8 @@ def _only_raises(value: Any) -> bool:
         return node.kind() == "prim::If" and "prim::RaiseException" in kinds
 
     return all(checks(use.user) for use in value.uses())
+
+
+def json_default(native: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """The encoder goes by a value's real type."""
+    return lambda self, value: value.leave("`json`") if type(value) is TracedNumber else native(self, value)
