@@ -49,7 +49,7 @@ def draft(name: str, checkpoint: str, overrides: dict[str, Any]) -> Drafted:
 
     inputs, outputs = {}, {}
     for port, place in controller.readings.places.items():
-        value = controller.readings.read(place)
+        value = controller.readings.simulated(place)
         inputs[port] = {"shape": list(value.shape)} | _meaning(controller, place)
         if dtype_name(value.dtype) != "float32":
             inputs[port]["dtype"] = dtype_name(value.dtype)

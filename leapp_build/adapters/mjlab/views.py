@@ -45,14 +45,15 @@ class Readings:
             if place not in self._ports:
                 self._ports[place] = port = self._new_port(place)
                 self.places[port] = place
-            return value_at(self._env, place)
+            return self.simulated(place)
         if (port := self._ports.get(place) or self._new_port(place)) not in self.values:
             problem = f"the task reads `{'.'.join(place)}`, which is not among the inputs: {listed(self.values)}"
-            raise UsageError(problem, hint=f"add the input `{port}`, with the shape {list(self.shape(place))}")
+            shape = list(self.simulated(place).shape)
+            raise UsageError(problem, hint=f"add the input `{port}`, with the shape {shape}")
         return self.values[port]
 
-    def shape(self, place: Place) -> torch.Size:
-        return value_at(self._env, place).shape
+    def simulated(self, place: Place) -> torch.Tensor:
+        return value_at(self._env, place)
 
     def _new_port(self, place: Place) -> str:
         port = re.sub(r"\W", "_", "_".join(step.strip("_") for step in place if step not in _UNSAID))
