@@ -126,8 +126,8 @@ def replay(workspace: Workspace, supply: Supply, members: Sequence[tuple[Node, M
     found = replay_recorded(Episodes(supply, parts), checked, workspace.threads)
     if failures := [failure for name, failure in found.failures.items() if settings[name].strict]:
         raise ValidationError(*failures)
-    notes = [*(replace(failure, level="warning") for failure in found.failures.values()), *found.notes]
-    return {"rows": found.rows, "margin": found.margin, "notes": to_data(notes)}
+    tolerated = {name: to_data(replace(failure, level="warning")) for name, failure in found.failures.items()}
+    return {"rows": found.rows, "margin": found.margin, "tolerated": tolerated, "notes": to_data(found.notes)}
 
 
 def convert(

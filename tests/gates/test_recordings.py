@@ -87,3 +87,18 @@ def test_recordings_of_a_node_with_hidden_state_noise_and_a_rate(tmp_path):
     failed = project.build(status=1)
     assert failed.work == {"replay arm": "failed", "bundle arm": "skipped"}
     assert "on row 70 of logs/2.npz, `smooth/y` is NaN" in failed.json["errors"][0]
+
+
+def test_stored_warnings_follow_their_line_when_it_moves(tmp_path):
+    node = "{entry: 'best:f', validation: {strict: false}, inputs: {x: {shape: [64], samples: x.npy}}, outputs: [y]}"
+    files = {"leapp.yaml": f"version: 1\npipelines: {{arm: {{nodes: {{best: {node}}}}}}}"}
+    project = Project(tmp_path, files | {"best.py": "def f(x):\n    return x.topk(5).indices\n"})
+    rows = np.random.default_rng(0).normal(size=(200, 64)).astype("float32")
+    rows[170] = 1
+    np.save(tmp_path / "x.npy", rows)
+    warnings = project.build().json["warnings"]
+    assert any("on row 170" in each for each in warnings) and any("probe with" in each for each in warnings)
+    assert all("best.py:2" in each for each in warnings)
+
+    project.edit("best.py", "def f", "\n\n\ndef f")
+    assert project.build().json["warnings"] == [each.replace("best.py:2", "best.py:5") for each in warnings]

@@ -38,7 +38,11 @@ class ReplayStep(OnRowsStep):
         return result
 
     def review(self, result: TaskResult) -> Sequence[Diagnostic]:
-        return from_data(tuple[Diagnostic, ...], result.data["notes"])
+        found = []
+        for traced in (each.traced for each in self.exports):
+            if failure := result.data["tolerated"].get(traced.node.name):
+                found += traced.placed([from_data(Diagnostic, failure)])
+        return [*found, *from_data(tuple[Diagnostic, ...], result.data["notes"])]
 
     def described(self, outcome: TaskOutcome) -> TaskOutcome:
         if not self.succeeded:

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from leapp_build.trace.python.explore import Explored
 from leapp_build.trace.python.leaves import Leaf
+from leapp_build.trace.python.modes import Transition
 from leapp_build.trace.python.outline import Address
 from leapp_build.trace.python.sharing import overlap
-from leapp_build.trace.python.state import Transition
 from leapp_build.trace.recorder.hidden_state import Carried, Hidden
 from leapp_build.trace.recorder.object_scan import span_of
 from leapp_build.trace.recorder.values import Constant, Value, ancestry, operands

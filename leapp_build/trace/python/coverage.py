@@ -16,13 +16,14 @@ from leapp_build.ir.pipeline import Branch, Side
 from leapp_build.trace.python.choices import NUMBER
 from leapp_build.trace.python.conditions import FALSE, Condition
 from leapp_build.trace.python.leaves import Leaf
+from leapp_build.trace.python.modes import Transition
 from leapp_build.trace.python.outline import Fixed, Holder, Outline
 from leapp_build.trace.python.paths import unrecorded
 from leapp_build.trace.python.plain import run_plainly
 from leapp_build.trace.python.replay import Replay
 from leapp_build.trace.python.sandbox import Sandbox
 from leapp_build.trace.python.search import Data, Search, computed, cost_of
-from leapp_build.trace.python.state import State, Transition
+from leapp_build.trace.python.state import State
 from leapp_build.trace.python.transitions import Joined, StatePort
 from leapp_build.trace.recorder.values import Refused, Value, ancestry
 

@@ -7,8 +7,9 @@ import math
 from leapp_build.trace.python.bounds import Bounds, Range, affine
 from leapp_build.trace.python.conditions import FALSE
 from leapp_build.trace.python.leaves import INT, Leaf
+from leapp_build.trace.python.modes import Register
 from leapp_build.trace.python.outline import Address
-from leapp_build.trace.python.state import Register, State
+from leapp_build.trace.python.state import State
 from leapp_build.trace.recorder.values import Result, Value, ancestry
 
 _MOST_CANDIDATES = 32

@@ -1,8 +1,7 @@
-"""The state that a tick leaves for the next, as modes and registers.
+"""Finds the modes and registers of the state that a tick leaves for the next.
 
-A *mode* is one structure that the changed slots can have: which Enum, which text, unset or not, how long. A *register*
-is a number or a tensor in them that varies. The tick is run from each mode with its registers traced, which shows the
-modes that can follow. Once no run shows a new mode, slot or register, the runs cover every tick there will ever be.
+The tick is run from each mode with its registers traced, which shows the modes that can follow. Once no run shows a new
+mode, slot or register, the runs cover every tick there will ever be.
 """
 
 from __future__ import annotations
@@ -19,11 +18,11 @@ from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.numpy import bridge
 from leapp_build.trace.python import limits
 from leapp_build.trace.python.choices import OneOf, chosen, held_in, is_choice, wrapped
-from leapp_build.trace.python.conditions import Condition
 from leapp_build.trace.python.heap import SEQUENCES, WHICH, Snapshot, fields_of
 from leapp_build.trace.python.journal import overwrite
 from leapp_build.trace.python.leaves import FLOAT, INT, Kind, Leaf, made
 from leapp_build.trace.python.merge import shared_leaves
+from leapp_build.trace.python.modes import Mode, Register, Transition, column_of
 from leapp_build.trace.python.outline import (
     Address,
     Fixed,
@@ -50,42 +49,6 @@ _CONTAINERS = (*SEQUENCES, dict, set)
 _LONG = 24
 _GROWS = f"grows past {limits.MOST_ITEMS} items, and an output depends on it"
 _BOUND_IT = "give it a bound, such as a deque's `maxlen`, or keep it in a tensor of fixed size"
-
-
-def column_of(address: Address) -> tuple[Address, int | None]:
-    """The items of a list share one register, in which each has a row."""
-    for depth, key in enumerate(address):
-        if type(key) is Position:
-            return (*address[:depth], ..., *address[depth + 1 :]), int(key)
-    return address, None
-
-
-@dataclass(eq=False)
-class Register:
-    address: Address
-    kind: Kind
-    value: Input
-    rows: int | None = None
-
-
-@dataclass(eq=False)
-class Mode:
-    snapshot: Snapshot
-    parts: dict[Address, Any]
-    """A Leaf for each register and each constant tensor, and the structure for all else."""
-    choices: dict[Address, OneOf]
-
-
-@dataclass(eq=False)
-class Transition:
-    """One path through a tick."""
-
-    mode: int
-    condition: Condition
-    following: int
-    results: dict[str, Value]
-    leaves: dict[Address, Leaf]
-    memory: dict[int, Value]
 
 
 @dataclass

@@ -16,9 +16,10 @@ from leapp_build.trace.python.conditions import Condition
 from leapp_build.trace.python.facts import NUMERIC
 from leapp_build.trace.python.heap import MISSING, SEQUENCES
 from leapp_build.trace.python.leaves import Leaf
+from leapp_build.trace.python.modes import Register
 from leapp_build.trace.python.outline import Address, Fixed, Holder, Same
 from leapp_build.trace.python.sharing import frozen
-from leapp_build.trace.python.state import Register, State
+from leapp_build.trace.python.state import State
 from leapp_build.trace.python.stops import Refusal
 from leapp_build.trace.recorder.layout import Layout
 from leapp_build.trace.recorder.values import Form, Input, Result, Value
