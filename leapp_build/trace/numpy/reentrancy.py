@@ -20,13 +20,8 @@ Handler = Callable[..., Any]
 """Takes NumPy's own function, and then the arguments of the call."""
 
 _TRACE = os.path.dirname(os.path.dirname(__file__))
-_FOR_THE_PROGRAM = (
-    os.path.dirname(__file__),
-    numbers.__file__,
-    apply.__file__,
-    *(os.path.join(_TRACE, "python", name) for name in ("runtime.py", "subscripts.py")),
-)
-"""Our code that calls NumPy on the program's behalf. So does the recorder's version of `len`."""
+_FOR_THE_PROGRAM = (os.path.dirname(__file__), numbers.__file__, apply.__file__, os.path.join(_TRACE, "python"))
+"""Our code that may call NumPy on the program's behalf, and so marks its own work. So does the recorder's `len`."""
 
 
 class _ThreadState(threading.local):
