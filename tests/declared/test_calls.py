@@ -260,3 +260,8 @@ def test_a_constant_output_is_a_warning_unless_it_is_static(project, static):
     traced = project.declare(entry="user:act", outputs=[Output("kp", static=static), "y"]).passes()
     assert traced.runs("trace")[0].outputs["kp"].tolist() == [20] * 4
     assert ["`static: true`" in note.hint for note in traced.node.notes] == [True] * (not static)
+
+
+def test_the_entry_may_be_a_function_of_numpy(project):
+    tick = first(project.declare(entry="numpy:cumsum", inputs=[A]))
+    np.testing.assert_allclose(tick["out y"], tick["a"].cumsum())

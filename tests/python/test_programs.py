@@ -135,3 +135,7 @@ def test_a_generated_controller_equals_its_python_or_is_refused(project):
     counts = collections.Counter(verdict(project, seed) for seed in range(FIRST, FIRST + COUNT))
     print(*(f"\n{count} {what}" for what, count in counts.most_common()))
     assert counts["equal"] >= 0.9 * COUNT
+
+
+def test_a_queue_that_is_given_up_while_a_mode_still_holds_its_items(project):
+    assert verdict(project, 178) == "equal"

@@ -21,6 +21,7 @@ from leapp_build.ir.recipe import DeclaredRecipe, Input, State
 from leapp_build.signatures import signature_of
 from leapp_build.trace.declared.results import steps_of
 from leapp_build.trace.loading import failure_of
+from leapp_build.trace.numpy.reentrancy import call_for_program
 from leapp_build.trees import leaves
 
 _ORDERED = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
@@ -134,7 +135,7 @@ class Arguments:
                 break
             leading.append(keywords.pop(name, parameter.default))
         try:
-            return function(*leading, *extra, **keywords)
+            return call_for_program(function, *leading, *extra, **keywords)
         except (AttributeError, IndexError, TypeError, ValueError) as error:
             if not _WANTED_A_CONTAINER.search(str(error)):
                 raise

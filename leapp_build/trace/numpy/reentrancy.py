@@ -69,6 +69,11 @@ own_work = functools.partial(_Working, True)
 programs_work = functools.partial(_Working, False)
 
 
+def call_for_program(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """The function may be NumPy's own, which takes a call from most of our files for the tracer's work."""
+    return function(*args, **kwargs)
+
+
 def hooked(native: Callable[..., Any], handler: Handler) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         if this_thread.busy:

@@ -102,7 +102,10 @@ class State:
             elif plain:
                 overwrite(tensor, plain[self.memory[key]])
         objects: dict[Address, Any] = {}
+        given_up = [address for address in self._facts.unknown if isinstance(mode.parts.get(address), Holder)]
         for address, part in mode.parts.items():
+            if any(address[:-1][: len(holder)] == holder for holder in given_up):
+                continue  # The mode is older than that fact.
             if address in self._facts.unknown:
                 assign(mode.snapshot, address, self._facts.unknown[address])
             elif isinstance(part, Same) and part.place in objects:
