@@ -85,6 +85,8 @@ def test_ray_gives_a_local_builds_bytes_and_survives_a_lost_worker(built, ray_ad
     wait += "print('GPU', os.environ.get('CUDA_VISIBLE_DEVICES'))\n"
     built.edit("leapp.yaml", "backend: jit", "backend: jit\n        gpus: 1")
     as_matrix(built).write("drive.py", wait + "def drive(action):\n    return action * len(os.environ['ROBOT_GAIN'])\n")
+    built.edit("leapp.yaml", "    matrix:", "    checks: {where: {entry: 'gate:where'}}\n    matrix:")
+    built.write("gate.py", "import os\ndef where(spec): return {'on_ray': 'leapp-node-' in os.getcwd()}")
     built.env["ROBOT_GAIN"] = "ab"
     local = built.copy(tmp_path / "local")
     built.env |= RAY | {"RAY_ADDRESS": address}
@@ -98,6 +100,7 @@ def test_ray_gives_a_local_builds_bytes_and_survives_a_lost_worker(built, ray_ad
     assert process.returncode == 0, stderr
     assert "this machine instead" not in stderr
     assert "GPU 0" in "".join(log.read_text() for log in built.root.glob(".leapp/logs/*drive-trace*"))
+    assert stderr.count("on_ray: true") == 2, stderr
     local.build()
     assert len(bundles(built)) == 2
     assert bundles(built) == bundles(local)

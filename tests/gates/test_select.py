@@ -1,12 +1,13 @@
 """`select` on a training run."""
 
+import signal
 import xml.etree.ElementTree as ET
 from pathlib import Path
 
 import pytest
 
 from tests.gates.models import save_gain
-from tests.support import Project
+from tests.support import Project, wait_until
 
 FILES = {
     "leapp.yaml": """\
@@ -122,6 +123,26 @@ def test_a_training_run(project, tmp_path):
 
     project.leapp("clean")
     assert not (project.root / "build").exists()
+
+
+def test_watch_scores_each_checkpoint_of_a_running_training_once(project, tmp_path):
+    log = tmp_path / "log"
+    with (
+        log.open("w") as file,
+        (project.root / "logs/events.log").open("w") as events,
+        project.start("watch", stderr=file) as process,
+    ):
+        try:
+            wait_until(lambda: "Watching" in log.read_text())
+            assert (gain(project), runs(project)) == (3, 5)
+            for step, value, best in [(500, 4, 4), (600, 3.5, 4)]:
+                print(step, file=events, flush=True)
+                idle = log.read_text().count("Watching")
+                save_gain(project.root / f"logs/model_{step}.onnx", value)
+                wait_until(lambda idle=idle: log.read_text().count("Watching") > idle)
+                assert (gain(project), runs(project)) == (best, 1)
+        finally:
+            process.send_signal(signal.SIGTERM)
 
 
 def test_a_lock_takes_new_checkpoints_of_the_same_interface(project):
