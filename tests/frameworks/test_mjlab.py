@@ -92,7 +92,7 @@ def test_a_task_of_the_users_with_history_a_clock_and_memory(project):
 
 
 def test_the_check_finds_a_value_that_no_port_shows(project):
-    with_own_task(project, "terms['phase'].func = steps")
+    with_own_task(project, "terms['phase'].func, agent.clip_actions = steps, None")
     drafted(project, "Own", "--weights", train(project, "Own"))
     assert "should be at most 0.001" in project.build(status=1).stderr
     assert not Path("build/own").exists()

@@ -659,3 +659,17 @@ class SetsARotationAtFirst:
         if self.start is None:
             self.start = now
         return (self.start.inv() * now).as_rotvec()
+
+
+class ReplacesNestedContainers:
+    def __init__(self):
+        self.ticks, self.memory = 0, {"hidden": torch.zeros(4), "gains": [1.0, 0.5]}
+
+    def step(self, x):
+        self.ticks += 1
+        hidden, gains = self.memory["hidden"], self.memory["gains"]
+        if self.ticks % 5:
+            self.memory = {"hidden": hidden / 2 + x, "gains": [gains[1], float(x[0])]}
+        else:
+            self.memory["hidden"], gains[0] = x * 1, 2.0
+        return hidden * gains[0]

@@ -10,7 +10,7 @@ import collections
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import torch
 
@@ -18,7 +18,7 @@ from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.numpy import bridge
 from leapp_build.trace.python import limits
 from leapp_build.trace.python.choices import OneOf, chosen, held_in, is_choice, wrapped
-from leapp_build.trace.python.heap import SEQUENCES, WHICH, Snapshot, fields_of
+from leapp_build.trace.python.heap import SEQUENCES, WHICH, Slot, Snapshot, fields_of
 from leapp_build.trace.python.journal import overwrite
 from leapp_build.trace.python.leaves import FLOAT, INT, Kind, Leaf, made
 from leapp_build.trace.python.merge import shared_leaves
@@ -78,6 +78,7 @@ class State:
             for number, content in self._start.contents.items()
             if type(content.holder) in _CONTAINERS and holders[number] == 1 and self._has_a_slot(number)
         }
+        self._facts.unknown |= {self._outermost(address): each for address, each in self._facts.unknown.items()}
         self.paths.on_write, self.paths.list_integers = self._on_write, self._list_integers
         self.paths.forget = self._forget
         self.paths.on_excess = self._on_excess
@@ -175,7 +176,7 @@ class State:
 
         def of(snapshot: Snapshot) -> Outline:
             outline = Outline(snapshot, is_old, self._recorder, self._facts.unknown.__contains__)
-            return outline.add(without_repeats(self._facts.slots))
+            return outline.add(each for each in without_repeats(self._facts.slots) if self._outermost(each) == each)
 
         if not self._facts.merges_choices:
             return of(snapshot)
@@ -230,6 +231,17 @@ class State:
             slot: Any = self._start.found_in[address[0]]
             address = slot[:1] if isinstance(self._start.contents[slot[0]].holder, SEQUENCES) else slot
         return address
+
+    def _outermost(self, address: Address) -> Address:
+        """From the outermost slot that holds it by value. With two addresses, a value would get two registers."""
+        found = address
+        while address[0] in self._by_value:
+            holder, key = cast(Slot, self._start.found_in[address[0]])
+            is_item = type(key) is int and isinstance(self._start.contents[holder].holder, SEQUENCES)
+            address = holder, Position(key) if is_item else key, *address[1:]
+            if address[:1] in self._facts.slots or address[:2] in self._facts.slots:
+                found = address
+        return found
 
     def _mode_of(self, snapshot: Snapshot) -> tuple[int, dict[Address, Leaf]]:
         parts = self._structure(outline := self.outline(snapshot))
