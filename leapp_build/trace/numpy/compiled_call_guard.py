@@ -62,18 +62,24 @@ class CompiledCallGuard:
             self._steps_left = _STEPS_AFTER_A_NODE
         elif not self.is_running:
             return
-        frames = [frame for frame in _running_frames() if _kind(frame.f_code.co_filename) in ("user", "library")]
-        for frame in frames:
-            if not isinstance(frame.f_trace, _FrameTracer):
+        innermost = None
+        for frame in _running_frames():
+            if _kind(frame.f_code.co_filename) not in ("user", "library"):
+                continue
+            innermost, tracer = innermost or frame, frame.f_trace
+            if not isinstance(tracer, _FrameTracer):
                 if not self.is_running:
                     self._displaced.append((frame, frame.f_trace, frame.f_trace_lines, frame.f_trace_opcodes))
-                self._attach(frame)
+                tracer = self._attach(frame)
+            elif tracer.watched_under is frame.f_back:
+                break
+            tracer.watched_under = frame.f_back
         if not self.is_running:
             self.is_running, self._displaced_tracer = True, sys.gettrace()
             sys._getframe().f_trace_opcodes = True  # Python 3.12 reports instructions only if a frame asked first.
             sys.settrace(self._on_call)
-        if frames:
-            _hand_to(frames[0], value)
+        if innermost:
+            _hand_to(innermost, value)
 
     def goes_on(self) -> bool:
         """Count a step, and stop after too many outside a node."""
@@ -118,6 +124,8 @@ class _FrameTracer:
         self._sites = call_sites(frame.f_code)
         self.results: dict[int, Any] = {}
         """What the instruction at each offset last gave."""
+        self.watched_under: FrameType | None = None
+        """The calling frame, once all that are further out are watched too."""
 
     def __call__(self, frame: FrameType, event: str, argument: Any) -> _FrameTracer | None:
         if not self._guard.goes_on():

@@ -134,6 +134,8 @@ class Sandbox:
         self._rewritten: dict[CodeType, CodeType | None] = {}
         self._originals: dict[FunctionType, CodeType] = {}
         self._known: set[CodeType] = set()
+        self._passed: dict[int, CodeType] = {}
+        """Code that needs no watching. By identity, as hashing it takes longer than all else that the hook does."""
 
     def rewrite(self, codes: Collection[CodeType]) -> bool:
         """Every function with one of these codes. The result says whether there was any."""
@@ -196,19 +198,20 @@ class Sandbox:
         self.end(Refusal(Diagnostic(message, user_location(), "do this outside the node"), certain=False))
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+        if id(code := frame.f_code) in self._passed:
+            return
         if event == "call":
-            code = frame.f_code
             if code in self._known or skip_import(frame):
                 return
             if role_of_frame(frame) != "program" or is_rewritten(code):
-                self._known.add(code)
+                self._passed[id(code)] = code
             elif self.rewrites:
                 self._known.add(code)
                 self._on_new_code(code, frame.f_globals)
                 if self.rewrite([code]):
                     self.end(Restart())
         elif event == "c_call" and role_of_frame(frame) == "program":
-            is_unseen = not is_rewritten(frame.f_code)
+            is_unseen = not is_rewritten(code)
             if is_unseen and role_of(argument) == "acts":
                 self.forbid(name_of(argument))
 
