@@ -59,6 +59,15 @@ def role_of_frame(frame: FrameType) -> Role:
     return role_of_code(frame.f_code, frame.f_globals)
 
 
+def computing_files(frame: FrameType) -> list[str]:
+    """The frame's `__file__`, if all of that file only computes.
+
+    A profile hook passes over such frames by their globals, as each look at a frame's code calls every audit hook.
+    """
+    path = frame.f_code.co_filename
+    return [path] if path == frame.f_globals.get("__file__") and role_of_file(path) == "computes" else []
+
+
 @functools.cache
 def role_of_file(path: str) -> Role:
     owner = owner_of(path)

@@ -24,7 +24,7 @@ from leapp_build.trace.frames import is_our_file, stack, user_location
 from leapp_build.trace.numpy.compiled import compiled_name
 from leapp_build.trace.numpy.reentrancy import own_work
 from leapp_build.trace.patches.profiling import profiled, skip_import
-from leapp_build.trace.python.libraries import Role, role_of_code, role_of_frame, role_of_module
+from leapp_build.trace.python.libraries import Role, computing_files, role_of_code, role_of_frame, role_of_module
 from leapp_build.trace.python.rewrite import is_rewritten, rewritten
 from leapp_build.trace.python.stops import Refusal, Restart, Stop
 
@@ -133,9 +133,7 @@ class Sandbox:
         self.rewrites = True
         self._rewritten: dict[CodeType, CodeType | None] = {}
         self._originals: dict[FunctionType, CodeType] = {}
-        self._known: set[CodeType] = set()
-        self._passed: dict[int, CodeType] = {}
-        """Code that needs no watching. By identity, as hashing it takes longer than all else that the hook does."""
+        self._known, self._passed = set[CodeType](), set[str]()
 
     def rewrite(self, codes: Collection[CodeType]) -> bool:
         """Every function with one of these codes. The result says whether there was any."""
@@ -198,20 +196,22 @@ class Sandbox:
         self.end(Refusal(Diagnostic(message, user_location(), "do this outside the node"), certain=False))
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
-        if id(code := frame.f_code) in self._passed:
+        if frame.f_globals.get("__file__") in self._passed:
             return
         if event == "call":
+            code = frame.f_code
             if code in self._known or skip_import(frame):
                 return
             if role_of_frame(frame) != "program" or is_rewritten(code):
-                self._passed[id(code)] = code
+                self._known.add(code)
+                self._passed.update(computing_files(frame))
             elif self.rewrites:
                 self._known.add(code)
                 self._on_new_code(code, frame.f_globals)
                 if self.rewrite([code]):
                     self.end(Restart())
         elif event == "c_call" and role_of_frame(frame) == "program":
-            is_unseen = not is_rewritten(code)
+            is_unseen = not is_rewritten(frame.f_code)
             if is_unseen and role_of(argument) == "acts":
                 self.forbid(name_of(argument))
 

@@ -17,7 +17,7 @@ from leapp_build.trace.numpy import bridge, memory
 from leapp_build.trace.patches.profiling import profiled, skip_import
 from leapp_build.trace.python.heap import MISSING, Snapshot, TooLarge, put
 from leapp_build.trace.python.journal import overwrite
-from leapp_build.trace.python.libraries import Role, role_of_frame
+from leapp_build.trace.python.libraries import computing_files, role_of_frame
 from leapp_build.trace.python.mentions import line_of
 from leapp_build.trace.python.opaque import OpaqueObjects
 from leapp_build.trace.python.paths import unrecorded
@@ -83,23 +83,19 @@ class Watch:
         outer: Any = sys.getprofile()
 
         def on_event(frame: FrameType, event: str, argument: Any) -> None:
-            if event == "call":
-                if id(frame.f_code) not in seen and not skip_import(frame, on_call):
-                    on_call(frame)
-            elif event == "c_call" and id(frame.f_code) not in others and not self.calls_out:
-                self._on_compiled_call(frame, argument)
+            if frame.f_globals.get("__file__") in passed:
+                pass
+            elif event == "call":
+                if frame.f_code not in seen and not skip_import(frame, lambda importer: self._on_call(importer, seen)):
+                    passed.update(computing_files(frame))
+                    self._on_call(frame, seen)
+            elif event == "c_call" and not self.calls_out and role_of_frame(frame) == "program":
+                self.opaque.calls_next |= argument is next or argument.__name__ in ("__next__", "send")
+                self.calls_out = role_of(argument) == "acts"
             if shares:
                 outer(frame, event, argument)
 
-        def on_call(frame: FrameType) -> None:
-            if (role := self._on_call(frame)) != "acts":
-                seen[id(frame.f_code)] = frame.f_code
-                if role != "program":
-                    others.add(id(frame.f_code))
-
-        # By identity, as hashing a code object takes longer than all else that the hook does.
-        seen: dict[int, CodeType] = {}
-        others: set[int] = set()
+        seen, passed = set[CodeType](), set[str]()
         shares = getattr(outer, "__code__", None) is on_event.__code__  # With the watch on another open node.
         return profiled(on_event)
 
@@ -138,21 +134,18 @@ class Watch:
                 for tensor, data in current:
                     overwrite(tensor, data)
 
-    def _on_call(self, frame: FrameType) -> Role:
+    def _on_call(self, frame: FrameType, seen: set[CodeType]) -> None:
         code, role = frame.f_code, role_of_frame(frame)
         if role == "acts":
             self.calls_out |= role_of_frame(frame.f_back or frame) == "program"
-        elif role == "program":
+        elif role != "program":
+            seen.add(code)
+        else:
+            seen.add(code)
             self.codes.add(code)
             with unrecorded(), self._bounded():
                 self.start.add_globals(code, frame.f_globals)
                 self.opaque.notice_new()
-        return role
-
-    def _on_compiled_call(self, caller: FrameType, function: Any) -> None:
-        if role_of_frame(caller) == "program":
-            self.opaque.calls_next |= function is next or function.__name__ in ("__next__", "send")
-            self.calls_out = role_of(function) == "acts"
 
     def _add_frame(self, frame: FrameType) -> None:
         code, variables = frame.f_code, frame.f_locals
