@@ -88,7 +88,7 @@ class Framework:
 
     def require(self) -> tuple[int, ...]:
         """Imports it, and gives its version."""
-        from importlib_metadata import PackageNotFoundError, version
+        from importlib.metadata import PackageNotFoundError, version
 
         beyond = (*self.newest[:-1], self.newest[-1] + 1)
         hint = f"run `pip install '{self.package}>={_text(self.oldest)},<{_text(beyond)}'`"

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-
-from importlib_metadata import entry_points
+from importlib.metadata import entry_points
 
 from leapp_build.adapters.base import Adapter
 from leapp_build.errors import UsageError

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from leapp_build.errors import ExportError, Location
-from leapp_build.ir.checker import check_graph
 from leapp_build.ir.files import Model
 from leapp_build.ir.target import Target
 
@@ -31,6 +30,8 @@ class ExportJob:
     """For messages. The files must not depend on lines, nor on module paths unless `reads_module_paths` is true."""
 
     def __post_init__(self) -> None:
+        from leapp_build.ir.checker import check_graph
+
         if fault := next(check_graph(self.graph, self.origins), None):
             raise ExportError(fault)
 

@@ -9,14 +9,14 @@ from leapp_build.backends.base import Backend
 from leapp_build.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
-    from importlib_metadata import EntryPoint
+    from importlib.metadata import EntryPoint
 
 GROUP = "leapp_build.backends"
 
 
 @functools.cache
 def _entry_points() -> dict[str, EntryPoint]:
-    from importlib_metadata import entry_points
+    from importlib.metadata import entry_points
 
     return {point.name.lower(): point for point in entry_points(group=GROUP)}
 

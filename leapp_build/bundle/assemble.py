@@ -13,7 +13,7 @@ from leapp_build.bundle.saved import as_saved, saved_names
 from leapp_build.bundle.spec_writer import render_spec
 from leapp_build.errors import BundleError, Diagnostic
 from leapp_build.ir.files import Part
-from leapp_build.ir.pipeline import Endpoint, Pipeline
+from leapp_build.ir.pipeline import Endpoint, Pipeline, ports_of
 from leapp_build.ir.samples import Tick, load_samples
 from leapp_build.ir.semantics import normalize_semantics, plain
 from leapp_build.ir.target import Target
@@ -22,7 +22,7 @@ from leapp_build.runtime.checksums import Artifact, file_digests
 from leapp_build.runtime.models import RUNTIMES
 from leapp_build.runtime.plan import Plan
 from leapp_build.runtime.sizes import zeros
-from leapp_build.runtime.spec import Spec, ports_of, read_spec
+from leapp_build.runtime.spec import Spec, read_spec
 
 Draw = Callable[[Pipeline, Mapping[str, str], Path], None]
 

@@ -144,7 +144,7 @@ def _format_versions(ports: list[dict[str, Any]]) -> dict[str, Any]:
 @functools.cache
 def _environment() -> dict[str, str | None]:
     """Coarse on purpose: a patch release, a Linux distribution or a CUDA build of torch must not change a bundle."""
-    from importlib_metadata import PackageNotFoundError, version
+    from importlib.metadata import PackageNotFoundError, version
 
     try:
         torch_version = version("torch").partition("+")[0]

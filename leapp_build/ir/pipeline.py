@@ -157,3 +157,11 @@ def reachable(starts: Iterable[str], arrows: Iterable[tuple[str, str]]) -> set[s
         found |= new
         pending += new
     return found
+
+
+def ports_of(pipeline: Pipeline, side: Literal["input", "output"]) -> dict[Endpoint, Port]:
+    return {
+        Endpoint(node.name, port.name): port
+        for node in pipeline.nodes
+        for port in (node.inputs if side == "input" else node.outputs)
+    }

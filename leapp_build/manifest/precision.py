@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import Literal, cast
 
 from leapp_build.errors import ManifestError, did_you_mean
-from leapp_build.ir.pipeline import Endpoint, Pipeline
+from leapp_build.ir.pipeline import Endpoint, Pipeline, ports_of
 from leapp_build.ir.precision import EVERY_OUTPUT, Precision
 from leapp_build.manifest.items import Item
 from leapp_build.manifest.levels import IN_CODE, UNKNOWN, Context
 from leapp_build.manifest.problems import quoted
 from leapp_build.manifest.settings import NO_BACKEND
-from leapp_build.runtime.spec import ports_of
 
 
 def read_precision(node: Item, backend: str, context: Context) -> Precision | None:

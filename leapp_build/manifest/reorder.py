@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from leapp_build.errors import Diagnostic
-from leapp_build.ir.pipeline import Edge, Endpoint, Pipeline
+from leapp_build.ir.pipeline import Edge, Endpoint, Pipeline, ports_of
 from leapp_build.ir.port import Semantics
 from leapp_build.ir.recipe import DeclaredRecipe, Input, Output
 from leapp_build.ir.semantics import names_by_axis
@@ -15,7 +15,6 @@ from leapp_build.manifest.model import NodeConfig, PipelineConfig, Settings
 from leapp_build.manifest.nodes import ReadNode
 from leapp_build.manifest.problems import Problems, quoted
 from leapp_build.manifest.settings import DECLARED_BACKEND, NO_BACKEND
-from leapp_build.runtime.spec import ports_of
 
 _GIVEN, _REORDERED = "given", "reordered"
 _LABELS = ("element_names", "temporal_period_ms", "axes")

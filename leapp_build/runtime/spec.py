@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from leapp_build.errors import BundleError, Diagnostic, InvalidBundleError, Location, MissingFileError, did_you_mean
 from leapp_build.ir.formulas import from_expression
-from leapp_build.ir.pipeline import CheckpointFile, Edge, Endpoint, Node, Pipeline
+from leapp_build.ir.pipeline import CheckpointFile, Edge, Endpoint, Node, Pipeline, ports_of
 from leapp_build.ir.port import DTYPES, Dim, Port
 from leapp_build.ir.semantics import PORT_KEYS, Side, check_semantics
 from leapp_build.runtime.checksums import Artifact
@@ -66,14 +66,6 @@ class Spec:
         """Those that a tick depends on."""
         files = [file for model in self.models.values() for file in model.files]
         return [*files, self.initial_values] if self.initial_values else files
-
-
-def ports_of(pipeline: Pipeline, side: Side) -> dict[Endpoint, Port]:
-    return {
-        Endpoint(node.name, port.name): port
-        for node in pipeline.nodes
-        for port in (node.inputs if side == "input" else node.outputs)
-    }
 
 
 def find_spec(path: str | os.PathLike[str]) -> Path:

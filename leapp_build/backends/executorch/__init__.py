@@ -42,7 +42,7 @@ class ExecuTorch(Backend):
     def bind(self, job: ExportJob, lowered: Path, weights: Mapping[str, Array], name: str, folder: Path) -> Model:
         if importlib.util.find_spec("executorch") is None:
             raise ExportError("the `executorch` backend needs ExecuTorch", hint="pip install 'leapp-build[executorch]'")
-        from importlib_metadata import version
+        from importlib.metadata import version
 
         from leapp_build.backends.executorch.program import write
 

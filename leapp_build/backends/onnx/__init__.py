@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from leapp_build.backends.base import Backend, ExportJob
 from leapp_build.backends.onnx.options import DYNAMO_PARAMS, TORCHSCRIPT_PARAMS
-from leapp_build.ir.builder import smallest_graph
 from leapp_build.ir.files import Model
 
 if TYPE_CHECKING:
@@ -34,6 +33,8 @@ class OnnxBackend(Backend):
     def warm_up(self) -> None:
         """One conversion fills every table that is built on first use."""
         importlib.import_module("leapp_build.backends.onnx.lower")
+        from leapp_build.ir.builder import smallest_graph
+
         self.unsupported(smallest_graph(), {})
 
     def warm_up_binding(self) -> None:
