@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import math
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import jinja2
+import onnx
 
 from benchmarks.measure import LEAPP, REPOSITORY, Cost, compare, medians, run, ticking
 from benchmarks.project import Project
@@ -43,6 +45,7 @@ def c(folder: Path, repeats: int) -> None:
         peers = {"ONNX Runtime from C++": _runtime(bundle / "linked")}
         if "GRU" not in case:  # It fails on one.
             peers["emx-onnx-cgen"] = _emx(bundle / "linked")
+            peers["only reading the weights"] = _reading(bundle / "linked")
         ours, *theirs = medians(100 * repeats, _ours(bundle), *peers.values())
         for name, cost in zip(peers, theirs, strict=True):
             compare(f"{case}, generated C", ours, cost, name)
@@ -80,10 +83,19 @@ def _emx(linked: Path) -> Callable[[], Cost]:
     return _side("emx", Interface(read_spec(linked)), "cc", "burst.c")
 
 
+def _reading(linked: Path) -> Callable[[], Cost]:
+    weights = sum(math.prod(each.dims) for each in onnx.load(next(linked.glob("*.onnx"))).graph.initializer)
+    return _turns(linked, "read", "cc", f"-DWEIGHTS={weights}", REPOSITORY / "benchmarks" / "pipelines" / "read.c")
+
+
 def _side(side: str, api: Interface, *command: object) -> Callable[[], Cost]:
-    """Each call of the result runs a short turn of ticks, and gives their mean processor time."""
     folder, template = api.spec.path.parent, REPOSITORY / "benchmarks" / "pipelines" / "burst.c.j2"
     (folder / "burst.c").write_text(jinja2.Template(template.read_text()).render(side=side, api=api))
+    return _turns(folder, side, *command)
+
+
+def _turns(folder: Path, side: str, *command: object) -> Callable[[], Cost]:
+    """Each call of the result runs a short turn of ticks, and gives their mean processor time."""
     run(folder, *command, *_FLAGS, "-lm", "-o", f"{side}.so")
     burst = ctypes.CDLL(str(folder / f"{side}.so")).burst
 

@@ -63,11 +63,8 @@ else:
                 globals()[name] = getattr(__import__(f"{__name__}.{home}", fromlist=[name]), name)
                 return globals()[name]
         # `from leapp_build import resources` asks here first, and should not pay for the alias.
-        if (
-            name[0] != "_"
-            and name not in ("code_owner", "resources", "trees")
-            and (found := _alias().attribute(name)) is not None
-        ):
+        is_ours = name[0] == "_" or name in ("code_owner", "resources", "trees")
+        if not is_ours and (found := _alias().attribute(name)) is not None:
             return found
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -20,6 +20,8 @@ LANES = 16
 """Columns are padded to a multiple of the widest vector, so that one layout suits every processor."""
 FEWEST_COLUMNS = 4
 """With fewer, most of the kernels' work and of the padded weights would be waste."""
+_WIDEST_PANEL = 64
+"""Eight vectors of AVX. Were it wider, the kernel would read each row in two passes, which is slower from the cache."""
 _LARGEST_DETERMINANT = 6
 
 
@@ -48,7 +50,7 @@ def product(p: Writer, x: Tensor, w: Tensor, bias: Tensor | None = None, into: T
         operand = f"{p.address(x)}, {p.address(row_places)}, {count}, {p.address(term_places)}"
     known, kernel = w.known, "matvec" if count == 1 else "matmul"
     matrix = _padded_rows(p, p.reshape(w, [length, columns]), padding) if known is None else None
-    for first, panels, width in _panels(columns + padding, 128 if count == 1 else 64):
+    for first, panels, width in _panels(columns + padding, _WIDEST_PANEL):
         if known is not None:
             # Each panel lies in memory in the order in which the kernel reads it.
             part = np.pad(known.reshape(length, columns), [(0, 0), (0, padding)])[:, first : first + panels * width]
