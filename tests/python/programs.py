@@ -21,6 +21,7 @@ class Controller:
         self.count, self.level, self.flag, self.mode, self.last = 0, 0.5, False, "a", None
         self.sum, self.queue, self.pair = {lib}.zeros(4, dtype={lib}.float32), collections.deque(maxlen=3), [0.0, 1.0]
         self.memo, self.both = dict(v=self.sum + 1, n=0, l=[0.5, 1.5]), (self.sum + 2, [0.25])
+        self.spare = dict(v=self.sum + 4, n=1, l=[2.5, 0.0])
         self.box, self.other = Box(self.sum + 3, 0.5), Box(self.sum - 1, 1.5)
         self.extra, self.seen, self.recent, self.filtered = dict(), set(), [], make_filter()
     def bump(self, by):
@@ -35,6 +36,7 @@ class Controller:
         y = y + z + self.sum + 2 * self.memo['v'] + 3 * self.box.v - self.both[0]
         y = y if self.last is None else y + self.last
         a += self.memo['l'][0] + 2 * self.box.f + 3 * self.both[1][0] + 4 * self.pair[0] + self.extra.get('a', 0.0)
+        n += self.spare['n'] + 2 * self.spare['l'][0] + 4 * self.other.f
         return y + a + n + sum(self.recent) + getattr(self, 'late', 0.0) + TOTAL + self.shared + len(self.seen)
 def run():
     controller = Controller()
@@ -113,6 +115,14 @@ TOPICS = (
         "self.sum = {v}",
     ),
     ("{L} = {L}", "{L} = list({L})", "self.other = self.box", "self.other.f = {f}", "{L}[0] = {f}"),
+    (
+        "self.spare = self.memo",
+        "self.spare = dict(self.memo)",
+        "self.memo['n'] = {N} % 5",
+        "self.memo, self.spare = self.spare, self.memo",
+        "n = self.spare['n'] + (self.spare is self.memo)",
+        "self.memo['l'] = self.spare['l']",
+    ),
     ("self.extra['{M}'] = {f}", "a = self.extra.pop('{M}', a)", "self.extra = dict(a={f})", "self.seen ^= set('{M}')"),
     ("self.recent = [*self.recent[-1:], {f}]", "self.recent.append({f}); del self.recent[:-2]", "self.recent.clear()"),
     (

@@ -673,3 +673,26 @@ class ReplacesNestedContainers:
         else:
             self.memory["hidden"], gains[0] = x * 1, 2.0
         return hidden * gains[0]
+
+
+class PicksAPreset:
+    def __init__(self):
+        self.presets = {"slow": {"gain": 1.0, "bias": 0.5}, "fast": {"gain": 3.0, "bias": -1.0}}
+        self.settings = {"gain": 2.0, "bias": 0.0}
+
+    def step(self, x):
+        y = x * self.settings["gain"] + self.settings["bias"] + (self.settings is self.presets["slow"])
+        if abs(x[0]) > 0.5:
+            self.settings = self.presets["fast" if x[0] > 0 else "slow"]
+        return y + self.presets["fast"]["gain"]
+
+
+class KeepsADictOrItsCopy:
+    def __init__(self):
+        self.now, self.kept = {"level": 0.0}, None
+
+    def step(self, x):
+        if abs(x[0]) > 0.5:
+            self.kept = self.now if x[0] > 0 else dict(self.now)
+        self.now["level"] = float(x[1])
+        return x * (self.kept["level"] if self.kept else 0.0)

@@ -20,7 +20,6 @@ from leapp_build.engine.workers import warm_up
 from leapp_build.engine.workers.job import InputChangedError, Job
 from leapp_build.errors import Diagnostic, TraceError, did_you_mean
 from leapp_build.ir.files import PROBED_FILE, TraceFiles
-from leapp_build.ir.graph import load_origins
 from leapp_build.ir.pipeline import Endpoint, Node, Pipeline
 from leapp_build.ir.port import Port
 from leapp_build.ir.recipe import DeclaredRecipe, EntryRecipe
@@ -60,6 +59,8 @@ class TracedNode:
         """With the lines that their operations are on now."""
         if all(note.op is None for note in notes):
             return list(notes)
+        from leapp_build.ir.graph import load_origins
+
         origins = load_origins(self.files(self.step.context.store).origins)
         return [note if note.op is None else replace(note, where=origins[note.op].where) for note in notes]
 

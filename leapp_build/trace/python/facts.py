@@ -55,6 +55,8 @@ class Facts:
     tail_length: int = 1
     merge_points: set[Any] = field(default_factory=set)
     """The sites within which a path has forked."""
+    aliased: set[int] = field(default_factory=set)
+    """Containers that one slot held at first, and that a second comes to hold."""
     keep_aliases: set[Any] = field(default_factory=set)
     """The sites and lines whose copies of tensors turned out to be written into."""
     keep_types: set[Any] = field(default_factory=set)

@@ -76,7 +76,8 @@ class Outline:
     parts: dict[Address, Hashable | Leaf] = field(default_factory=dict)
     held: dict[Address, Any] = field(default_factory=dict)
     frozen: set[Address] = field(default_factory=set)
-    _met: dict[int, Address] = field(default_factory=dict)
+    met: dict[int, Address] = field(default_factory=dict)
+    """Where each holder that it looked into was first found."""
 
     @property
     def leaves(self) -> dict[Address, Leaf]:
@@ -102,12 +103,12 @@ class Outline:
             self.parts[address] = leaf
         elif value is MISSING or issubclass(kind, _BY_VALUE) or kind in (float, slice):
             self.parts[address] = Fixed(kind, repr(value) if kind in (float, slice) else value)
-        elif _has_identity(kind) and (self.is_old(number) or number in self._met):
-            self.parts[address] = Same(self._met.get(number, number))
+        elif _has_identity(kind) and (self.is_old(number) or number in self.met):
+            self.parts[address] = Same(self.met.get(number, number))
         elif (content := self.snapshot.contents.get(number)) is None:
             self.parts[address] = Same(number) if isinstance(value, type | ModuleType) else Opaque(number)
         else:
-            self._met[number] = address
+            self.met[number] = address
             self._open(address, value, content.fields, issubclass(kind, tuple) or not content.is_frozen)
 
     def _open(self, address: Address, holder: Any, fields: dict[Key, Any], can_be_replaced: bool = True) -> None:

@@ -77,7 +77,7 @@ class State:
             number
             for number, content in self._start.contents.items()
             if type(content.holder) in _CONTAINERS and holders[number] == 1 and self._has_a_slot(number)
-        }
+        } - self._facts.aliased
         self._facts.unknown |= {self._outermost(address): each for address, each in self._facts.unknown.items()}
         self.paths.on_write, self.paths.list_integers = self._on_write, self._list_integers
         self.paths.forget = self._forget
@@ -245,6 +245,10 @@ class State:
 
     def _mode_of(self, snapshot: Snapshot) -> tuple[int, dict[Address, Leaf]]:
         parts = self._structure(outline := self.outline(snapshot))
+        # One that the outline reaches by a new way, and not by its own, could not be told from a copy.
+        if aliased := {each for each in outline.met.keys() & self._by_value if self._outermost((each,)) == (each,)}:
+            self._facts.aliased |= aliased
+            self.has_learnt = True
         key = tuple(
             (address, (Leaf, part.kind) if isinstance(part, Leaf) else (type(part), part))
             for address, part in parts.items()
