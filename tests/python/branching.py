@@ -391,3 +391,12 @@ class JumpsThroughBlocks:
             return -x * total
         self.message = json.dumps({"x": x.tolist()})
         return x * total
+
+
+class RoundsJustBelowItsBound:
+    """In float32, 0.7 is a little less."""
+
+    def step(self, x):
+        level = int(float(x[0].clamp(0.7, 1)) * 10)
+        tens = int((x[1].clamp(1.2, 2) * 10).round(decimals=-1))
+        return (x if level >= 7 else -x) + (1 if tens >= 12 else 0)

@@ -125,7 +125,9 @@ class Bounds:
         if value not in self._known:
             low, high = self._of(value)
             low, high = (low, high) if low <= high else _ANY
-            if not value.form.dtype.is_floating_point:
+            if value.form.dtype.is_floating_point:
+                low, high = _rounded((low, high), value.form.dtype)
+            else:
                 is_bool = value.form.dtype == torch.bool
                 limits = (0, 1) if is_bool else ((info := torch.iinfo(value.form.dtype)).min, info.max)
                 fits = limits[0] <= low and high <= limits[1]
@@ -145,14 +147,15 @@ class Bounds:
         if name == "to" and value.form.dtype != torch.bool:
             low, high = self.of(args[0])
             return (low, high) if value.form.dtype.is_floating_point else (_down(low), -_down(-high))
-        if name in ("floor", "ceil", "round", "trunc"):
+        if name in ("floor", "ceil", "round", "trunc") and not kwargs:
             return _down(self.of(args[0])[0]), -_down(-self.of(args[0])[1])
         if name in ("argmax", "argmin") and not args[0].form.trials:
             shape, axis = args[0].form.shape, args[1] if args[1:] else kwargs.get("dim")
             return 0, (math.prod(shape) if axis is None or not shape else shape[axis]) - 1
         if name == "sum" and not args[0].form.trials:
             count, (low, high) = math.prod(args[0].form.shape), self.of(args[0])
-            return min(low, low * count), max(high, high * count)
+            is_exact = not _is_float(value) or all(each % 1 == 0 and abs(each) * count <= 256 for each in (low, high))
+            return (min(low, low * count), max(high, high * count)) if is_exact else _ANY
         if name == "clamp":
             low, high = self.of(args[0])
             least, most = (*args[1:], None, None)[:2]
@@ -165,10 +168,12 @@ class Bounds:
             return min(low for low, _ in sides), max(high for _, high in sides)
         if len(args) != 2 or kwargs or name not in (*_DECIDED, "add", "sub", "mul", "minimum", "maximum", "remainder"):
             return _ANY
-        return self._of_two(name, *args)
+        if value.form.dtype in (torch.float16, torch.bfloat16):
+            return _ANY  # torch computes them in float32, so it rounds twice.
+        return self._of_two(name, value.form.dtype, *args)
 
-    def _of_two(self, name: str, left: Any, right: Any) -> Range:
-        first, second = self.of(left), self.of(right)
+    def _of_two(self, name: str, dtype: torch.dtype, left: Any, right: Any) -> Range:
+        first, second = (_rounded(self.of(each), dtype) for each in (left, right))
         if name in _DECIDED:
             floats = any(isinstance(each, Value) and each.form.dtype.is_floating_point for each in (left, right))
             true, false = (False, False) if floats else _DECIDED[name](first, second)
@@ -184,6 +189,14 @@ class Bounds:
             return min(products), max(products)
         second = second if name == "add" else (-second[1], -second[0])
         return first[0] + second[0], first[1] + second[1]
+
+
+def _rounded(known: Range, dtype: torch.dtype) -> Range:
+    """As the program's own numbers are. Rounding keeps their order."""
+    if dtype == torch.float64 or not dtype.is_floating_point:
+        return known
+    low, high = torch.tensor(known, dtype=torch.float64).to(dtype).tolist()
+    return low, high
 
 
 def _down(number: float) -> float:
