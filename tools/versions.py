@@ -31,7 +31,7 @@ SETUPS = {
     "newest-torch": (["pytorch>=2.14"], []),
 }
 USUAL = ["oldest", "isaac", "newest"]
-TEST_TOOLS = ["filelock", "hypothesis", "pytest", "pytest-xdist", "scipy"]
+TEST_TOOLS = ["filelock", "hypothesis", "pytest", "pytest-xdist", "scipy", "tensordict"]
 TESTS = ["aten", "patches", "recorder", "python", "numpy", "declared", "api", "engine/test_observer.py"]
 SHOWN = ["torch", "numpy", "onnx", "onnxscript", "onnxruntime"]
 

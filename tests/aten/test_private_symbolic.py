@@ -11,4 +11,4 @@ def test_torch_gives_shapes_as_formulas():
         made = torch.cat([torch.empty(sizes["n"], 3), torch.empty(sizes["m"], 3)]).flatten()[::2]
         assert evaluate(formula_of(made.shape[0], sizes), {"n": 10, "m": 1}) == 17
         with pytest.raises(LookupError):
-            formula_of(torch.sym_min(sizes["n"], 6), sizes)
+            formula_of(sizes["n"] // sizes["m"], sizes)

@@ -34,4 +34,5 @@ def test_the_graph_holds_at_other_sizes(expressions):
     weights = {name: torch.from_numpy(np.array(value)) for name, value in node.weights.items()}
     for x in (points(1), points(7)):
         for got, want in zip(run_graph(node.graph, weights, [torch.from_numpy(x)]), step(x), strict=True):
-            np.testing.assert_allclose(got.numpy(), want, strict=True)
+            assert (got.numpy().dtype, got.shape) == (want.dtype, want.shape)
+            np.testing.assert_allclose(got.numpy(), want)

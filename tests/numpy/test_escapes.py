@@ -50,7 +50,6 @@ out = np.fft.rfft(obs).real
 out = np.linalg.svd(obs.reshape(2, 3))[1]
 out = np.partition(obs, 2)
 out = np.histogram(obs, 6)[0]
-out = np.unique(obs)
 out = scipy.special.gamma(obs)
 out = scipy.signal.lfilter([0.5, 0.5], [1.0, 0.2], obs)
 out = scipy.ndimage.uniform_filter1d(obs, 3)
@@ -98,6 +97,10 @@ def test_the_global_generator_is_refused(tmp_path):
 @pytest.mark.parametrize("source", FOLLOWED)
 def test_python_on_a_traced_value_is_followed(source, tmp_path):
     assert_followed(maker(source, tmp_path), inputs)
+
+
+if np.lib.NumpyVersion(np.__version__) >= "2.3.0":  # Before, it is written in Python, and followed.
+    ESCAPES.append("out = np.unique(obs)")
 
 
 @pytest.mark.parametrize("source", ESCAPES)

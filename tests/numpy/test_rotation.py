@@ -6,6 +6,7 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy
 import torch
 from scipy.spatial.transform import Rotation, Slerp
 
@@ -31,10 +32,11 @@ R(q[0]).apply(v[0]), R(q).apply(v), R(q).apply([0, 0, -1], inverse=True), R(q[0]
 (R(q) * MOUNT).as_quat(), (MOUNT.inv() * R(q[0]).inv()).as_quat(), (R(q) * R(q[::-1])).as_quat(), MOUNT.apply(v)
 (R(q) ** 0.5).as_quat(), (R(q) ** -1).as_quat(), (R(q) ** 1).as_quat(), (MOUNT ** v[0, 0]).as_quat()
 R(q)[1].as_quat(), R(q)[::-1].as_quat(), R(q)[v[0].argmax()].as_quat(), np.array([r.as_quat() for r in R(q)])
-R.concatenate([R(q), MOUNT, R.identity()]).as_quat(), R(q).approx_equal(MOUNT, 2.0), copy.deepcopy(R(q)).as_quat()
+R.concatenate([R(q), MOUNT, R.identity()]).as_quat(), R(q).approx_equal(MOUNT, 2.0)
 R.from_euler("z", v[0, 0].item()).apply(v), R.from_quat(q[0].tolist()).as_quat(), len(R(q)) * v
-KEYS(v[0, 0]).as_quat(), Slerp([0, 1], R(q[:2]))(0.25).as_quat()
 """.strip().splitlines()
+if np.lib.NumpyVersion(scipy.__version__) >= "1.17.0":  # Before, these are compiled, and so refused.
+    FOLLOWED += ["copy.deepcopy(R(q)).as_quat()", "KEYS(v[0, 0]).as_quat(), Slerp([0, 1], R(q[:2]))(0.25).as_quat()"]
 
 
 def inputs(rng):

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
+import sys
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -16,6 +19,10 @@ _SIGNS = {"Add": "+", "Mul": "*", "FloorDiv": "//", "CleanDiv": "//", "Mod": "%"
 @contextlib.contextmanager
 def symbolic_sizes(examples: Mapping[str, int]) -> Iterator[dict[str, torch.SymInt]]:
     """A symbol for each size. Tensors that are made meanwhile have shapes and no data."""
+    if "torch._dynamo" not in sys.modules:
+        # In torch 2.6 this import fails where function modes are switched off. A new thread has no such setting.
+        with ThreadPoolExecutor() as elsewhere:
+            elsewhere.submit(importlib.import_module, "torch._dynamo").result()
     from torch._dynamo.source import ConstantSource
     from torch._subclasses.fake_tensor import FakeTensorMode
     from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv

@@ -8,6 +8,8 @@ import sys
 import types
 from typing import Any
 
+from leapp_build.trace.frames import is_our_file
+
 _BUFFER_READERS = {
     *("array", "audioop", "binascii", "blake2", "bz2", "codecs", "ctypes", "hashlib", "io", "lzma", "marshal", "md5"),
     *("mmap", "multiprocessing", "nt", "posix", "sha1", "sha2", "sha256", "sha3", "sha512", "socket", "sqlite3"),
@@ -38,6 +40,8 @@ def compiled_name(callee: Any) -> str | None:
     if issubclass(kind, functools.partial):
         return compiled_name(callee.func)
     if issubclass(kind, type):
+        if is_our_file(getattr(getattr(vars(callee).get("__init__"), "__code__", None), "co_filename", "")):
+            return None  # The front has replaced it, and sees the arguments.
         homes = [_compiled_owner(callee, method) for method in ("__new__", "__init__")]
         return callee.__name__ if any(home and _reads_memory(home) for home in homes) else None
     if kind is types.BuiltinFunctionType and callee.__module__:

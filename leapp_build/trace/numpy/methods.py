@@ -20,7 +20,7 @@ from leapp_build.trace.numpy.routines import view_of_memory, view_or_copy
 
 _UNTOUCHED = {
     *("__array_finalize__", "__array_function__", "__array_namespace__", "__array_ufunc__", "__array_wrap__"),
-    *("__dlpack_device__", "__sizeof__", "setflags", "to_device"),
+    *("__array_prepare__", "__dlpack_device__", "__sizeof__", "setflags", "to_device"),
 }
 _EXPOSING = ("__array_interface__", "__array_struct__", "ctypes", "data")
 

@@ -43,6 +43,23 @@ def _quaternions(rotation: Any) -> Array:
         return array[0] if single and array.ndim == 2 else array  # type: ignore[no-any-return]
 
 
+def is_compiled(kind: type) -> bool:
+    """Before SciPy 1.17, a `Rotation` has no attributes through which its array could be found or replaced."""
+    return kind is _class() and not kind.__dictoffset__
+
+
+def compiled_fields(rotation: Any) -> dict[Any, Any]:
+    """The array itself, of which `__getstate__` gives a new view each time."""
+    with own_work():
+        view, single = rotation.__getstate__()
+        return {"quaternion" if single else "quaternions": view.base.obj.base}
+
+
+def set_compiled_field(rotation: Any, name: Any, array: Array) -> None:
+    with own_work():
+        _class().__init__(rotation, array[0] if name == "quaternion" else array, normalize=False, copy=False)
+
+
 def _double(value: Any) -> Tensor:
     return bridge.operand(value, np.dtype(np.float64))
 

@@ -26,7 +26,7 @@ import torch
 
 from leapp_build.aten.private.modules import module_fields, set_module_field
 from leapp_build.trace.frames import is_our_file
-from leapp_build.trace.numpy import bridge
+from leapp_build.trace.numpy import bridge, rotation
 from leapp_build.trace.python.definitions import names_in
 from leapp_build.trace.python.libraries import role_of_file
 from leapp_build.trace.python.placement import Placement
@@ -231,6 +231,8 @@ def fields_of(holder: Any) -> dict[Key, Any] | None:
         return {name: item for name, item in vars(holder).items() if _is_data(name, item)}
     if warp_arrays.is_struct(holder):
         return {name: vars(holder)[name] for name in holder._cls.vars}
+    if rotation.is_compiled(kind):
+        return rotation.compiled_fields(holder)
     if kind is MethodType or (kind is BuiltinFunctionType and isinstance(holder.__self__, _CONTAINERS)):
         return {"__self__": holder.__self__}
     if kind is functools.partial:
@@ -263,6 +265,8 @@ def put(holder: Any, key: Key, value: Any) -> None:
         set_module_field(holder, key, *([] if value is MISSING else [value]))
     elif warp_arrays.is_struct(holder):
         warp_arrays.set_field(holder, key, value, bridge.plain(value))
+    elif rotation.is_compiled(kind):
+        rotation.set_compiled_field(holder, key, value)
     elif issubclass(kind, type):
         type.__delattr__(holder, key) if value is MISSING else type.__setattr__(holder, key, value)
     elif kind is CellType or key in (_slots_of(kind) or ()):
