@@ -94,7 +94,8 @@ def supervise(calls: Collection[str], look: Callable[[Stopped], None]) -> bool:
     with ours, theirs:
         if (listener := _install(libc, numbers["seccomp"], names)) < 0:
             return False
-        socket.send_fds(theirs, [b"."], [listener])
+        # Until this arrives, to open a file is to wait for ever. `socket.send_fds` may import a module.
+        theirs.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener))])
         os.close(listener)
     return True
 
