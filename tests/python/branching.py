@@ -400,3 +400,18 @@ class RoundsJustBelowItsBound:
         level = int(float(x[0].clamp(0.7, 1)) * 10)
         tens = int((x[1].clamp(1.2, 2) * 10).round(decimals=-1))
         return (x if level >= 7 else -x) + (1 if tens >= 12 else 0)
+
+
+class LogsAndLimitsEachJoint:
+    """A log is unknown to the trace, which must not keep the paths from merging."""
+
+    def __init__(self):
+        self.log = []
+
+    def step(self, x):
+        self.log.append(x)
+        safe = x.repeat(3)
+        for joint in range(12):
+            if safe[joint] > joint / 8:
+                safe[joint] = 0.0
+        return safe

@@ -17,6 +17,7 @@ from leapp_build.trace.python.merge import End, Merge
 from leapp_build.trace.python.paths import Paths, Statement, unrecorded
 from leapp_build.trace.python.rewrite import Site, is_closure
 from leapp_build.trace.python.stops import Finished, Impossible
+from leapp_build.trace.python.unknown import Unknown
 from leapp_build.trace.recorder.handlers import may_be_caught
 from leapp_build.trace.recorder.object_scan import span_of
 
@@ -66,7 +67,8 @@ class _Merging:
     def can_rewind(self) -> bool:
         """An iterator cannot be put back, so the paths must start from before it was made."""
         opaque = self._start.opaque
-        return not any(hasattr(type(opaque[n]), "__next__") for n in opaque.keys() - self._paths.start.opaque)
+        kinds = {type(opaque[number]) for number in opaque.keys() - self._paths.start.opaque} - {Unknown}
+        return not any(hasattr(kind, "__next__") for kind in kinds)
 
     def run(self) -> Any:
         paths, logic, before = self._paths, self._paths.logic, len(self._paths.left)
