@@ -14,11 +14,10 @@ from leapp_build.bundle.saved import SIDES
 from leapp_build.errors import BundleError, Diagnostic
 from leapp_build.ir.files import Part
 from leapp_build.ir.noise import noise_kind
-from leapp_build.ir.pipeline import Endpoint, Pipeline
+from leapp_build.ir.pipeline import Endpoint, Pipeline, ports_of
 from leapp_build.ir.port import Port
 from leapp_build.ir.semantics import TEMPORAL_AXIS, Side
 from leapp_build.ir.tensors import Array
-from leapp_build.runtime.spec import ports_of
 
 READER = "isaac-ros"
 FEEDBACK_KEY = "feedback_connections"

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from leapp_build.errors import BundleError, Diagnostic
 from leapp_build.ir.files import Part
-from leapp_build.ir.pipeline import Edge, Endpoint, Node, Pipeline
+from leapp_build.ir.pipeline import Edge, Endpoint, Node, Pipeline, ports_of
 from leapp_build.ir.port import Port
 from leapp_build.ir.semantics import Side, check_semantics, normalize_semantics, plain
 from leapp_build.runtime.order import in_order
-from leapp_build.runtime.spec import ports_fit, ports_of
+from leapp_build.runtime.spec import ports_fit
 
 SIDES: tuple[Side, Side] = ("input", "output")
 

@@ -14,12 +14,12 @@ import jinja2
 
 from leapp_build.ir import formulas
 from leapp_build.ir.graph import VARYING
-from leapp_build.ir.pipeline import Edge, Endpoint, Node, Pipeline
+from leapp_build.ir.pipeline import Edge, Endpoint, Node, Pipeline, ports_of
 from leapp_build.ir.port import Port, Size
 from leapp_build.ir.semantics import TEMPORAL_AXIS
 from leapp_build.ir.yaml_text import yaml_text
 from leapp_build.resources import TEMPLATES
-from leapp_build.runtime.spec import UNBOUNDED, ports_of
+from leapp_build.runtime.spec import UNBOUNDED
 from leapp_build.version import __version__
 
 _KINDS_SINCE_1_4 = ("joint/", "frame/", "vector3d", "image")

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from leapp_build.ir.files import Part
 from leapp_build.ir.noise import noise_kind
-from leapp_build.ir.pipeline import Endpoint, Node
+from leapp_build.ir.pipeline import Endpoint, Node, ports_of
 from leapp_build.ir.recipe import Input, Supply
 from leapp_build.ir.recording import Recording
 from leapp_build.ir.samples import load_samples
@@ -18,7 +18,6 @@ from leapp_build.recordings.read import Row, read_rows
 from leapp_build.runtime.closed_loop import ClosedLoop, TickFunction
 from leapp_build.runtime.noise import NoiseSource
 from leapp_build.runtime.sizes import zeros
-from leapp_build.runtime.spec import ports_of
 from leapp_build.trace.declared.ports import feeds_of
 from leapp_build.trace.probes.feeds import SCALES, Feed
 from leapp_build.validate.loop import joined

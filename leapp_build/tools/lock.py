@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from leapp_build.errors import BundleError, Diagnostic, Location, LockError
-from leapp_build.ir.pipeline import Endpoint, Pipeline
+from leapp_build.ir.pipeline import Endpoint, Pipeline, ports_of
 from leapp_build.ir.port import Port
 from leapp_build.ir.semantics import normalize_semantics, plain
 from leapp_build.ir.yaml_text import yaml_text
 from leapp_build.runtime.document import read_document
-from leapp_build.runtime.spec import ports_of
 
 Interface = Mapping[str, Any]
 """Plain data, as in the lock: `frequency`, and under each of `inputs`, `state` and `outputs`, ports by `node/port`."""

@@ -8,9 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from leapp_build.backends.onnx.write.plan import Names
-from leapp_build.ir.pipeline import Endpoint, Pipeline
+from leapp_build.ir.pipeline import Endpoint, Pipeline, ports_of
 from leapp_build.ir.port import Dim, Port, Root
-from leapp_build.runtime.spec import ports_of
 
 _Size = tuple[str, str]
 """A node, and the name of one of its `Dim`s."""
