@@ -1,7 +1,7 @@
 """Builds the examples and runs the tracer's tests on other versions of Python, torch and the other dependencies.
 
-python tools/versions.py                          # oldest, isaac and newest
-python tools/versions.py newest-torch -- -k lstm  # one set-up; what follows `--` goes to pytest
+python tools/versions.py                    # oldest, isaac and newest
+python tools/versions.py newest -- -k lstm  # one set-up; what follows `--` goes to pytest
 
 micromamba supplies each Python with a CPU build of torch, and pip the rest. The environments are kept and reused.
 """
@@ -27,10 +27,8 @@ SETUPS = {
         [f"{name}=={floor}" for name, floor in FLOORS.items()],
     ),
     "isaac": (["python=3.12", "pytorch=2.7", "numpy=1.26"], []),
-    "newest": (["python>=3.14"], []),
-    "newest-torch": (["pytorch>=2.14"], []),
+    "newest": (["python>=3.14"], [], True),
 }
-USUAL = ["oldest", "isaac", "newest"]
 TEST_TOOLS = ["filelock", "hypothesis", "pytest", "pytest-xdist", "scipy", "tensordict"]
 TESTS = ["aten", "patches", "recorder", "python", "numpy", "declared", "api", "engine/test_observer.py"]
 SHOWN = ["torch", "numpy", "onnx", "onnxscript", "onnxruntime"]
@@ -45,7 +43,7 @@ def versions(python, names):
     return dict(zip(["Python", *names], run(python, "-c", code, stdout=subprocess.PIPE).split(), strict=True))
 
 
-def install(prefix, packages, pins):
+def install(prefix, packages, pins, newest_torch=False):
     python = prefix / "bin" / "python"
     if not python.exists():
         create = ["micromamba", "create", "--quiet", "--yes", "--prefix", prefix, "--channel", "conda-forge"]
@@ -56,7 +54,10 @@ def install(prefix, packages, pins):
     if (after := versions(python, ["torch", "numpy"])) != before:
         shutil.rmtree(prefix)
         raise SystemExit(f"installing leapp-build replaced {before} with {after}")
-    run(*pip, *TEST_TOOLS, *pins, f"numpy=={before['numpy']}")
+    if newest_torch:  # conda-forge has it for a new Python much later than PyPI.
+        run(*pip, "--upgrade", "torch")
+    kept = versions(python, ["torch", "numpy"])
+    run(*pip, *TEST_TOOLS, *pins, *(f"{name}=={kept[name]}" for name in ("torch", "numpy")))
     return python
 
 
@@ -95,7 +96,7 @@ def main():
         parser.error("this needs micromamba: https://mamba.readthedocs.io")
     os.environ.pop("PYTHONPATH", None)
     lines, ok = [], True
-    for name in args.setups or USUAL:
+    for name in args.setups or SETUPS:
         python = install(args.folder.resolve() / name, *SETUPS[name])
         line = f"{name} ({', '.join(map(' '.join, versions(python, SHOWN).items()))})"
         if not args.install_only:
