@@ -21,19 +21,29 @@ class Definition:
 
 
 @functools.lru_cache(maxsize=256)
-def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
+def _parsed(text: str) -> ast.Module | None:
     try:
-        tree = ast.parse(text)
+        return ast.parse(text)
     except (SyntaxError, ValueError):
-        return {}
-    found = {("<module>", 1): [Definition(tree, None)]}
+        return None
+
+
+@functools.lru_cache(maxsize=4096)
+def _definitions(text: str, name: str, line: int) -> list[Definition]:
+    """Those that begin on the line. A library's file is long, so only what spans that line is looked through."""
+    if (tree := _parsed(text)) is None:
+        return []
+    if name == "<module>":
+        return [Definition(tree, None)]
+    found = []
     pending: list[tuple[ast.AST, str | None]] = [(tree, None)]
     for node, owner in pending:
-        if isinstance(node, FUNCTIONS):
-            line = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
-            found.setdefault((getattr(node, "name", "<lambda>"), line), []).append(Definition(node, owner))
-        inner = node.name if isinstance(node, ast.ClassDef) else owner
-        pending += [(child, inner) for child in ast.iter_child_nodes(node)]
+        first = min(getattr(each, "lineno", line) for each in (node, *getattr(node, "decorator_list", ())))
+        if isinstance(node, FUNCTIONS) and (getattr(node, "name", "<lambda>"), first) == (name, line):
+            found.append(Definition(node, owner))
+        if first <= line <= getattr(node, "end_lineno", line):
+            inner = node.name if isinstance(node, ast.ClassDef) else owner
+            pending += [(child, inner) for child in ast.iter_child_nodes(node)]
     return found
 
 
@@ -62,8 +72,7 @@ def definition_of(code: CodeType) -> Definition | None:
         linecache.checkcache(code.co_filename)
         if not _is_compiled_from(code, text := "".join(linecache.getlines(code.co_filename))):
             return None
-    line = 1 if code.co_name == "<module>" else code.co_firstlineno
-    found = _definitions(text).get((code.co_name, line), [])
+    found = _definitions(text, code.co_name, code.co_firstlineno)
     names = {*code.co_names, *code.co_varnames, *code.co_freevars, *code.co_cellvars}
     if found[1:]:
         found = [each for each in found if read(each.node.body) <= names]  # type: ignore[attr-defined]
