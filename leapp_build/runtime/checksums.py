@@ -37,9 +37,9 @@ class Artifact:
             raise BundleError(f"cannot read {self.path}: {error.strerror}") from error
 
 
-def file_digests(path: Path, *algorithms: str) -> list[str]:
+def file_digests(path: str | Path, *algorithms: str) -> list[str]:
     hashes = [hashlib.new(algorithm, usedforsecurity=False) for algorithm in algorithms]
-    with path.open("rb") as file:
+    with open(path, "rb", buffering=0) as file:
         while chunk := file.read(_CHUNK):
             for each in hashes:
                 each.update(chunk)

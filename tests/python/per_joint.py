@@ -117,3 +117,14 @@ class HandsThemToCompiledCode:
         if all(map(torch.is_tensor, self.anchors)):
             return torch.stack(self.anchors).sum(0)
         return x[2:] * len("".join(self.sides.values()))
+
+
+class CallsNumpyAmongManyTexts:
+    def __init__(self):
+        self.sides = ["low"] * 5
+
+    def step(self, x: np.ndarray):
+        lows = self.sides.count("low")
+        for joint in range(5):
+            self.sides[joint] = "low" if x[joint % 4] < joint / 4 else "high"
+        return np.cumsum(x) * lows + x.max()

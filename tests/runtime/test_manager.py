@@ -337,7 +337,7 @@ def test_ticks_keep_no_memory(tmp_path):
 
 
 def test_an_onnx_bundle_needs_only_numpy_onnxruntime_and_yaml(spec):
-    absent = "torch onnx jinja2 jsonschema rich PIL doit safetensors ml_dtypes psutil filelock"
+    absent = "torch onnx jinja2 jsonschema rich PIL doit safetensors ml_dtypes importlib_metadata psutil filelock"
     script = f"""
 import sys
 sys.modules.update(dict.fromkeys({absent.split()}))

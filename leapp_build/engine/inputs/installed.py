@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import os
 import re
 import site
@@ -13,7 +12,7 @@ from pathlib import Path
 from leapp_build import resources
 from leapp_build.code_owner import OURS, STANDARD_LIBRARY, site_folder
 from leapp_build.engine.store.checked_json import digest_of
-from leapp_build.engine.store.digests import ABSENT
+from leapp_build.engine.store.digests import ABSENT, hash_file
 
 
 def is_installed(path: str) -> bool:
@@ -99,13 +98,4 @@ def own_digest() -> str:
         if name.endswith(".py") and not folder.startswith(os.path.join(OURS, "templates"))
     ]
     files += map(str, [*resources.TEMPLATES.glob("spec*"), *resources.TEMPLATES.glob("codegen/*")])
-    return digest_of(sorted(map(_hash_small_file, files)))
-
-
-def _hash_small_file(path: str) -> str:
-    """In a third of the time that `hash_file` takes, which shows in an unchanged build."""
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return hashlib.sha256(file.readall()).hexdigest()
-    except OSError:
-        return ABSENT
+    return digest_of(sorted(hash_file(file) if os.path.isfile(file) else ABSENT for file in files))

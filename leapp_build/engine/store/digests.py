@@ -18,7 +18,7 @@ _WORTH_REMEMBERING = 64 * 1024
 
 
 def hash_file(path: str | Path) -> str:
-    return file_digests(Path(path), "sha256")[0]
+    return file_digests(path, "sha256")[0]
 
 
 def signature(path: str | Path) -> list[int] | None:
