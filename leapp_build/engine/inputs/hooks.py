@@ -100,9 +100,10 @@ class Hooks:
     ) -> Callable[..., Any]:
         @functools.wraps(original)
         def noted(*arguments: Any, **keywords: Any) -> Any:
-            self._tell(note, *arguments, **keywords)
-            if is_logged and arguments:
-                self._mark(arguments[0])
+            if not (arguments and _is_installed(arguments[0])):
+                self._tell(note, *arguments, **keywords)
+                if is_logged and arguments:
+                    self._mark(arguments[0])
             return original(*arguments, **keywords)
 
         return noted
@@ -121,7 +122,7 @@ class Hooks:
         return open_in
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _EVENTS:
+        if event in _EVENTS and not (event in _ON_ONE_PATH and _is_installed(arguments[0])):
             self._tell(_EVENTS[event], self, *arguments)
             if event in _SYSTEM_CALLS:
                 self._mark("." if arguments[0] is None else arguments[0], is_listing=_EVENTS[event] is Hooks._list)
@@ -303,10 +304,16 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "os.unsetenv": Hooks._set_variable,
 }
 _SYSTEM_CALLS = {"open", "os.listdir", "os.scandir", "os.mkdir", "os.chdir", "os.link", "os.remove", "os.rename"}
+_ON_ONE_PATH = {"open", "os.listdir", "os.scandir"}
 
 
 class _NoPathError(Exception):
     """The argument is a descriptor, whose opening was seen, or is for the real function to reject."""
+
+
+def _is_installed(path: Any) -> bool:
+    """A quick way out for the thousands of files that importing a library opens, none of which is an input."""
+    return type(path) is str and os.path.isabs(path) and ".." not in path and installed.is_installed(path)
 
 
 def _path(given: Any, folder: int | None = None) -> str:

@@ -47,10 +47,9 @@ def compiled_name(callee: Any) -> str | None:
     if kind is types.BuiltinFunctionType and callee.__module__:
         unseen = _is_unseen(callee.__module__, callee.__name__)
     elif issubclass(kind, types.BuiltinFunctionType):
-        bound = callee.__self__
-        owner = bound if isinstance(bound, type) else type(bound)
+        owner = defining_class(callee)
         # OpenCV's functions name neither a module nor an owner. NumPy's own were bound before they were replaced.
-        nameless = bound is None and "." not in callee.__qualname__
+        nameless = callee.__self__ is None and "." not in callee.__qualname__
         unseen = nameless or owner.__name__ in _NUMPY_REPLACED or _reads_memory(owner)
     elif kind in _DESCRIPTORS:
         unseen = _reads_memory(callee.__objclass__)
@@ -58,6 +57,12 @@ def compiled_name(callee: Any) -> str | None:
         home = _compiled_owner(kind, "__call__")
         unseen = home is not None and _reads_memory(home)
     return str(getattr(callee, "__name__", kind.__name__)) if unseen else None
+
+
+def defining_class(method: Any) -> type:
+    """Of a bound compiled method, which a class in Python may inherit, or override and call through `super()`."""
+    kind = method.__self__ if isinstance(method.__self__, type) else type(method.__self__)
+    return next((base for base in kind.__mro__ if type(vars(base).get(method.__name__)) in _DESCRIPTORS), kind)
 
 
 def _compiled_owner(cls: type, method: str) -> type | None:

@@ -21,7 +21,7 @@ import torch
 from leapp_build.aten.private.dispatch import without_modes
 from leapp_build.errors import Diagnostic
 from leapp_build.trace.frames import is_our_file, stack, user_location
-from leapp_build.trace.numpy.compiled import compiled_name
+from leapp_build.trace.numpy.compiled import compiled_name, defining_class
 from leapp_build.trace.numpy.reentrancy import own_work
 from leapp_build.trace.patches.profiling import profiled, skip_import
 from leapp_build.trace.python.libraries import Role, computing_files, role_of_code, role_of_frame, role_of_module
@@ -82,9 +82,7 @@ def _is_stream(owner: Any) -> bool:
 
 def _home(callee: Any) -> str:
     if type(callee) is BuiltinFunctionType and not callee.__module__:
-        kind = callee.__self__ if isinstance(callee.__self__, type) else type(callee.__self__)
-        defining = (base for base in kind.__mro__ if callee.__name__ in vars(base))
-        return str(getattr(next(defining, kind), "__module__", ""))
+        return str(getattr(defining_class(callee), "__module__", ""))
     owner = getattr(callee, "__objclass__", callee)
     return str(getattr(owner, "__module__", None) or getattr(type(callee), "__module__", ""))
 
