@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from leapp_build.backends.registry import backend_names, find_backend
+from leapp_build.backends.registry import BUILT_IN, backend_names, find_backend
 from leapp_build.errors import Location, UsageError, did_you_mean
 from leapp_build.ir.target import Target
 from leapp_build.manifest.checker import Checker
@@ -54,7 +54,8 @@ def read_backend(level: Item, context: Context) -> str | None:
         hint = "name one, write `none` to export nothing, or remove the key to inherit"
         context.problems.add("`backend` has no value", item.where, hint)
         return UNKNOWN
-    name = item and (NO_BACKEND if item.data is None else context.choice(item, "backend", backend_names()))
+    known = BUILT_IN if item and item.data in (None, *BUILT_IN) else backend_names()
+    name = item and (NO_BACKEND if item.data is None else context.choice(item, "backend", known))
     try:
         return find_backend(name).name if name else UNKNOWN
     except UsageError as error:
