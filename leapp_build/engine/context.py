@@ -64,7 +64,7 @@ class Context:
     def toolchain(self) -> dict[str, str]:
         """Inputs of every step."""
         python = f"{sys.version.split()[0]} {sys.platform} {platform.machine()}"
-        return {"leapp-build": installed.own_digest(), "Python": python}
+        return {"leapp-build": installed.own_digest(self.store.digests), "Python": python}
 
     def versions(self, *packages: str) -> dict[str, str]:
         return {f"the version of {name}": self.fingerprints.ask(Question("package", name)) for name in packages}

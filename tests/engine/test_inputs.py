@@ -3,6 +3,7 @@
 import os
 import shutil
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -242,3 +243,18 @@ def test_a_large_unchanged_file_is_hashed_once(tmp_path, monkeypatch):
     assert digests.FileDigests(tmp_path / "memory").of(path) == digest
     path.write_bytes(bytes(1 << 21))
     assert digests.FileDigests(tmp_path / "memory").of(path) == "hashed again"
+
+
+def test_many_small_files_are_hashed_again_once_any_of_them_changes(tmp_path, monkeypatch):
+    paths = [str(tmp_path / name) for name in "abc"]
+    for path in paths:
+        Path(path).write_text(path, encoding="utf-8")
+    monkeypatch.setattr(digests.time, "time_ns", lambda: os.stat(paths[-1]).st_ctime_ns + 10**10)
+    first = digests.FileDigests(tmp_path / "memory")
+    digest = first.of_all(str(tmp_path), paths)
+    first.save()
+    monkeypatch.setattr(digests, "hash_file", lambda _: "hashed again")
+    later = digests.FileDigests(tmp_path / "memory")
+    assert later.of_all(str(tmp_path), paths) == digest
+    Path(paths[1]).write_text("other", encoding="utf-8")
+    assert later.of_all(str(tmp_path), paths) != digest

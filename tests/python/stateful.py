@@ -696,3 +696,24 @@ class KeepsADictOrItsCopy:
             self.kept = self.now if x[0] > 0 else dict(self.now)
         self.now["level"] = float(x[1])
         return x * (self.kept["level"] if self.kept else 0.0)
+
+
+class KeepsItsOwnContainers:
+    class Gains(dict):
+        def __getitem__(self, name):
+            return 10 * super().__getitem__(name)
+
+        def get(self, name):
+            return super().get(name, 0.5)
+
+    class Window(list):
+        def append(self, item):
+            super().append(item)
+            del self[:-3]
+
+    def __init__(self):
+        self.gains, self.window = self.Gains({"kp": 2.0, 1: 3.0}), self.Window()
+
+    def step(self, x):
+        self.window.append(x[0].item())
+        return x * self.gains.get("kp") * self.gains.get(int(x[1] > 0)) + self.gains["kp"] * sum(self.window)

@@ -12,7 +12,7 @@ from pathlib import Path
 from leapp_build import resources
 from leapp_build.code_owner import OURS, STANDARD_LIBRARY, site_folder
 from leapp_build.engine.store.checked_json import digest_of
-from leapp_build.engine.store.digests import ABSENT, hash_file
+from leapp_build.engine.store.digests import FileDigests
 
 
 def is_installed(path: str) -> bool:
@@ -89,7 +89,7 @@ def _lines(path: str) -> list[str]:
         return []
 
 
-def own_digest() -> str:
+def own_digest(digests: FileDigests | None = None) -> str:
     """Our version, by content: an install from a checkout or a branch changes without a new number."""
     files = [
         os.path.join(folder, name)
@@ -98,4 +98,4 @@ def own_digest() -> str:
         if name.endswith(".py") and not folder.startswith(os.path.join(OURS, "templates"))
     ]
     files += map(str, [*resources.TEMPLATES.glob("spec*"), *resources.TEMPLATES.glob("codegen/*")])
-    return digest_of(sorted(hash_file(file) if os.path.isfile(file) else ABSENT for file in files))
+    return (digests or FileDigests()).of_all(OURS, files)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import stat
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
-from leapp_build.engine.store.checked_json import encode_checked, read_checked, write_atomically
+from leapp_build.engine.store.checked_json import digest_of, encode_checked, read_checked, write_atomically
 from leapp_build.runtime.checksums import file_digests
 
 ABSENT = "absent"
@@ -33,6 +34,11 @@ def signature(path: str | Path) -> list[int] | None:
     return [status.st_size, status.st_ino, status.st_mtime_ns, changed]
 
 
+def _is_settled(found: list[int], now: int) -> bool:
+    """A second write within one tick of the file system's clock would leave the signature as it is."""
+    return now - found[-1] > (_SECOND // 50 if found[-1] % _SECOND else 2 * _SECOND)
+
+
 class FileDigests:
     def __init__(self, memory: Path | None = None) -> None:
         self._memory = memory
@@ -50,10 +56,19 @@ class FileDigests:
             digest = hash_file(path)
         except OSError:
             return ABSENT
-        # A second write within one tick of the file system's clock would leave the signature as it is.
-        tick = _SECOND // 50 if before[-1] % _SECOND else 2 * _SECOND
-        if began - before[-1] > tick and signature(path) == before:
+        if _is_settled(before, began) and signature(path) == before:
             self._remember(path, before, digest)
+        return digest
+
+    def of_all(self, folder: str, paths: Sequence[str]) -> str:
+        """Of the contents of many small files, in any order. It is remembered as one, under their folder."""
+        before, began = [*map(signature, paths)], time.time_ns()
+        mark = [int(digest_of(repr(before)), 16)]
+        if (known := self._known.get(folder)) and known[0] == mark:
+            return known[1]
+        digest = digest_of(sorted(hash_file(p) if found else ABSENT for p, found in zip(paths, before, strict=True)))
+        if HAS_CHANGE_TIME and all(_is_settled(found, began) for found in before if found):
+            self._known[folder], self._learned = (mark, digest), True
         return digest
 
     def learn(self, path: Path, digest: str) -> None:

@@ -111,7 +111,7 @@ class Runtime(threading.local):
         if is_builtin and (function in FUNCTIONS or function in _TEXTS or type(owner) is str):
             return functools.partial(self._builtin, function)
         if isinstance(owner, dict) and function.__name__ == "get":
-            return lambda key, default=None: self.indexed(owner)[key] if self.in_(key, owner) else default
+            return functools.partial(self._get, owner)
         if type(owner) in (list, tuple, collections.deque) and function.__name__ == "count":
             return lambda wanted: count_of(owner, wanted)
         keeps = isinstance(owner, list | dict | set | collections.deque) or function is setattr
@@ -190,6 +190,14 @@ class Runtime(threading.local):
     def unknown(self, problem: Diagnostic, certain: bool = True) -> Unknown:
         self.has_unknowns = True
         return Unknown(problem, certain)
+
+    def _get(self, table: dict[Any, Any], key: Any, default: Any = None) -> Any:
+        """`dict.get`, which passes by the `__getitem__` and `__contains__` of a subclass."""
+        if type(key) is Unknown:
+            return key
+        if is_traced_key(key):
+            return next((dict.get(table, each) for each in keys_like(key, dict.keys(table)) if key == each), default)
+        return dict.get(table, key, default)
 
     def _escapes(self) -> int:
         return len(self.paths.tick.escapes) if self.paths else 0
