@@ -41,6 +41,11 @@ def module_fields(module: torch.nn.Module) -> dict[str, Any]:
     return fields | {"training": own.get("training")}
 
 
+def forward_hooks(module: torch.nn.Module) -> list[Any]:
+    """The tables of its own hooks, unless they are empty."""
+    return [hooks for name in ("_forward_pre_hooks", "_forward_hooks") if (hooks := vars(module).get(name))]
+
+
 def _one_object(value: Any) -> Any:
     """TorchScript makes a new one on each read, which would pass for a change."""
     return _VALUES.setdefault(repr(value), value)

@@ -19,7 +19,10 @@ from leapp_build.ir.tensors import Array
 from leapp_build.trace.frames import user_location
 from leapp_build.trace.numpy.reentrancy import own_work, this_thread
 from leapp_build.trace.recorder.core import Recorder
-from leapp_build.trace.recorder.values import Form, Noise
+from leapp_build.trace.recorder.values import Form, Noise, Value
+
+SEEDED = Draw("", "", "", ())
+"""Counts among a path's draws once that path has seeded a generator."""
 
 
 @dataclass(eq=False)
@@ -94,7 +97,11 @@ def standard_noise(
             )
             tick.draws.values[draw] = noise
         noise = tick.draws.values[draw].to(like.device, copy=True)
-        recorder.memory.write(noise, tick.draws.inputs[draw])
+        value: Value = tick.draws.inputs[draw]
+        if SEEDED in tick.draws.counts:
+            message = f"`{function}` draws after a generator is seeded in the same tick, so this is no noise"
+            value = recorder.tape.refused(value.form, message, "seed the generator once, before the first tick")
+        recorder.memory.write(noise, value)
         return noise
 
 

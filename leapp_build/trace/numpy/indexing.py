@@ -66,7 +66,7 @@ def _names_field(key: Any) -> bool:
 def _region(array: Array, items: tuple[Any, ...]) -> Array:
     """The view that a basic index selects, even where it is one element."""
     with own_work():
-        return array[items if any(item is Ellipsis for item in items) else (*items, ...)]
+        return np.asarray(array)[items if any(item is Ellipsis for item in items) else (*items, ...)]
 
 
 def get(native: Callable[..., Any], array: Array, key: Any) -> Any:

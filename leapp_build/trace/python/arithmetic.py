@@ -20,6 +20,7 @@ from leapp_build.trace.python.conditions import TRUE
 from leapp_build.trace.python.leaves import leaf_of
 from leapp_build.trace.python.merge import merged
 from leapp_build.trace.python.paths import Paths, unrecorded
+from leapp_build.trace.recorder.canonical import value_of
 from leapp_build.trace.recorder.numbers import TracedNumber
 
 _ELEMENTWISE = (
@@ -28,6 +29,7 @@ _ELEMENTWISE = (
 )
 _WITH_DOMAIN = ("asin", "acos", "acosh", "atanh", "log1p", "log2", "log10", "sqrt", "pow", "fmod", "lgamma")
 SORTED_BY_PYTHON = 3
+_SMALL_EXPONENT = 16
 _SPLITTER = 2.0**27 + 1
 
 
@@ -131,6 +133,17 @@ def blurred(paths: Paths, number: Any) -> Any:
     return number
 
 
+def power(paths: Paths, base: Any, exponent: Any) -> Any:
+    """A power of integers soon leaves 64 bits, as in a back-off. A float stands for it, unless its type matters."""
+    if type(exponent) is TracedNumber and isinstance(exponent, int) and isinstance(base, int):
+        with unrecorded():
+            value = value_of(paths.tape, exponent.symbol)
+            low, high = (0, 0) if value.form.number is not None else paths.logic.bounds.of(value)
+        if (low < 0 or high > _SMALL_EXPONENT) and user_location() not in paths.facts.keep_types:
+            return blurred(paths, base ** _float(paths, exponent))
+    return NotImplemented
+
+
 def _extreme(is_better: Callable[[Any, Any], Any], of_integers: Callable[..., torch.Tensor]) -> Callable[..., Any]:
     def pick(paths: Paths, best: Any, other: Any) -> Any:
         if all(isinstance(each, int) and not isinstance(each, bool) for each in (best, other)):
@@ -204,6 +217,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     float: _float,
     int: _int,
     round: _round,
+    pow: lambda paths, *numbers: power(paths, *numbers) if len(numbers) == 2 else NotImplemented,
     sorted: _sorted,
     **AVERAGES,
     min: _extreme(operator.lt, torch.minimum),

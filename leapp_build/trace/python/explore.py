@@ -147,19 +147,25 @@ def _aside(subject: Subject, runtime: Runtime) -> Iterator[Sandbox]:
     """Sets the recording aside, and shuts the world out."""
     watch, recorder = subject.watch, subject.recorder
 
-    def on_new_code(code: CodeType, names: dict[str, Any]) -> None:
-        watch.later_codes.add(code)
+    def extend(add: Callable[[], None]) -> None:
         with unrecorded():
             known = len(watch.start.contents), len(watch.start.arrays)
-            watch.start.add_globals(code, names)
+            add()
             if known != (len(watch.start.contents), len(watch.start.arrays)):
                 now[0].contents = watch.start.contents | now[0].contents
                 if runtime.paths is not None:
                     runtime.paths.end(Restart())
 
+    def on_new_code(code: CodeType, names: dict[str, Any]) -> None:
+        watch.later_codes.add(code)
+        extend(lambda: watch.start.add_globals(code, names))
+
+    def on_new_object(name: str, value: Any) -> None:
+        extend(lambda: watch.start.add([(name, value)]))
+
     kept = {name: getattr(recorder, name) for name in ("tape", "memory", "paths", "between")}
     with watch.rewound() as now, replaced(recorder, kept | {"aliases": InputAliases(), "watches": []}):
-        sandbox = runtime.sandbox = Sandbox(runtime, on_new_code)
+        sandbox = runtime.sandbox = Sandbox(runtime, on_new_code, on_new_object)
         try:
             with sandbox.entered(watch.start.opaque.values()):
                 yield sandbox

@@ -61,6 +61,10 @@ class Facts:
     """The sites and lines whose copies of tensors turned out to be written into."""
     keep_types: set[Any] = field(default_factory=set)
     """The sites, lines and slots whose numbers stay apart by type, since the program asks for it."""
+    tells_tuples_apart: bool = False
+    """Whether the program asks which tuple it holds, so that one is more than its items."""
+    fragile_loops: set[tuple[str, int]] = field(default_factory=set)
+    """The files and lines of loops whose container is changed, so that only a new iterator can run a path again."""
     merges_choices: bool = False
     choices: list[Any] = field(default_factory=lambda: [NUMERIC])
     """The Enums, texts and None that have been merged. The graph holds the place of each in this list."""

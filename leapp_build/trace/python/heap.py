@@ -6,6 +6,7 @@ import collections
 import enum
 import functools
 import operator
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from types import (
     FunctionType,
     MemberDescriptorType,
     MethodType,
+    MethodWrapperType,
     ModuleType,
     SimpleNamespace,
 )
@@ -24,18 +26,20 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from leapp_build.aten.private.modules import module_fields, set_module_field
-from leapp_build.trace.frames import is_our_file
+from leapp_build.aten.private.modules import forward_hooks, module_fields, set_module_field
+from leapp_build.trace.frames import is_our_file, is_user_file
 from leapp_build.trace.numpy import bridge, rotation
 from leapp_build.trace.python.definitions import names_in
-from leapp_build.trace.python.libraries import role_of_file
+from leapp_build.trace.python.libraries import keeps_state_in_attributes, role_of_file
 from leapp_build.trace.python.placement import Placement
-from leapp_build.trace.python.reach import imported_by, methods_of, referent_of
+from leapp_build.trace.python.reach import attached_to, cached_by, cached_codes, imported_by, methods_of, referent_of
 from leapp_build.trace.warp import arrays as warp_arrays
 
 MOST_OBJECTS = 200_000
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "unset"})()
 SEQUENCES = (list, collections.deque)
+CAPTURED = "\0"
+"""Stands before the name of a variable, as the key of a function's cell."""
 WHICH = "_leapp_which"
 """The attribute in which a `choices.OneOf` holds its integer."""
 
@@ -44,6 +48,12 @@ Key = Any
 Slot = tuple[int, Key]
 """The id of a holder, and a key in it."""
 
+_COMPILED_METHODS = (BuiltinFunctionType, MethodWrapperType)
+_FROZEN = (tuple, frozenset, MethodType, *_COMPILED_METHODS, functools.partial)
+_DEFAULTS = ("__defaults__", "__kwdefaults__")
+_LOOKUPS = frozenset(("globals", "eval", "getattr"))
+_IN_PYTHON = 1 << 9
+_TEXTS: dict[Any, Any] = {}
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, slice, type(...), torch.dtype})
 _CONTAINERS = (*SEQUENCES, dict, set)
 _Result = TypeVar("_Result")
@@ -64,7 +74,7 @@ class Content:
 
     @property
     def is_frozen(self) -> bool:
-        return isinstance(self.holder, tuple | frozenset | MethodType | BuiltinFunctionType | functools.partial)
+        return isinstance(self.holder, _FROZEN)
 
     def has_the_keys_of(self, other: Content) -> bool:
         return (
@@ -97,6 +107,8 @@ class Snapshot:
         self.found_in: dict[int, Slot | str] = {}
         """The slot in which each object was first found, or its name if it is a root."""
         self.globals: dict[int, Globals] = {}
+        self.cached_codes: frozenset[CodeType] = frozenset()
+        """Of the functions whose results a cache keeps."""
         self._codes: dict[CodeType, tuple[int, ...]] = {}
         """Those that have run, each with the ids of its globals."""
         self._methods: dict[CodeType, tuple[FunctionType, ...]] = {}
@@ -108,7 +120,7 @@ class Snapshot:
         later = Snapshot()
         later.contents, later.arrays, later.opaque = dict(self.contents), dict(self.arrays), dict(self.opaque)
         later.found_in, later.globals, later._codes = dict(self.found_in), dict(self.globals), dict(self._codes)
-        later._methods, later._modules = dict(self._methods), self._modules
+        later._methods, later._modules, later.cached_codes = dict(self._methods), self._modules, self.cached_codes
         later.placements = self.placements | {number: Placement(self.arrays[number]) for number in self.moved()}
         pending: list[tuple[Slot | str, Any]] = []
         for number, old in self.contents.items():
@@ -130,13 +142,17 @@ class Snapshot:
         self._codes[code] = (*self._codes.get(code, ()), id(names))
         self._scan((each.__name__, each) for each in self._methods.get(code, ()))
         used, namespaces = sorted(names_in(code)), [names]
+        looks_up_names = is_user_file(code.co_filename) and not _LOOKUPS.isdisjoint(code.co_names)
         namespaces += filter(_is_programs, (*others, *map(vars, self._modules)))
         for namespace in namespaces:
             holder = self.globals.setdefault(id(namespace), Globals(namespace))
             if id(holder) not in self.contents:
                 self.contents[id(holder)], self.found_in[id(holder)] = Content(holder, fields_of(holder) or {}), ""
             fields = self.contents[id(holder)].fields
-            self._scan(((id(holder), name), fields[name]) for name in used if name in fields)
+            is_searched = looks_up_names and is_user_file(str(namespace.get("__file__")))
+            is_searched &= namespace is not names or "globals" in code.co_names or "eval" in code.co_names
+            named = [name for name in (fields if is_searched else used) if name in fields]
+            self._scan(((id(holder), name), fields[name]) for name in named)
             modules = [vars(each) for name in used if type(each := fields.get(name)) is ModuleType]
             namespaces += [each for each in modules if _is_programs(each) and not any(each is n for n in namespaces)]
 
@@ -174,7 +190,7 @@ class Snapshot:
             number, key = place
             path.insert(0, key)
             place = self.found_in.get(number, "")
-        steps = [str(key[0] if isinstance(key, tuple) else key) for key in (place, *path)]
+        steps = [_spelled(key[0] if isinstance(key, tuple) else key).removeprefix(CAPTURED) for key in (place, *path)]
         unsaid = ("", "self", "cell_contents", "__self__", "__class__")
         return ".".join(step for step in steps if step not in unsaid and not step.startswith("_leapp_"))
 
@@ -190,18 +206,24 @@ class Snapshot:
             if kind in _ATOMS or (number := id(value)) in self.found_in:
                 continue
             self.found_in[number] = place
-            is_array = issubclass(kind, torch.Tensor | np.ndarray) and not _holds_objects(value)
+            is_array = issubclass(kind, torch.Tensor | np.ndarray) and not (
+                _holds_objects(value) or has_unseen_items(value)
+            )
             if is_array or warp_arrays.holds_numbers(value):
                 self.arrays[number], self.placements[number] = value, Placement(value)
+                pending += [(place, each) for each in attached_to(value)]
             elif (fields := fields_of(value)) is None:
                 self.opaque[number] = value
-                pending.append((place, referent_of(value)))
+                pending += [(place, each) for each in (referent_of(value), *cached_by(value))]
+                self.cached_codes |= {*cached_codes(value)}
             else:
                 self.contents[number] = Content(value, fields)
                 if len(self.contents) > MOST_OBJECTS:
                     raise TooLarge
-                pending += [((number, key), item) for key, item in fields.items() if type(item) not in _ATOMS]
+                own = [((number, key), item) for key, item in fields.items() if type(item) not in _ATOMS]
+                pending += [each for each in own if not _is_implied(each[0][1])]
                 pending += _implied(number, value)
+                pending += [each for each in own if _is_implied(each[0][1])]
                 for method in methods_of(value) if issubclass(kind, type) else ():
                     self._methods[method.__code__] = (*self._methods.get(method.__code__, ()), method)
                     pending += [(method.__name__, method)] if method.__code__ in self._codes else []
@@ -220,25 +242,32 @@ def fields_of(holder: Any) -> dict[Key, Any] | None:
             return {}
     if kind is Globals:
         # While a node runs, the recorder's `len` is among them.
-        return {name: value for name, value in holder.names.items() if name[:2] != "__" and name != "len"}
+        return {name: value for name, value in holder.names.items() if not _is_special(name) and name != "len"}
     if _holds_objects(holder):
-        return dict(enumerate(holder.flat))
+        return dict(enumerate(holder.flat if holder.dtype.kind == "O" else map(_one_text, holder.flat)))
     if issubclass(kind, torch.nn.Module):
         return module_fields(holder)
     if issubclass(kind, type):
-        if not _is_programs_class(holder) or issubclass(holder, enum.Enum):
+        if not _is_programs_class(holder):
             return None
+        if issubclass(holder, enum.Enum):
+            return {}
         return {name: item for name, item in vars(holder).items() if _is_data(name, item)}
     if warp_arrays.is_struct(holder):
         return {name: vars(holder)[name] for name in holder._cls.vars}
     if rotation.is_compiled(kind):
         return rotation.compiled_fields(holder)
-    if kind is MethodType or (kind is BuiltinFunctionType and isinstance(holder.__self__, _CONTAINERS)):
+    if kind is MethodType or (kind in _COMPILED_METHODS and _has_methods_that_change(holder.__self__)):
         return {"__self__": holder.__self__}
+    if issubclass(kind, enum.Enum):
+        return {name: item for name, item in vars(holder).items() if name[:1] != "_" or name[-1:] != "_"}
     if kind is functools.partial:
         return {"func": holder.func, "args": holder.args, "keywords": holder.keywords}
     if kind is FunctionType:
-        return None if is_our_file(holder.__code__.co_filename) else dict(vars(holder))
+        if is_our_file((code := holder.__code__).co_filename):
+            return None
+        cells = zip((f"{CAPTURED}{name}" for name in code.co_freevars), holder.__closure__ or (), strict=True)
+        return {**vars(holder), **dict(cells), **{name: getattr(holder, name) for name in _DEFAULTS}}
     fields: dict[Key, Any] | None = None
     if issubclass(kind, (*SEQUENCES, tuple)):
         fields = dict(enumerate(_base(kind).__iter__(holder)))
@@ -247,9 +276,16 @@ def fields_of(holder: Any) -> dict[Key, Any] | None:
     elif issubclass(kind, set | frozenset):
         fields = {(member,): member for member in holder}
     if (slots := _slots_of(kind)) is not None:
-        fields = (fields or {}) | _own_dict(holder)
+        if fields is None:
+            fields = {"__class__": kind} | ({"args": holder.args} if issubclass(kind, BaseException) else {})
+        fields |= _own_dict(holder)
         fields |= {name: item for name, slot in slots.items() if (item := _slot_value(slot, holder)) is not MISSING}
     return fields
+
+
+def has_fields(value: Any) -> bool:
+    """Whether it is an object whose fields can be set."""
+    return not isinstance(value, _FROZEN) and fields_of(value) is not None
 
 
 def put(holder: Any, key: Key, value: Any) -> None:
@@ -269,7 +305,7 @@ def put(holder: Any, key: Key, value: Any) -> None:
         rotation.set_compiled_field(holder, key, value)
     elif issubclass(kind, type):
         type.__delattr__(holder, key) if value is MISSING else type.__setattr__(holder, key, value)
-    elif kind is CellType or key in (_slots_of(kind) or ()):
+    elif kind is CellType or key in (_slots_of(kind) or ()) or _is_built_in(kind, key):
         object.__delattr__(holder, key) if value is MISSING else object.__setattr__(holder, key, value)
     else:
         names = holder.names if kind is Globals else _own_dict(holder)
@@ -295,15 +331,44 @@ def _implied(number: int, value: Any) -> Iterator[tuple[Slot | str, Any]]:
     """What an object gives access to without holding it in a field."""
     if type(value) is FunctionType:
         yield from zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
-        yield (number, "__defaults__"), value.__defaults__
-        yield (number, "__kwdefaults__"), value.__kwdefaults__
     elif type(value) is MethodType:
         yield "", value.__func__
     elif isinstance(value, type):
         yield from ((base.__name__, base) for base in value.__mro__[1:])
-        yield from ((name, item) for name, item in vars(value).items() if _is_descriptor(item))
-    elif _is_programs_class(type(value)):
+        yield from ((name, item) for name, item in vars(value).items() if _is_descriptor(item) or cached_codes(item))
+        yield from getattr(value, "__members__", {}).items() if issubclass(value, enum.Enum) else ()
+    elif isinstance(value, torch.nn.Module):
+        yield from (((number, "hooks"), hooks) for hooks in forward_hooks(value))
+    if _is_programs_class(type(value)):
         yield type(value).__name__, type(value)
+
+
+def _is_implied(key: Key) -> bool:
+    """These objects go by their own names, and not by the field that leads to them."""
+    return type(key) is str and (key == "__class__" or key.startswith(CAPTURED))
+
+
+def _is_built_in(kind: type, key: Key) -> bool:
+    return key == "__class__" or key in (_DEFAULTS if kind is FunctionType else ("args",) * issubclass(kind, Exception))
+
+
+def _spelled(key: Any) -> str:
+    """With no address in it, which would differ from build to build."""
+    text = key.__name__ if isinstance(key, type) else str(key)
+    return type(key).__name__ if re.search("0x[0-9a-fA-F]{6}", text) and type(key) is not str else text
+
+
+def _is_special(name: str) -> bool:
+    return name[:2] == "__" == name[-2:]
+
+
+def _has_methods_that_change(owner: Any) -> bool:
+    return isinstance(owner, _CONTAINERS) or (hasattr(type(owner), "__next__") and not hasattr(owner, "write"))
+
+
+def _one_text(item: Any) -> Any:
+    """An array makes a new object on each read, which would pass for a change."""
+    return _TEXTS.setdefault(item, item)
 
 
 @_by_class
@@ -317,10 +382,12 @@ def _slots_of(kind: type) -> dict[str, Any] | None:
     """None unless the instances keep their state in attributes."""
     module = str(kind.__module__)
     plain = kind is SimpleNamespace or module in ("argparse", "collections") or vars(kind).get("holds_state", False)
-    plain |= module.startswith(("torch.distributions", "scipy.spatial.transform")) and "__dict__" in dir(kind)
+    in_python = [each for each in kind.__mro__[:-1] if each.__flags__ & _IN_PYTHON]
+    has_attributes = kind.__dictoffset__ or all("__slots__" in vars(each) for each in kind.__mro__[:-1])
+    plain |= kind in in_python and bool(has_attributes) and keeps_state_in_attributes(module)
     if issubclass(kind, enum.Enum | ModuleType) or not (plain or _is_programs_class(kind)):
         return None
-    members = (pair for each in kind.__mro__ if _is_programs_class(each) for pair in vars(each).items())
+    members = (pair for each in in_python if "__slots__" in vars(each) for pair in vars(each).items())
     return {name: item for name, item in members if type(item) is MemberDescriptorType and not name.startswith("__")}
 
 
@@ -329,7 +396,7 @@ def _is_programs_class(kind: type) -> bool:
     module = sys.modules.get(kind.__module__) if isinstance(kind.__module__, str) else None
     if module is not None and hasattr(module, "__file__"):
         return _is_programs(vars(module))
-    return kind.__module__ == "__main__" or (module is None and bool(kind.__flags__ & 1 << 9))
+    return kind.__module__ == "__main__" or (module is None and bool(kind.__flags__ & _IN_PYTHON))
 
 
 def _is_programs(names: dict[str, Any]) -> bool:
@@ -345,8 +412,13 @@ def _is_descriptor(item: Any) -> bool:
     return hasattr(kind := type(item), "__get__") and _is_programs_class(kind)
 
 
+def has_unseen_items(value: Any) -> bool:
+    """A matrix, or one record of a structured array. The trace does not see each read of an item."""
+    return issubclass(type(value), np.matrix | np.void)
+
+
 def _holds_objects(value: Any) -> bool:
-    return type(value) is np.ndarray and value.dtype.kind == "O"
+    return type(value) is np.ndarray and value.dtype.kind in "OUS"
 
 
 def _own_dict(holder: Any) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import functools
 import os
 import re
 from pathlib import PurePath
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any, Literal
 
 from leapp_build.code_owner import STANDARD_LIBRARY, owner_of, site_folder
@@ -30,11 +30,29 @@ _EXCEPT = re.compile(
     r"torch\.(serialization|hub|distributed|multiprocessing|onnx|utils\.(tensorboard|data)|jit\._serialization)\b"
     r"|numpy\.lib\._?npyio|scipy\.(io|datasets)\b"
 )
+_MACHINERY = re.compile(
+    r"(leapp_build|builtins|typing(_extensions)?|_?abc|types|functools|importlib|_frozen_\w+|inspect|dataclasses)\b"
+    r"|(random|re|sympy|mpmath|warp|einops|packaging)\b"
+    r"|numpy\.(random|_?typing)\b|torch(\.(_|fx\b|export\b|jit\b|cuda\b|backends\b|library\b)|$)"
+)
+"""Their objects describe code, or are random generators, which are followed in their own way."""
 
 
 def changes_by_itself(module: str) -> bool:
     """Whether what the module gives is certain to be no constant."""
     return module.partition(".")[0].lstrip("_") in _CHANGING
+
+
+def keeps_state_in_attributes(module: str) -> bool:
+    """Whether the objects of a library that only computes are looked into, as an optimiser or a graph must be."""
+    return role_of_module(module) == "computes" and not _MACHINERY.match(module)
+
+
+def is_clock(function: Any) -> bool:
+    """Reading one does nothing to the world, and never fails."""
+    owner = getattr(function, "__self__", None)
+    home = getattr(owner, "__name__", None) if isinstance(owner, ModuleType) else getattr(owner, "__module__", None)
+    return home in ("time", "datetime") and function.__name__ != "sleep"
 
 
 @functools.cache

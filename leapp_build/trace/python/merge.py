@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -31,6 +32,7 @@ class End:
     dead: set[int]
     """The cells of variables that will not be read again."""
     draws: dict[Any, int]
+    guesses: collections.Counter[Any]
     error: BaseException | None = None
     leaves: dict[Address, Leaf] = field(default_factory=dict)
     shared: set[Address] = field(default_factory=set)
@@ -125,7 +127,9 @@ class Merge:
     def _outline(self, end: End, addresses: list[Address]) -> Outline:
         end.snapshot.restore()
         self.journal.write(end.writes)
-        outline = Outline(end.snapshot, self.start.found_in.__contains__, self.recorder).add(addresses)
+        outline = Outline(end.snapshot, self.start.found_in.__contains__, self.recorder)
+        outline.tells_tuples_apart = self.facts.tells_tuples_apart
+        outline.add(addresses)
         self.journal.rewind(self.mark)
         return outline
 

@@ -8,17 +8,20 @@ import dis
 import functools
 import operator
 from collections.abc import Callable, Collection, Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass
 from types import CodeType, GeneratorType, ModuleType
 from typing import Any
 
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.python.definitions import names_in
-from leapp_build.trace.python.heap import Snapshot
+from leapp_build.trace.python.effects import Reach, is_program_code
+from leapp_build.trace.python.heap import Snapshot, has_unseen_items
 from leapp_build.trace.python.libraries import changes_by_itself, role_of_module
 from leapp_build.trace.python.outline import Address
 from leapp_build.trace.python.reach import referent_of
 from leapp_build.trace.python.readings import Field, whose_attributes_are_read
-from leapp_build.trace.python.unknown import Unknown
+from leapp_build.trace.python.unknown import Source, Unknown
 
 _STORES = {dis.opmap[name] for name in ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE") if name in dis.opmap}
 _MOST_BYTES = 1 << 20
@@ -42,10 +45,25 @@ class OpaqueObjects:
         self.changed = {n for n, mark in self._marks.items() if mark is not None and _mark(held[n]) != mark}
         if self.changed or (self.calls_next and any(map(_is_iterator, held.values()))):
             return True
+        statements = list(statements)
+        silent = (number for number, each in held.items() if _is_iterator(each) and self._marks.get(number) == -1)
+        if steps := {step for number in silent for step in self._start.name_of(number).split(".")}:
+            nodes = (node for each in statements for node in ast.walk(each))
+            mentioned = {getattr(node, "id", None) or getattr(node, "attr", "") for node in nodes}
+            if steps & mentioned.union(*map(names_in, codes), *(code.co_freevars for code in codes)):
+                return True
         names = {self._start.name_of(n).rpartition(".")[2] for n, each in held.items() if _is_foreign(each)}
         if names and names & whose_attributes_are_read(codes, statements):
             return True
         return any(names & names_in(code) and _STORES.intersection(code.co_code[::2]) for code in codes)
+
+
+@dataclass(eq=False)
+class _Itself:
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Itself) and self.value is other.value
 
 
 def unknown_slots(
@@ -59,11 +77,30 @@ def unknown_slots(
             message = f"an output depends on `{name}`, and the trace cannot look into a `{type(held).__name__}`"
             hint = "keep a counter in its place" if _is_iterator(held) else "take what is fixed before the first tick"
             problem = Diagnostic(message, line_of(name), f"{hint}, or make its values an input")
-            unknowns[number] = Unknown(problem, certain, True, None if certain else Field(held, name))
+            source = Source(holds=Reach.OBJECTS if is_program_code(held) else Reach.NOTHING)
+            unknowns[number] = Unknown(problem, certain, True, None if certain else Field(held, name), source)
+    stepped = {number for number in unknowns if _is_iterator(start.opaque[number])}
+    for number, content in reversed(start.contents.items()) if stepped else ():
+        if content.is_frozen and (inner := next((n for n in map(id, content.fields.values()) if n in stepped), None)):
+            unknowns[number] = unknowns[inner]  # Such as its `__next__`, which no other object can be put into.
+            stepped.add(number)
     for number, content in start.contents.items() if unknowns else ():
         if not content.is_frozen and not isinstance(content.holder, set):
             found |= {(number, key): unknowns[id(item)] for key, item in content.fields.items() if id(item) in unknowns}
     return found
+
+
+def marks_of(start: Snapshot) -> dict[int, Any]:
+    """Of those that a further run of the tick uses as they are, and so must leave as they are."""
+    return {
+        number: _mark(each)
+        for number, each in start.opaque.items()
+        if type(each) is ContextVar or has_unseen_items(each)
+    }
+
+
+def changed_among(marks: dict[int, Any], start: Snapshot) -> list[int]:
+    return [number for number, mark in marks.items() if _mark(start.opaque[number]) != mark]
 
 
 def _is_iterator(value: Any) -> bool:
@@ -84,6 +121,10 @@ def _is_foreign_class(kind: Any) -> bool:
 def _mark(value: Any) -> Any:
     if type(value) is GeneratorType and value.gi_frame is not None:
         return value.gi_frame.f_lasti, [*map(id, value.gi_frame.f_locals.values())]
+    if type(value) is ContextVar:
+        return _Itself(value.get(None))
+    if has_unseen_items(value):
+        return value.tobytes()
     if _is_iterator(value):
         return operator.length_hint(value, -1)
     with contextlib.suppress(TypeError, ValueError, BufferError):

@@ -6,9 +6,10 @@ Two states with the same structure differ only in their leaves, so one state can
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from types import CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,8 @@ _BY_VALUE = (
     np.dtype,
     CodeType,
 )
+_REBUILT = (tuple, functools.partial)
+"""What cannot be changed, and is made anew around another value."""
 
 
 class Position(int):
@@ -73,6 +76,7 @@ class Outline:
     is_old: Callable[[int], bool]
     recorder: Recorder
     skipped: Callable[[Address], bool] = lambda _: False
+    tells_tuples_apart: bool = False
     parts: dict[Address, Hashable | Leaf] = field(default_factory=dict)
     held: dict[Address, Any] = field(default_factory=dict)
     frozen: set[Address] = field(default_factory=set)
@@ -101,21 +105,30 @@ class Outline:
             self.parts[address] = Fixed(Unknown, None)
         elif can_be_replaced and not issubclass(kind, enum.Enum) and (leaf := leaf_of(value, self.recorder)):
             self.parts[address] = leaf
-        elif value is MISSING or issubclass(kind, _BY_VALUE) or kind in (float, slice):
-            self.parts[address] = Fixed(kind, repr(value) if kind in (float, slice) else value)
-        elif _has_identity(kind) and (self.is_old(number) or number in self.met):
+        elif value is MISSING or issubclass(kind, _BY_VALUE):
+            self.parts[address] = Fixed(kind, value)
+        elif issubclass(kind, float | slice):
+            self.parts[address] = Fixed(kind, repr(value if kind is slice else float(value)))
+        elif self._keeps_identity(kind, number):
             self.parts[address] = Same(self.met.get(number, number))
-        elif (content := self.snapshot.contents.get(number)) is None:
-            self.parts[address] = Same(number) if isinstance(value, type | ModuleType) else Opaque(number)
+        elif (content := self.snapshot.contents.get(number)) is None or isinstance(value, type):
+            self.parts[address] = Same(number) if _is_code(value) else Opaque(number)
         else:
             self.met[number] = address
-            self._open(address, value, content.fields, issubclass(kind, tuple) or not content.is_frozen)
+            self._open(
+                address, value, content.fields, can_be_replaced if issubclass(kind, _REBUILT) else not content.is_frozen
+            )
+
+    def _keeps_identity(self, kind: type, number: int) -> bool:
+        if issubclass(kind, _REBUILT):
+            return self.is_old(number) and (self.tells_tuples_apart or kind is functools.partial)
+        return vars(kind).get("has_identity", True) and (self.is_old(number) or number in self.met)
 
     def _open(self, address: Address, holder: Any, fields: dict[Key, Any], can_be_replaced: bool = True) -> None:
         kind, keys = type(holder), list(fields)
         extra = holder.maxlen if hasattr(kind, "maxlen") else getattr(holder, "__func__", None)
-        if kind is FunctionType:
-            extra = holder.__code__, tuple(map(id, (holder.__defaults__, *(holder.__closure__ or ()))))
+        if kind is FunctionType or kind is np.ndarray:
+            extra = holder.__code__ if kind is FunctionType else (holder.shape, holder.dtype)
         ordered = issubclass(kind, (dict, tuple, *SEQUENCES))
         self.held[address] = holder
         self.parts[address] = Holder(kind, tuple(keys) if ordered else frozenset(keys), extra)
@@ -125,8 +138,9 @@ class Outline:
                 self._add((*address, step), fields[key], can_be_replaced)
 
 
-def _has_identity(kind: type) -> bool:
-    return not issubclass(kind, tuple) and vars(kind).get("has_identity", True)
+def _is_code(value: Any) -> bool:
+    is_function = type(value) is BuiltinFunctionType and isinstance(value.__self__, ModuleType | None)
+    return is_function or isinstance(value, type | ModuleType | np.ufunc)
 
 
 def changed_slots(start: Snapshot, end: Snapshot) -> dict[Address, None]:
@@ -160,6 +174,9 @@ def assign(snapshot: Snapshot, address: Address, value: Any) -> None:
         if isinstance(holder, tuple) and type(key) is int:
             items = (*holder[:key], item, *holder[key + 1 :])
             return type(holder)(*items) if hasattr(holder, "_make") else type(holder)(items)
+        if type(holder) is functools.partial:
+            parts = (fields_of(holder) or {}) | {key: item}
+            return functools.partial(parts["func"], *parts["args"], **parts["keywords"])
         put(holder, key, item)
         return holder
 

@@ -7,6 +7,7 @@ That path is run from the start of the statement, after the objects and tensors 
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -29,15 +30,17 @@ from leapp_build.trace.python.facts import Facts
 from leapp_build.trace.python.harmless_data import FAULTS, LEVELS, harmless_data
 from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.journal import Journal
+from leapp_build.trace.python.libraries import role_of_frame
 from leapp_build.trace.python.logic import Logic
 from leapp_build.trace.python.merge import End
-from leapp_build.trace.python.raising import is_the_programs_own, lines_of_raise
+from leapp_build.trace.python.raising import disturbed_loop, is_the_programs_own, lines_of_raise
 from leapp_build.trace.python.rewrite import Site
 from leapp_build.trace.python.sharing import SharingMemory, SharingTape, Span, Spans, overlap
 from leapp_build.trace.python.stops import Finished, Impossible, Refusal, Restart, Stop, TooManyChoices
 from leapp_build.trace.recorder.canonical import value_of
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.escapes import Escape, running_frames
+from leapp_build.trace.recorder.handlers import handlers_around
 from leapp_build.trace.recorder.numbers import TracedNumber
 from leapp_build.trace.recorder.object_scan import span_of
 from leapp_build.trace.recorder.values import Form, Input, NodeTick, Value, ancestry, evaluate
@@ -61,6 +64,7 @@ class Statement:
     """One that is running."""
 
     site: Site
+    place: tuple[str, int]
     end_here: Callable[[Any, Any], End] | None = None
     """If paths merge at its end: takes the running path's state, for a way of leaving and the value that it carries."""
     rounds: int = 0
@@ -113,6 +117,8 @@ class Paths:
         """The paths that have jumped to the end of a running statement, or with None to the end of the tick."""
         self.tests = 0
         self.guessed: list[Refusal] = []
+        self.guess_counts = collections.Counter[Any]()
+        """Those of the running path, by place."""
         self.blurred: dict[Value, Any] = {}
         """Numbers whose type differs from path to path, each with the place that made one number of them."""
         self.asked_for_type: set[Value] = set()
@@ -152,6 +158,7 @@ class Paths:
         self.recorder.memory = memory = SharingMemory(self.tape, self.old)
         self.journal, self.copies, self.has_faulted = Journal(memory), [], False
         self.tick.draws.counts.clear()
+        self.guess_counts = collections.Counter()
 
     @property
     def is_void(self) -> bool:
@@ -182,15 +189,28 @@ class Paths:
             return self.take(test)
 
     def guess(self, problem: Diagnostic, certain: bool) -> bool:
-        """The truth of an unknown value."""
+        """The truth of an unknown value, which has nothing to do with that of an earlier one."""
         if not self.is_open:
             return True
         self.doubts[problem] = certain
         self.guessed.append(Refusal(problem, certain))
         with unrecorded():
-            return self.take(
-                self.logic.formula(self.tape.unknown(Form(torch.bool, ()), problem, user_location()), True)
-            )
+            self.guess_counts[place := (problem, user_location())] += 1
+            test = self.tape.unknown(Form(torch.bool, ()), problem, (place, self.guess_counts[place]))
+            return self.take(self.logic.formula(test, True))
+
+    def may_raise(self, problem: Diagnostic, certain: bool) -> None:
+        """For an operation that is not carried out. Each handler around it is reached on a path of its own."""
+        if not self.is_open:
+            return
+        with unrecorded():
+            frames = [frame for frame in self.frames() if role_of_frame(frame) == "program"]
+            kinds: Any = dict.fromkeys(kind for _, kind in handlers_around(frames, self.tick.opened_at))
+        if None in kinds:
+            self.end(Refusal(problem, certain))
+        for kind in kinds:
+            if (kind is BaseException or issubclass(kind, Exception)) and not self.guess(problem, certain):
+                raise Exception if kind is BaseException else kind.__new__(kind)
 
     def note_field(self, problem: Diagnostic, field: Any) -> None:
         self.facts.fields[problem] = field
@@ -334,12 +354,21 @@ class Paths:
                 "keep what differs in numbers or in tensors of one shape, or choose with `torch.where`",
             )
 
+    def notice(self, error: BaseException) -> None:
+        """To put a container back is to change it, which a running iterator over it does not survive."""
+        self.check()
+        if (loop := disturbed_loop(error)) is not None and loop not in self.facts.fragile_loops:
+            self.facts.fragile_loops.add(loop)
+            self.end(Restart())
+
     def drop(self, error: BaseException, escapes: int) -> None:
         """The path raises, so the inputs that take it are outside the code's domain."""
-        self.check()
-
+        self.notice(error)
         failure = failure_of(error, "a side that the trace did not take")
         if not self.is_open or not is_the_programs_own(error, self.tape.has_sizes_by_data):
+            if blurred := {*self.blurred.values()} - self.facts.keep_types:  # A float may stand for an int here.
+                self.facts.keep_types |= blurred
+                self.end(Restart())
             hint = "keep the value a tensor or an array here, or name the branch in the node's `assume`"
             problem = error.diagnostics[0] if isinstance(error, LeappError) else replace(failure, hint=hint)
             self.end(Refusal(problem, certain=False))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dis
+import re
 from traceback import walk_tb
 
 import torch
@@ -15,12 +16,22 @@ from leapp_build.trace.python.harmless_data import FAULTS
 from leapp_build.trace.python.libraries import role_of_file
 from leapp_build.trace.recorder.source import source_of
 
+_INDEX_TYPES = re.compile("valid indices|as indices must be")
+
 
 def lines_of_raise(error: BaseException) -> set[tuple[str, int]]:
     *_, (frame, line) = walk_tb(error.__traceback__)
     raising = (each for each in source_of(frame).statements.get(line, ()) if isinstance(each, ast.Raise | ast.Assert))
     path = shown_path(frame.f_code.co_filename)
     return {(path, number) for each in raising for number in range(each.lineno, (each.end_lineno or 0) + 1)}
+
+
+def disturbed_loop(error: BaseException) -> tuple[str, int] | None:
+    """The file and line of the loop, if it says that a container changed under its iterator."""
+    if type(error) is not RuntimeError or not str(error).endswith("during iteration"):
+        return None
+    *_, (frame, line) = walk_tb(error.__traceback__)
+    return frame.f_code.co_filename, line
 
 
 def is_the_programs_own(error: BaseException, has_sizes_by_data: bool) -> bool:
@@ -35,7 +46,8 @@ def is_the_programs_own(error: BaseException, has_sizes_by_data: bool) -> bool:
         return False
     code = traceback.tb_frame.f_code
     doubtful = (TypeError, AttributeError, *(FAULTS if has_sizes_by_data else ()))
-    if not isinstance(error, doubtful) or "NoneType" in str(error):
+    is_about_type = isinstance(error, IndexError) and _INDEX_TYPES.search(str(error))
+    if not (is_about_type or isinstance(error, doubtful)) or "NoneType" in str(error):
         return True
     asked_for = dis.opname[code.co_code[traceback.tb_lasti]] == "RAISE_VARARGS"
     lacks = isinstance(error, AttributeError) and not isinstance(error.obj, OneOf | int | float | torch.Tensor)

@@ -1,15 +1,21 @@
-"""The ways to an object that lead through no field: methods' closures, imports and weak references."""
+"""The ways to an object that lead through no field: methods' closures, imports, caches and weak references."""
 
 from __future__ import annotations
 
 import dis
 import functools
+import gc
 import sys
 import weakref
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import torch
+
+from leapp_build.trace.python.libraries import role_of_file
+
+CACHE = type(functools.cache(len))
 _IMPORT = dis.opmap["IMPORT_NAME"]
 
 
@@ -47,6 +53,27 @@ def referent_of(value: Any) -> Any:
         return getattr(value.__repr__, "__self__", None) if type(value) in weakref.ProxyTypes else None
     except ReferenceError:
         return None
+
+
+def attached_to(array: Any) -> list[Any]:
+    """A tensor's own attributes, and its gradient."""
+    if not isinstance(array, torch.Tensor):
+        return []
+    return [vars(array) or None, array.grad if array.is_leaf else None]
+
+
+def cached_codes(value: Any) -> list[CodeType]:
+    """That of the function, if the value is a cache around one."""
+    code = getattr(getattr(value, "__wrapped__", None), "__code__", None) if type(value) is CACHE else None
+    return [code] if code is not None and role_of_file(code.co_filename) == "program" else []
+
+
+def cached_by(value: Any) -> list[Any]:
+    """The results that such a cache keeps, among the keys and other objects that it refers to."""
+    if not cached_codes(value):
+        return []
+    held = [each for each in gc.get_referents(value) if each is not vars(value) and not isinstance(each, type)]
+    return [item for each in held for item in (each.values() if type(each) is dict else [each])]
 
 
 @functools.lru_cache(maxsize=4096)

@@ -28,9 +28,12 @@ def run_statement(paths: Paths, site: Site, closure: FunctionType) -> Any:
     """The result says how it was left."""
     paths.check()
     tests, guesses = paths.tests, len(paths.guessed)
-    paths.statements.append(Statement(site))
+    code, fragile = closure.__code__, paths.facts.fragile_loops
+    merges = site in paths.facts.merge_points and paths.is_open
+    merges &= not (fragile and any(each.place in fragile for each in paths.statements))
+    paths.statements.append(Statement(site, (code.co_filename, code.co_firstlineno)))
     try:
-        merging = _Merging(paths, closure) if site in paths.facts.merge_points and paths.is_open else None
+        merging = _Merging(paths, closure) if merges else None
         jump = merging.run() if merging and merging.can_rewind else closure()
     finally:
         paths.statements.pop()
@@ -58,6 +61,7 @@ class _Merging:
         self._cells = dict(zip(closure.__code__.co_freevars, closure.__closure__ or (), strict=True))
         self._outer, self._mark = paths.condition, len(paths.journal.entries)
         self._draws, self._result = dict(paths.tick.draws.counts), CellType(None)
+        self._guesses = paths.guess_counts.copy()
         self._raised: BaseException | None = None
         with unrecorded():
             roots = [*self._cells.items(), ("", self._result), ("", paths.own), *self._outer_variables()]
@@ -98,6 +102,8 @@ class _Merging:
             paths.fork(elsewhere, paths.statements[:-1], merge.keeps_choices_apart)
             paths.condition = logic.unless(paths.condition, elsewhere)
         self._rewind(ends[0].draws)
+        for end in ends:
+            paths.guess_counts |= end.guesses
         with unrecorded():
             merge.enter(ends)
         paths.copies += [(site, each) for each in merge.copies]
@@ -117,6 +123,7 @@ class _Merging:
             return None
         except (Exception, SystemExit) as raised:
             self._raised = error = raised
+            paths.notice(raised)
             way = id(raised)
             if not may_be_caught(raised, paths.frames(), paths.tick.opened_at):
                 paths.drop(raised, escapes)
@@ -124,7 +131,7 @@ class _Merging:
         way = None if way == "continue" and statement.site.is_loop_body else way
         if paths.condition == self._outer:
             self._result.cell_contents = value
-            return End(self._outer, way, self._start, [], set(), self._draws, error)
+            return End(self._outer, way, self._start, [], set(), self._draws, self._guesses, error)
         target, way = _destination(paths.statements, way)
         assert target.end_here is not None
         (end := target.end_here(way, value)).error = error
@@ -140,7 +147,8 @@ class _Merging:
             dead = site.variables - site.live.leaving_by(way if isinstance(way, str) else None)
             writes = [paths.journal.held(place) for place in paths.journal.places_since(self._mark).values()]
             unused = {id(cell) for name, cell in self._cells.items() if name in dead}
-            end = End(paths.condition, way, self._start.again(), writes, unused, dict(paths.tick.draws.counts))
+            counts = dict(paths.tick.draws.counts), paths.guess_counts.copy()
+            end = End(paths.condition, way, self._start.again(), writes, unused, *counts)
         self._result.cell_contents = before
         return end
 
@@ -148,6 +156,7 @@ class _Merging:
         with unrecorded():
             self._paths.journal.rewind(self._mark)
             self._start.restore()
+        self._paths.guess_counts = self._guesses.copy()
         self._paths.tick.draws.counts.clear()
         self._paths.tick.draws.counts.update(self._draws if draws is None else draws)
 

@@ -42,6 +42,8 @@ _JUMP, _RUNTIME, _SITE = "_leapp_jump", "\0runtime", "\0site"
 _IN_FUNCTION, _IN_CLOSURE = object(), object()
 _READS_ITS_FRAME = {"locals", "vars", "globals", "dir", "super", "eval", "exec"}
 _SUSPENDS = (ast.Yield, ast.YieldFrom, ast.Await)
+_HAS_EFFECTS = (ast.Call, ast.NamedExpr, *_SUSPENDS)
+_TESTS = {ast.Is: "is_", ast.IsNot: "is_not", ast.In: "in_", ast.NotIn: "not_in"}
 _REPEATABLE = (ast.If, ast.While, ast.For, ast.Match, ast.Assign, ast.AugAssign, ast.Expr, ast.Return, ast.Assert)
 
 
@@ -193,9 +195,13 @@ class _Expressions(ast.NodeTransformer):
         return self._merged(self.generic_visit(node))
 
     def visit_Compare(self, node: ast.Compare) -> Any:
+        sides = [node.left, *node.comparators]
+        if node.ops[1:] and any(type(op) in _TESTS for op in node.ops) and not _contains(sides[1:-1], _HAS_EFFECTS):
+            pairs = zip(copy.deepcopy(sides), node.ops, sides[1:], strict=False)
+            tests: list[ast.expr] = [ast.copy_location(ast.Compare(a, [op], [b]), node) for a, op, b in pairs]
+            return self.visit(ast.copy_location(ast.BoolOp(ast.And(), tests), node))
         self.generic_visit(node)
-        names = {ast.Is: "is_", ast.IsNot: "is_not", ast.In: "in_", ast.NotIn: "not_in"}
-        name = names.get(type(node.ops[0])) if len(node.ops) == 1 else None
+        name = _TESTS.get(type(node.ops[0])) if len(node.ops) == 1 else None
         return runtime_call(name, node, node.left, *node.comparators) if name else node
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
@@ -215,8 +221,24 @@ class _Expressions(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> Any:
         self.generic_visit(node)
-        formats = isinstance(node.op, ast.Mod) and isinstance(getattr(node.left, "value", None), str)
-        return runtime_call("percent", node, node.left, node.right) if formats else node
+        if isinstance(node.op, ast.Mod) and not isinstance(node.right, ast.Constant):
+            node.left = runtime_call("template", node, node.left)
+        elif isinstance(node.op, ast.Pow) and not isinstance(node.right, ast.Constant):
+            node.left = runtime_call("base", node, node.left)
+        return node
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Invert):
+            node.operand = runtime_call("typed", node, node.operand)
+        return node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        self.generic_visit(node)
+        if isinstance(node.target, ast.Name):
+            held = ast.copy_location(ast.Name(node.target.id, ast.Load()), node)
+            node.value = runtime_call("in_place", node, held, node.value)
+        return node
 
     def visit_Match(self, node: ast.Match) -> Any:
         self.generic_visit(node)

@@ -10,6 +10,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, NoReturn
 
@@ -18,19 +19,23 @@ import torch
 
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.frames import user_location
+from leapp_build.trace.noise.draws import SEEDED
 from leapp_build.trace.numpy import bridge
-from leapp_build.trace.python.arithmetic import AVERAGES, FUNCTIONS, is_traced
+from leapp_build.trace.python.arithmetic import AVERAGES, FUNCTIONS, is_traced, power
 from leapp_build.trace.python.choices import OneOf, all_known, known
 from leapp_build.trace.python.conditions import TRUE
-from leapp_build.trace.python.heap import Snapshot
+from leapp_build.trace.python.effects import is_program_code, program_code_in
+from leapp_build.trace.python.heap import Snapshot, has_fields
+from leapp_build.trace.python.identity import id_of, is_same
 from leapp_build.trace.python.leaves import leaf_of
-from leapp_build.trace.python.libraries import changes_by_itself
+from leapp_build.trace.python.libraries import changes_by_itself, is_clock
 from leapp_build.trace.python.limits import MOST_ROUNDS
 from leapp_build.trace.python.paths import Paths, unrecorded
+from leapp_build.trace.python.reach import cached_codes
 from leapp_build.trace.python.regions import run_statement
 from leapp_build.trace.python.rewrite import Site
 from leapp_build.trace.python.sandbox import Sandbox, may_fill_arrays, name_of, role_of
-from leapp_build.trace.python.stops import Refusal
+from leapp_build.trace.python.stops import Refusal, Restart
 from leapp_build.trace.python.subscripts import (
     SEQUENCES,
     Indexed,
@@ -42,11 +47,19 @@ from leapp_build.trace.python.subscripts import (
     member_of,
 )
 from leapp_build.trace.python.tail import AtLeast, Tail
-from leapp_build.trace.python.unknown import Unknown, exists, first_unknown, is_compiled, refusal_of
+from leapp_build.trace.python.unknown import (
+    Unknown,
+    exists,
+    first_unknown,
+    is_compiled,
+    may_raise,
+    picked_from,
+    refusal_of,
+    stepped,
+)
 from leapp_build.trace.python.watch import tensor_on
 from leapp_build.trace.recorder.escapes import Escape, running_frames
 from leapp_build.trace.recorder.numbers import TracedNumber
-from leapp_build.trace.recorder.object_scan import span_of
 from leapp_build.trace.recorder.values import Form
 from leapp_build.trees import array_like_members, leaves
 
@@ -54,6 +67,7 @@ _MARK = "\U0010fffd"
 """Stands in a text for a traced value, while the text is put together."""
 _TEXTS = (str, repr, format, ascii)
 _ASK_FOR_A_TYPE = (type, isinstance, hasattr, torch.is_tensor, np.isscalar)
+_SEEDS = ("seed", "manual_seed", "default_rng", "RandomState", "Random")
 _AS_INPUT = "make it an input of the node, or count the ticks in place of reading a clock"
 
 
@@ -90,6 +104,8 @@ class Runtime(threading.local):
         if function is os._exit or function is os.abort:
             return sys.exit
         role = role_of(function)
+        if (own := self._stand_in(function)) is not None:
+            return own
         if role == "program":
             if type(plain := function.__func__ if type(function) is MethodType else function) is FunctionType:
                 self.sandbox.prepare(plain)
@@ -117,18 +133,53 @@ class Runtime(threading.local):
         keeps = isinstance(owner, list | dict | set | collections.deque) or function is setattr
         return functools.partial(self._absorbing, function) if self.has_unknowns and not keeps else function
 
+    def _stand_in(self, function: Any) -> Any:
+        """For the few calls that need more than their role says."""
+        if self.paths is None:
+            return None
+        if function is id:
+            return functools.partial(id_of, self.paths)
+        if function is map or function is filter:
+            return lambda each, *items: function(each and self.callee(each), *items)
+        plain = function.__func__ if type(function) is MethodType else function
+        if cached_codes(plain):
+            return functools.partial(self._cached, function)
+        if type(function) is BuiltinFunctionType and cached_codes(function.__self__) and "clear" in function.__name__:
+            self.paths.refuse("this empties a cache, which the trace cannot look into", "keep it in an attribute")
+        if type(plain) in (FunctionType, BuiltinFunctionType, type) and plain.__name__ in _SEEDS:
+            return functools.partial(self._seed, function) if role_of(function) == "computes" else None
+        return None
+
+    def _cached(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        assert self.paths is not None
+        assert self.sandbox is not None
+        self.sandbox.prepare(function.__wrapped__)
+        result = function(*args, **kwargs)
+        if _any_traced(result):
+            message = f"the cache of `{name_of(function)}` keeps a value that changes from tick to tick"
+            self.paths.refuse(message, "remove the cache, or keep the value in an attribute")
+        if has_fields(result):
+            self.sandbox.on_new_object(function.__name__, result)
+        return result
+
+    def _seed(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if (
+            self.paths is not None
+            and self.paths.is_open
+            and any(each is not None for each in (*args, *kwargs.values()))
+        ):
+            self.paths.tick.draws.counts[SEEDED] = 1
+        return function(*args, **kwargs)
+
     def is_(self, left: Any, right: Any) -> Any:
-        if left is right or self.paths is None:
+        if self.paths is None:
             return left is right
         if unknown := [each for each in (left, right) if type(each) is Unknown]:
             return False if exists(unknown[0]) and any(each is None for each in (left, right)) else unknown[0]
-        if TracedNumber in (type(left), type(right)) and isinstance(left, bool) and isinstance(right, bool):
-            return left == right
-        if all(isinstance(each, torch.Tensor | np.ndarray) for each in (left, right)):
-            with unrecorded():
-                for each in (left, right):
-                    self.paths.needs_original(span_of(each))
-        return False
+        if isinstance(left, bool) or isinstance(right, bool):
+            self._note_type_of(left)
+            self._note_type_of(right)
+        return is_same(self.paths, left, right)
 
     def is_not(self, left: Any, right: Any) -> Any:
         return same if type(same := self.is_(left, right)) is Unknown else same ^ True
@@ -136,7 +187,11 @@ class Runtime(threading.local):
     def in_(self, item: Any, container: Any) -> Any:
         if self.paths is not None and Unknown in (type(item), type(container)):
             return item if type(item) is Unknown else container
-        if self.paths is not None and isinstance(container, dict | set | frozenset) and is_traced_key(item):
+        if (
+            self.paths is not None
+            and _is_plain(container, "__contains__", dict | set | frozenset)
+            and is_traced_key(item)
+        ):
             return any(item == key for key in keys_like(item, container))
         return _contains(container, item)
 
@@ -144,7 +199,7 @@ class Runtime(threading.local):
         return found if type(found := self.in_(item, container)) is Unknown else not found
 
     def indexed(self, container: Any) -> Any:
-        is_plain = type(container) in SEQUENCES or isinstance(container, dict | torch.nn.ModuleList)
+        is_plain = type(container) in SEQUENCES or _is_plain(container, "__getitem__", dict | torch.nn.ModuleList)
         return Indexed(container, self.paths) if is_plain and self.paths is not None else container
 
     def sliced(self, array: Any) -> Any:
@@ -175,9 +230,27 @@ class Runtime(threading.local):
     def text(self, text: str) -> Any:
         return self._shown[0] if _MARK in text and self._shown else text
 
-    def percent(self, template: str, values: Any) -> Any:
-        unknown = None if self.paths is None else self._text_of(values)
-        return template % values if unknown is None else unknown
+    def template(self, left: Any) -> Any:
+        """The left side of a `%`."""
+        return _Template(left, self._text_of) if type(left) is str and self.paths is not None else left
+
+    def base(self, left: Any) -> Any:
+        """The left side of a `**`."""
+        return _Base(left, self.paths) if self.paths is not None and isinstance(left, int) else left
+
+    def typed(self, value: Any) -> Any:
+        """What the program does to it next depends on its type."""
+        self._note_type_of(value)
+        return value
+
+    def in_place(self, target: Any, operand: Any) -> Any:
+        """A tensor with one element that was merged into a number must be itself again to be written into."""
+        if self.paths is not None and type(target) is TracedNumber:
+            for site, (merged, *_) in self.paths.copies:
+                if merged is target:
+                    self.paths.facts.keep_types.add(site)
+                    self.paths.end(Restart())
+        return operand
 
     def next_item(self, name: str) -> Unknown:
         message = f"an output depends on `{name}`, which the loop around the node sets, and which is not an input"
@@ -194,7 +267,7 @@ class Runtime(threading.local):
     def _get(self, table: dict[Any, Any], key: Any, default: Any = None) -> Any:
         """`dict.get`, which passes by the `__getitem__` and `__contains__` of a subclass."""
         if type(key) is Unknown:
-            return key
+            return picked_from(key, [*dict.values(table), default])
         if is_traced_key(key):
             return next((dict.get(table, each) for each in keys_like(key, dict.keys(table)) if key == each), default)
         return dict.get(table, key, default)
@@ -202,7 +275,7 @@ class Runtime(threading.local):
     def _escapes(self) -> int:
         return len(self.paths.tick.escapes) if self.paths else 0
 
-    def _skip(self, function: Any, acts: bool, escapes: int, /, *args: Any, **kwargs: Any) -> Unknown:
+    def _skip(self, function: Any, acts: bool, escapes: int, /, *args: Any, **kwargs: Any) -> Any:
         name, where, paths = name_of(function), user_location(), self.paths
         self.has_skipped |= function is not print or "file" in kwargs
         if paths is not None:
@@ -212,11 +285,27 @@ class Runtime(threading.local):
             paths.tick.escapes[escapes:] = [
                 e for e in later if [(f, name) for f, _, name in e.places][-1:] != here[-1:]
             ]
-            if acts and self.is_in_node() and (paths.condition != TRUE or paths.mode):
+            if acts and not is_clock(function) and self.is_in_node() and (paths.condition != TRUE or paths.mode):
                 self.not_made[where, name] = None
         if acts and may_fill_arrays(function):
             self._fill(f"`{name}`", [*args, *kwargs.values()])
-        if paths is not None and _any_traced((args, kwargs)):
+        result = self._result_of(function, where, paths is not None and _any_traced((args, kwargs)))
+        if not acts or is_clock(function):
+            return result
+        if paths is not None and self.is_in_node() and (handed := next(program_code_in((args, kwargs)), None)):
+            self._refuse_unless_assumed(
+                f"this hands `{name_of(handed)}` to `{name}`, and what that changes when it runs cannot be followed",
+                f"call it directly; or, if no output depends on what it changes, add `{where}` to the node's `assume`",
+            )
+        return may_raise(result)
+
+    def _refuse_unless_assumed(self, message: str, hint: str) -> None:
+        if self.paths is not None and self.paths.assumed(Escape.here("escape", "", running_frames())) is None:
+            self.paths.end(Refusal(Diagnostic(message, user_location(), hint), certain=False))
+
+    def _result_of(self, function: Any, where: Location | None, takes_traced: bool) -> Unknown:
+        name = name_of(function)
+        if takes_traced:
             return self.unknown(Escape.here("escape", f"compiled code (`{name}`)", running_frames()).problem)
         owner = getattr(function, "__self__", None)
         homes = (getattr(each, "__module__", None) for each in (function, owner, type(owner)))
@@ -229,7 +318,7 @@ class Runtime(threading.local):
     def _call_unknown(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A traced array is on its way to the robot. Any other may be there to take a result."""
         self._fill("a compiled method", [each for each in (*args, *kwargs.values()) if not is_traced(each)])
-        return method()
+        return method(*program_code_in((args, kwargs)))
 
     def _fill(self, name: str, arguments: list[Any]) -> None:
         """The call is not made, so what it would have left in these arrays is unknown."""
@@ -265,13 +354,18 @@ class Runtime(threading.local):
             keys = [self.callee(kwargs["key"])(item) for item in items]
             unknown = first_unknown(keys)
             return by_keys(self.paths, function, items, keys, kwargs) if unknown is None else unknown
-        if function in (min, max, sorted, *AVERAGES) and len(args) == 1 and hasattr(type(args[0]), "__next__"):
+        joins = getattr(function, "__name__", "") == "join"
+        if (
+            (joins or function in (min, max, sorted, *AVERAGES))
+            and len(args) == 1
+            and hasattr(type(args[0]), "__next__")
+        ):
             args = (list(args[0]),)
         if function not in FUNCTIONS:
             unknown = self._text_of((args, kwargs))
             return function(*args, **kwargs) if unknown is None else unknown
         if (unknown := first_unknown((args, kwargs))) is not None:
-            return unknown
+            return stepped(unknown) if function in (min, max, sorted, any, all, int, float) else unknown
         takes = not kwargs or function not in (min, max, int, *AVERAGES)
         if takes and _any_traced((args, kwargs)) and not (function is int and args[1:]):
             if self.paths.assumed(Escape.here("escape", "", running_frames())) is not None:
@@ -296,13 +390,36 @@ class Runtime(threading.local):
             for each in others
         ):
             return function(*args, **kwargs)  # It may write to them, or call them.
-        return unknown
+        if _changes_containers(home) and any(isinstance(each, list | dict | set) for each in args):
+            return function(*args, **kwargs)
+        if function is getattr:
+            return picked_from(unknown, args[::2])
+        return unknown if function in (len, abs, round, bool, id, callable) else stepped(unknown)
 
     def _text_of(self, values: Any) -> Unknown | None:
         if (unknown := first_unknown(values)) is not None or not _any_traced(values):
             return unknown
         message = "an output depends on this text, which is made of a value that changes from tick to tick"
         return self.unknown(Diagnostic(message, user_location(), "decide by the number itself"))
+
+
+@dataclass
+class _Template:
+    text: str
+    unknown_in: Callable[[Any], Unknown | None]
+
+    def __mod__(self, values: Any) -> Any:
+        return self.text % values if (unknown := self.unknown_in(values)) is None else unknown
+
+
+@dataclass
+class _Base:
+    number: Any
+    paths: Paths
+
+    def __pow__(self, exponent: Any) -> Any:
+        found = power(self.paths, self.number, exponent)
+        return self.number**exponent if found is NotImplemented else found
 
 
 class _Marked:
@@ -320,6 +437,16 @@ def _looks_at_items(function: Any) -> bool:
     owner = getattr(function, "__self__", None)
     home = getattr(function, "__module__", None) or type(owner).__module__
     return home not in ("builtins", "collections", "copy") or type(owner) is str or function in (map, filter)
+
+
+def _is_plain(container: Any, method: str, kinds: Any) -> bool:
+    """Whether it is of these kinds, with no method of that name from the program."""
+    return isinstance(container, kinds) and not is_program_code(getattr(type(container), method, None))
+
+
+def _changes_containers(module: str) -> bool:
+    """The standard library's functions may, as `heapq.heappush` does."""
+    return module.lstrip("_") in sys.stdlib_module_names - {"builtins", "math", "statistics", "itertools", "copy"}
 
 
 def _is_len(function: Any) -> bool:

@@ -38,6 +38,7 @@ _WRAPPERS = ("_lru_cache_wrapper", "_ArrayFunctionDispatcher")
 _FOREIGN_CALLS = ("builtins", "ctypes", "_ctypes")
 _KIND = inspect.CO_OPTIMIZED | inspect.CO_NESTED
 _EXTRA_FRAMES = 10_000
+NewCode = Callable[[CodeType, dict[str, Any]], None]
 _running: dict[int, Sandbox] = {}
 """By thread."""
 
@@ -121,12 +122,12 @@ def _is_importing() -> bool:
 
 
 class Sandbox:
-    """`on_new_code` hears of code that is about to run for the first time. `end` ends the run."""
+    """`on_new_code` hears of code before it first runs, `on_new_object` of what a cache gives. `end` ends the run."""
 
     _audits = False
 
-    def __init__(self, runtime: object, on_new_code: Callable[[CodeType, dict[str, Any]], None]) -> None:
-        self._runtime, self._on_new_code = runtime, on_new_code
+    def __init__(self, runtime: object, on_new_code: NewCode, on_new_object: Callable[[str, Any], None]) -> None:
+        self._runtime, self._on_new_code, self.on_new_object = runtime, on_new_code, on_new_object
         self.end: Callable[[Stop], NoReturn] = _raise
         self.rewrites = True
         self._rewritten: dict[CodeType, CodeType | None] = {}

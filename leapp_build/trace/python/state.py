@@ -18,11 +18,13 @@ from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.numpy import bridge
 from leapp_build.trace.python import limits
 from leapp_build.trace.python.choices import OneOf, chosen, held_in, is_choice, wrapped
+from leapp_build.trace.python.effects import Reach, reach_of
 from leapp_build.trace.python.heap import SEQUENCES, WHICH, Slot, Snapshot, fields_of
 from leapp_build.trace.python.journal import overwrite
 from leapp_build.trace.python.leaves import FLOAT, INT, Kind, Leaf, made
 from leapp_build.trace.python.merge import shared_leaves
 from leapp_build.trace.python.modes import Mode, Register, Transition, column_of
+from leapp_build.trace.python.opaque import changed_among, marks_of
 from leapp_build.trace.python.outline import (
     Address,
     Fixed,
@@ -39,7 +41,7 @@ from leapp_build.trace.python.paths import Paths
 from leapp_build.trace.python.sharing import Span, Spans, overlap
 from leapp_build.trace.python.stops import Refusal, Restart, TailTooShort, TooManyChoices
 from leapp_build.trace.python.tail import Tail
-from leapp_build.trace.python.unknown import Unknown, refusal_of
+from leapp_build.trace.python.unknown import Source, Unknown, refusal_of
 from leapp_build.trace.python.written import learn_written, trace_written
 from leapp_build.trace.recorder.layout import Layout
 from leapp_build.trace.recorder.object_scan import span_of
@@ -68,7 +70,7 @@ class State:
         self._numbers: dict[Hashable, int] = {}
         self._seen: dict[Any, Any] = {}
         self._combinations: list[dict[Address, Any]] = []
-        self._made = Spans(())
+        self._made, self._marks = Spans(()), marks_of(self._start)
         self._made_for: dict[int, Address] = {}
         holders = collections.Counter(
             id(item) for each in self._start.contents.values() for item in each.fields.values()
@@ -158,6 +160,8 @@ class State:
         for number in set(self._start.moved()) - self._facts.renewed:
             problem = self._problem((number,), "is given other memory or another shape in place", "assign a new tensor")
             self.paths.end(Refusal(problem, certain=False))
+        for number in changed_among(self._marks, self._start):
+            self._refuse((number,), "changes, and the trace cannot look into it", "keep its value in an attribute")
         changed = (each for each in changed_slots(self._start, end) if not self._facts.renewed & {each, each[0]})
         if new := [each for each in map(self._slot, changed) if each not in self._facts.slots]:
             self._facts.slots |= dict.fromkeys(new)
@@ -171,11 +175,9 @@ class State:
             self.transitions.append(Transition(self.paths.mode, self.paths.condition, following, results, leaves, held))
 
     def outline(self, snapshot: Snapshot) -> Outline:
-        def is_old(number: int) -> bool:
-            return number in self._start.found_in and number not in self._by_value
-
         def of(snapshot: Snapshot) -> Outline:
-            outline = Outline(snapshot, is_old, self._recorder, self._facts.unknown.__contains__)
+            outline = Outline(snapshot, self._is_old, self._recorder, self._facts.unknown.__contains__)
+            outline.tells_tuples_apart = self._facts.tells_tuples_apart
             return outline.add(each for each in without_repeats(self._facts.slots) if self._outermost(each) == each)
 
         if not self._facts.merges_choices:
@@ -219,11 +221,9 @@ class State:
 
     def _has_a_slot(self, number: int) -> bool:
         place = self._start.found_in[number]
-        return (
-            not isinstance(place, str)
-            and place[1] in (parent := self._start.contents[place[0]]).fields
-            and not parent.is_frozen
-        )
+        if isinstance(place, str) or (parent := self._start.contents[place[0]]).is_frozen:
+            return False
+        return id(parent.fields.get(place[1])) == number
 
     def _slot(self, address: Address) -> Address:
         """A container that only one slot holds is the same state whether it is changed or replaced."""
@@ -284,19 +284,21 @@ class State:
             if isinstance(part, Leaf):
                 parts[address] = self._settle(address, part)
             elif isinstance(part, Holder) and issubclass(part.kind, _CONTAINERS):
-                self._notice_length(address, part, parts)
+                self._notice_length(address, part, outline)
             elif isinstance(part, Opaque):
-                held = type(outline.held[address]).__name__
-                self._give_up(
-                    address, Unknown(self._problem(address, f"holds a new {held}, which the trace cannot look into"))
-                )
+                held = outline.held[address]
+                problem = self._problem(address, f"holds a new {type(held).__name__}, which the trace cannot look into")
+                self._give_up(address, Unknown(problem, source=Source(holds=self._reach_of(held))))
             elif part == Fixed(Unknown, None) and address not in self._facts.unknown:
                 refusal = refusal_of(outline.held[address])
                 if refusal.problem in self._facts.as_logs:
                     self._give_up(address, outline.held[address])
                     continue
                 message = f"{refusal.problem.message}; `{self.name_of(address)}` carries it to the next tick"
-                self._give_up(address, Unknown(replace(refusal.problem, message=message), refusal.certain))
+                source = Source(holds=self._reach_of(outline.held[address]))
+                self._give_up(
+                    address, Unknown(replace(refusal.problem, message=message), refusal.certain, source=source)
+                )
         return parts
 
     def _keep_aliases(self, parts: dict[Address, Any]) -> None:
@@ -349,16 +351,20 @@ class State:
         self.register_at(address, leaf.kind)
         return leaf
 
-    def _notice_length(self, address: Address, holder: Holder, parts: dict[Address, Any]) -> None:
+    def _notice_length(self, address: Address, holder: Holder, outline: Outline) -> None:
         length = len(holder.keys)
         if self._seen.setdefault((address, "length"), length) == length or Position in map(type, address):
             return
         if address not in self._facts.logs:
             self._facts.logs.add(address)
-            # Through an object that is in it, the program could change something else.
-            if not any(isinstance(part, Same) and key[: len(address)] == address for key, part in parts.items()):
-                self._facts.as_logs.add(problem := self._problem(address, "changes its length"))
-                self._give_up(address, Unknown(problem))
+            self._facts.as_logs.add(problem := self._problem(address, "changes its length"))
+            first = self._start.contents.get(id(held := outline.held[address]))
+            items = [*outline.snapshot.contents[id(held)].fields.values(), *(first.fields.values() if first else ())]
+            source = Source(
+                is_container=type(held).__module__ in ("builtins", "collections"), holds=self._reach_of(items)
+            )
+            source.holds |= Reach.NOTHING if source.is_container else self._reach_of(held)
+            self._give_up(address, Unknown(problem, source=source))
         elif holder.kind is list and len(address) == 2 and length > _LONG and address not in self._facts.tails:
             self._facts.tails[address] = self.has_learnt = True
         elif address not in self._facts.unknown and length > limits.MOST_ITEMS:
@@ -366,6 +372,12 @@ class State:
         elif length > _LONG and (holder.extra or math.inf) > limits.MOST_ITEMS and (address, "long") not in self._seen:
             self._seen[address, "long"] = True
             self.long.append((address, len(self.modes)))
+
+    def _reach_of(self, values: Any) -> Reach:
+        return reach_of(values, self._is_old)
+
+    def _is_old(self, number: int) -> bool:
+        return number in self._start.found_in and number not in self._by_value
 
     def check_length(self, address: Address) -> None:
         part = self.outline(self._start.again()).parts.get(address)

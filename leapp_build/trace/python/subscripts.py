@@ -27,7 +27,7 @@ from leapp_build.trace.python.choices import OneOf, times_equal
 from leapp_build.trace.python.leaves import Leaf, leaf_of
 from leapp_build.trace.python.paths import Paths, unrecorded
 from leapp_build.trace.python.sharing import Spans
-from leapp_build.trace.python.unknown import Unknown
+from leapp_build.trace.python.unknown import Unknown, picked_from
 from leapp_build.trace.recorder.numbers import TracedNumber
 from leapp_build.trace.recorder.object_scan import span_of
 from leapp_build.trace.recorder.values import Value
@@ -42,9 +42,9 @@ class Indexed:
         self._container, self._paths = container, paths
 
     def __getitem__(self, key: Any) -> Any:
-        if type(key) is Unknown:
-            return key
         items = self._container
+        if type(key) is Unknown:
+            return picked_from(key, [*(items.values() if isinstance(items, dict) else items)])
         is_table = type(items) in SEQUENCES and len(items) > 2 and _is_index(key)
         kinds = set(map(type, items)) if is_table else set()
         if kinds and kinds <= {int, float} and user_location() not in self._paths.facts.keep_types:
@@ -59,6 +59,8 @@ class Indexed:
         self._container[self._key(key, adds=True)] = value
 
     def __delitem__(self, key: Any) -> None:
+        if type(key) is Unknown:
+            self._paths.forget(self._container, key)
         del self._container[self._key(key, adds=False)]
 
     def _key(self, key: Any, adds: bool) -> Any:

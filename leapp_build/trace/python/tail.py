@@ -80,5 +80,19 @@ for _name, _margin in {"lt": 0, "ge": 0, "le": 1, "gt": 1, "eq": 1, "ne": 1}.ite
     setattr(AtLeast, f"__{_name}__", _comparison(getattr(operator, _name), _margin))
 for _name in ("iter", "setitem", "delitem", "add", "radd", "iadd", "contains", "reversed", "repr", "eq"):
     setattr(Tail, f"__{_name}__", lambda *_: _need(math.inf))
-for _name in ("index", "float", "repr", "add", "radd", "sub", "rsub", "mul", "rmul", "mod", "truediv", "rtruediv"):
+for _name in (
+    "hash",
+    "index",
+    "float",
+    "repr",
+    "add",
+    "radd",
+    "sub",
+    "rsub",
+    "mul",
+    "rmul",
+    "mod",
+    "truediv",
+    "rtruediv",
+):
     setattr(AtLeast, f"__{_name}__", lambda *_: _need(math.inf))

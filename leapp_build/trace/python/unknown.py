@@ -1,85 +1,126 @@
 """What stands for a value that no graph can know: a clock's reading, a log, the result of a call that was not made.
 
 Whatever is computed from it is unknown too. It does no harm unless it reaches an output, or decides one.
+Nothing that is done to it really happens, so it is refused too where that could have changed another object.
 """
 
 from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
 
 from leapp_build.errors import Diagnostic
 from leapp_build.trace.frames import user_location
+from leapp_build.trace.python.effects import Reach, program_code_in, reach_of
 from leapp_build.trace.python.readings import Field
 from leapp_build.trace.python.stops import Refusal
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trees import array_like_members, leaves
 
 _OPERATORS = (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "matmul",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
+    *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"),
+    *("and", "or", "xor", "lshift", "rshift"),
 )
 _ABSORBED = (
     *_OPERATORS,
     *(f"r{name}" for name in _OPERATORS),
     *("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert", "round", "floor", "ceil", "trunc", "divmod"),
-    *("getitem", "setitem", "delitem", "delattr", "call", "enter", "next", "copy", "deepcopy"),
+    *("copy", "deepcopy"),
 )
+_NEVER_RAISE = ("append", "appendleft", "extend", "insert", "add", "update", "setdefault", "clear", "get", "copy")
+_WRITE_INTO_ARRAYS = ("fill", "sort", "put", "partition", "resize")
+
+
+@dataclass(eq=False)
+class Source:
+    """What an Unknown shares with all that is taken from it."""
+
+    is_container: bool = False
+    """Whether it is one of Python's, whose own methods only move its items."""
+    holds: Reach = Reach.NOTHING
+    used: Reach = Reach.NOTHING
+    """What the program does with its items would change this, if they reached it."""
 
 
 class Unknown:
-    __slots__ = ("_leapp_field", "_leapp_member", "_leapp_refusal")
+    __slots__ = ("_leapp_attribute", "_leapp_field", "_leapp_member", "_leapp_refusal", "_leapp_source")
     is_any_tensor = True
     """An annotation takes it as a port's value, which a further run of the tick does not look at."""
 
     def __init__(
-        self, problem: Diagnostic, certain: bool = True, exists: bool = False, field: Field | None = None
+        self,
+        problem: Diagnostic,
+        certain: bool = True,
+        exists: bool = False,
+        field: Field | None = None,
+        source: Source | None = None,
+        attribute: tuple[Unknown, str] | None = None,
     ) -> None:
         """If it `exists`, it is known not to be None, though what is taken from it may be."""
-        object.__setattr__(self, "_leapp_refusal", (problem, certain))
-        object.__setattr__(self, "_leapp_field", field)
-        object.__setattr__(self, "_leapp_member", Unknown(problem, certain) if exists or field else self)
+        own = {"refusal": (problem, certain, exists), "field": field, "source": source or Source(), "member": None}
+        for name, value in {**own, "attribute": attribute}.items():
+            object.__setattr__(self, f"_leapp_{name}", value)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        if self._leapp_field is None:
-            return self._leapp_member
-        (problem, certain), field = self._leapp_refusal, self._leapp_field.child(name)
-        if field.path in field.taken:
-            return copy.copy(field.taken[field.path].value)
-        message = problem.message.replace(f"`{self._leapp_field.name}`", f"`{field.name}`", 1)
-        problem = replace(problem, message=message, where=user_location() or problem.where)
-        if Recorder.active is not None and Recorder.active.paths is not None:
-            Recorder.active.paths.note_field(problem, field)
-        return Unknown(problem, certain, field=field)
+        (problem, certain, _), field = self._leapp_refusal, self._leapp_field and self._leapp_field.child(name)
+        if field is not None:
+            if field.path in field.taken:
+                return copy.copy(field.taken[field.path].value)
+            message = problem.message.replace(f"`{self._leapp_field.name}`", f"`{field.name}`", 1)
+            problem = replace(problem, message=message, where=user_location() or problem.where)
+            if (paths := _paths()) is not None:
+                paths.note_field(problem, field)
+        return Unknown(problem, certain, False, field, self._leapp_source, (self, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if self._leapp_field is not None:
             self._leapp_field.stored.add((*self._leapp_field.path, name))
+        _use(self, Reach.OBJECTS, value)
+
+    def __delattr__(self, name: str) -> None:
+        _use(self, Reach.OBJECTS)
+
+    def __getitem__(self, key: Any) -> Any:
+        return may_raise(self)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _use(self, Reach.OBJECTS if type(key) is str else ~Reach.NOTHING, value)
+
+    def __delitem__(self, key: Any) -> None:
+        _use(self, Reach.OBJECTS)
+        may_raise(self)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        owner, name = self._leapp_attribute or (None, "")
+        keeps = name in _NEVER_RAISE and self._leapp_source.is_container
+        if owner is None or (not keeps and any(program_code_in((args, kwargs)))):
+            _refuse_use(self)
+            return _member(self)
+        writes = name in _WRITE_INTO_ARRAYS or name.endswith("_")
+        _use(owner, ~Reach.NOTHING if writes else Reach.OBJECTS, (args, kwargs) if keeps else None)
+        return _member(self) if keeps else may_raise(self)
+
+    def __next__(self) -> Any:
+        _use(self, Reach.OBJECTS)
+        return may_raise(self)
 
     def __bool__(self) -> bool:
-        if Recorder.active is None or Recorder.active.paths is None:
+        if (paths := _paths()) is None:
             raise refusal_of(self)
-        return Recorder.active.paths.guess(*self._leapp_refusal)
+        return bool(paths.guess(*self._leapp_refusal[:2]))
 
     def __contains__(self, item: object) -> bool:
         return bool(self)
+
+    def __enter__(self) -> Any:
+        _use(self, Reach.OBJECTS)
+        return _member(self)
 
     def __exit__(self, *exception: object) -> None:
         return None
@@ -89,6 +130,9 @@ class Unknown:
 
     def __format__(self, spec: str) -> str:
         return repr(self)
+
+    def _leapp_reach(self) -> Reach:
+        return Reach(self._leapp_source.holds)
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -106,13 +150,31 @@ class Unknown:
 
 
 def refusal_of(unknown: Unknown) -> Refusal:
-    problem, certain = unknown._leapp_refusal
-    return Refusal(problem, certain)
+    return Refusal(*unknown._leapp_refusal[:2])
 
 
 def exists(unknown: Unknown) -> bool:
-    field = unknown._leapp_field
-    return unknown._leapp_member is not unknown and not (field and field.path)
+    return bool(unknown._leapp_refusal[2])
+
+
+def may_raise(unknown: Unknown) -> Any:
+    """The result of an operation on it. Where the program would catch an exception, one is raised on another path."""
+    if (paths := _paths()) is not None:
+        paths.may_raise(*unknown._leapp_refusal[:2])
+    return _member(unknown)
+
+
+def picked_from(unknown: Unknown, items: Any) -> Any:
+    """What an unknown key gives, which may be any of the items."""
+    _use(unknown, Reach.NOTHING, items)
+    return may_raise(unknown)
+
+
+def stepped(unknown: Unknown) -> Any:
+    """What a library's function gives for it, which may have iterated over it."""
+    if not unknown._leapp_source.is_container:
+        _use(unknown, Reach.OBJECTS)
+    return may_raise(unknown)
 
 
 def is_compiled(unknown: Unknown) -> bool:
@@ -121,6 +183,38 @@ def is_compiled(unknown: Unknown) -> bool:
 
 def first_unknown(values: Any) -> Unknown | None:
     return next((each for each in leaves(values, _members) if type(each) is Unknown), None)
+
+
+def _paths() -> Any:
+    return None if Recorder.active is None else Recorder.active.paths
+
+
+def _member(unknown: Unknown) -> Any:
+    """Whatever is computed from it. It is its own member."""
+    if unknown._leapp_member is None:
+        problem, certain, _ = unknown._leapp_refusal
+        member = Unknown(problem, certain, source=unknown._leapp_source)
+        for each in (unknown, member):
+            object.__setattr__(each, "_leapp_member", member)
+    return unknown._leapp_member
+
+
+def _use(unknown: Unknown, changes: Reach, kept: Any = None) -> None:
+    """Note an operation that is not carried out: what it would change if that were in reach, and what it stores."""
+    if (paths := _paths()) is None or not paths.is_open:
+        return
+    source = unknown._leapp_source
+    is_item = unknown._leapp_member is unknown or unknown._leapp_attribute is not None
+    source.used |= changes if is_item or not source.is_container else Reach.NOTHING
+    if kept is not None and (source.is_container or not changes):
+        source.holds |= reach_of(kept, paths.start.found_in.__contains__)
+    if source.used & source.holds:
+        _refuse_use(unknown)
+
+
+def _refuse_use(unknown: Unknown) -> None:
+    if (paths := _paths()) is not None and paths.is_open:
+        paths.end(refusal_of(unknown))
 
 
 def _members(value: Any) -> Any:
@@ -132,7 +226,7 @@ def _refuse(self: Unknown, *args: Any, **kwargs: Any) -> NoReturn:
 
 
 def _absorb(self: Unknown, *args: Any, **kwargs: Any) -> Any:
-    return self._leapp_member
+    return _member(self)
 
 
 _METHODS: dict[str, Callable[..., Any]] = dict.fromkeys(_ABSORBED, _absorb)

@@ -113,7 +113,10 @@ class Liveness:
                 head |= self.before(node.body, Live(head, live.after, head, live.always)) - _assigned(targets)
             return head
         if isinstance(node, ast.With):
-            return read(*node.items) | self.before(node.body, live)
+            # Its manager may swallow an exception, so the body can end anywhere.
+            return (
+                read(*node.items) | self.before(node.body, replace(live, always=live.always | live.after)) | live.after
+            )
         if isinstance(node, ast.Match):
             sides = [self.before(case.body, live) | read(case.pattern, case.guard) for case in node.cases]
             return live.after.union(read(node.subject), *sides)

@@ -15,7 +15,7 @@ from leapp_build.errors import Location
 from leapp_build.trace.frames import is_user_file, shown_path, stack
 from leapp_build.trace.numpy import bridge, memory
 from leapp_build.trace.patches.profiling import profiled, skip_import
-from leapp_build.trace.python.heap import MISSING, Snapshot, TooLarge, put
+from leapp_build.trace.python.heap import MISSING, Snapshot, TooLarge, has_fields, put
 from leapp_build.trace.python.journal import overwrite
 from leapp_build.trace.python.libraries import computing_files, role_of_frame
 from leapp_build.trace.python.mentions import line_of
@@ -89,6 +89,9 @@ class Watch:
                 if frame.f_code not in seen and not skip_import(frame, lambda importer: self._on_call(importer, seen)):
                     passed.update(computing_files(frame))
                     self._on_call(frame, seen)
+            elif event == "return" and self.start.cached_codes and frame.f_code in self.start.cached_codes:
+                with unrecorded(), self._bounded():  # Later ticks get the same object, as if it had always been there.
+                    self.start.add([(frame.f_code.co_name, argument)] if has_fields(argument) else [])
             elif event == "c_call" and not self.calls_out and role_of_frame(frame) == "program":
                 self.opaque.calls_next |= argument is next or argument.__name__ in ("__next__", "send")
                 self.calls_out = role_of(argument) == "acts"

@@ -38,6 +38,8 @@ def learn_written(paths: Paths, refuse: Callable[[Address, str, str], Any]) -> b
         if any(id(holder) in facts.renewed for holder in holders):
             continue
         for holder in sorted(holders, key=lambda each: -np.diff(span_of(each) or (0, 0))[0]):
+            if isinstance(holder, np.ndarray) and holder.dtype.names:
+                refuse((id(holder),), "is a structured array that is written into", "keep an array for each field")
             tensor = holder.detach() if isinstance(holder, torch.Tensor) else bridge.as_tensor(holder)
             if Layout.of(tensor).repeats or tensor.dtype != place.dtype:
                 continue

@@ -40,6 +40,12 @@ def may_be_caught(error: BaseException, frames: Iterable[FrameType], opened_at: 
 
 def handler_of(kinds: tuple[type, ...], frames: Iterable[FrameType], opened_at: Lines) -> Location | None:
     """The `except` or `suppress` inside the tick that would take one of these exceptions and carry on."""
+    found = handlers_around(frames, opened_at)
+    return next((where for where, caught in found if _may_match(caught, kinds)), None)
+
+
+def handlers_around(frames: Iterable[FrameType], opened_at: Lines) -> Iterator[tuple[Location, type | None]]:
+    """Innermost first, once for each class of exception that it takes. None is a class that we could not look up."""
     for frame in frames:
         for node in _around(frame, opened_at):
             calls = [
@@ -50,11 +56,10 @@ def handler_of(kinds: tuple[type, ...], frames: Iterable[FrameType], opened_at: 
                 *((call, call.args) for call in calls if ast.unparse(call.func).endswith("suppress")),
             ]
             for taker, caught in takers:
-                if any(_may_match(each, kinds, frame) for each in caught):
-                    return location(frame.f_code.co_filename, taker.lineno)
+                for each in (name for listed in caught for name in getattr(listed, "elts", [listed])):
+                    yield location(frame.f_code.co_filename, taker.lineno), _class_of(each, frame)
         if id(frame) in opened_at:
             break
-    return None
 
 
 def _around(frame: FrameType, opened_at: Lines) -> Iterator[Any]:
@@ -75,11 +80,13 @@ def _handlers(node: ast.AST) -> list[ast.ExceptHandler]:
     return [handler for handler in getattr(node, "handlers", ()) if not always_raises(handler.body)]
 
 
-def _may_match(caught: ast.expr, kinds: tuple[type, ...], frame: FrameType) -> bool:
-    if isinstance(caught, ast.Tuple):
-        return any(_may_match(each, kinds, frame) for each in caught.elts)
+def _class_of(caught: ast.expr, frame: FrameType) -> type | None:
     first, *rest = ast.unparse(caught).split(".")
     found = frame.f_globals.get(first, getattr(builtins, first, None))
     for name in rest:
         found = getattr(found, name, None)
-    return not isinstance(found, type) or any(issubclass(kind, found) or issubclass(found, kind) for kind in kinds)
+    return found if isinstance(found, type) else None
+
+
+def _may_match(caught: type | None, kinds: tuple[type, ...]) -> bool:
+    return caught is None or any(issubclass(kind, caught) or issubclass(caught, kind) for kind in kinds)

@@ -223,6 +223,10 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         return compute(plain_of(left), plain_of(right))
     if name == "pow" or (name in ("truediv", "floordiv", "mod") and type(right) is TracedNumber):
         recorder.may_fault(OverflowError, ZeroDivisionError)
+    if name == "pow" and _is_traced_integer(right) and isinstance(left, int):
+        if right < 0:  # Only then does Python give a float.
+            return _binary(name, left * 1.0, right)
+        right = abs(right)  # The data on this path need not be its own.
     plain = recorder.attempt(lambda sides: _real(compute(*map(plain_of, sides)), recorder), (left, right))
     if type(plain).__module__ == "numpy":
         plain = plain.item()
@@ -242,6 +246,13 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         options = {"rounding_mode": "floor"} if name == "floordiv" else {}
         (value,) = tape.call(f"aten.{_TARGETS[name]}", operands, options, [Form(PYTHON_DTYPES[type(plain)], ())])
         return number(recorder, plain, value)
+
+
+def _is_traced_integer(value: Any) -> bool:
+    """Other than a size."""
+    if type(value) is not TracedNumber or type(value.symbol.plain) is not int:
+        return False
+    return value.symbol.value is None or value.symbol.value.form.number is None
 
 
 def _real(result: Any, recorder: Recorder) -> Any:
