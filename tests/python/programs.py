@@ -3,7 +3,7 @@
 import random
 
 FRAME = """
-import collections, math
+import collections, functools, math
 TOTAL = 0
 class Box:
     def __init__(self, v, f):
@@ -24,6 +24,9 @@ class Controller:
         self.spare = dict(v=self.sum + 4, n=1, l=[2.5, 0.0])
         self.box, self.other = Box(self.sum + 3, 0.5), Box(self.sum - 1, 1.5)
         self.extra, self.seen, self.recent, self.filtered = dict(), set(), [], make_filter()
+        self.todo, self.log = collections.deque(maxlen=2), []
+    def set_level(self, level):
+        self.level = level
     def bump(self, by):
         if by > 0:
             self.count += 1
@@ -32,11 +35,12 @@ class Controller:
     def step(self, x: {kind}):
         global TOTAL
         y, z, a, n, left = x * 1, x * 0, 0.0, 1, 2
+        found = []
 {body}
         y = y + z + self.sum + 2 * self.memo['v'] + 3 * self.box.v - self.both[0]
         y = y if self.last is None else y + self.last
         a += self.memo['l'][0] + 2 * self.box.f + 3 * self.both[1][0] + 4 * self.pair[0] + self.extra.get('a', 0.0)
-        n += self.spare['n'] + 2 * self.spare['l'][0] + 4 * self.other.f
+        n += len(found) + self.spare['n'] + 2 * self.spare['l'][0] + 4 * self.other.f
         return y + a + n + sum(self.recent) + getattr(self, 'late', 0.0) + TOTAL + self.shared + len(self.seen)
 def run():
     controller = Controller()
@@ -132,8 +136,26 @@ TOPICS = (
         "self.late = {f}",
         "self.shared = {f}",
     ),
+    (
+        "found.append({f})",
+        "found = [each for each in x.tolist() if each > {f} - 2]",
+        "a += sum(found)",
+        "a = found.pop() if found else a",
+        "print(found)",
+    ),
+    (
+        "self.filtered = make_filter()",
+        "self.filtered = (lambda kept: lambda new: kept + new)({f})",
+        "a = self.filtered({f})",
+        "self.todo.append(functools.partial(self.set_level, {f}))",
+        "self.todo and self.todo.popleft()()",
+    ),
+    ("self.log.append({f})", "a = self.log[-1] if self.log else a", "n += bool(self.log and not self.log[-1] > 1)"),
 )
-LOOPS = ("for _ in range(2):", "for n in (0, 1):", "while (left := left - 1) >= 0 and {B}:")
+LOOPS = (
+    *("for _ in range(2):", "for n in (0, 1):", "for n, a in enumerate(self.pair):"),
+    "while (left := left - 1) >= 0 and {B}:",
+)
 
 
 class Writer:

@@ -180,7 +180,7 @@ class FillsAnArrayInCompiledCode:
 
 
 class KeepsTooLongAWindow:
-    words = "grows past 256 items"
+    words = "grow past 256 items"
 
     def __init__(self):
         self.window = collections.deque(maxlen=500)

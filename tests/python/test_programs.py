@@ -28,8 +28,11 @@ def verdict(project, seed):
     source, lib = program(seed)
     project.write(source)
     inputs, options = [Input("x", (4,), range=(-2, 2))], NodeOptions(ticks=2, probes=2)
-    # These programs are too small to have their texts and None merged, so a third of them are made to.
-    with mock.patch.object(limits, "MOST_COMBINATIONS", limits.MOST_COMBINATIONS if seed % 3 else 0):
+    # These programs are too small to have their texts and None merged, or to be run in steps, so some are made to.
+    with (
+        mock.patch.object(limits, "MOST_COMBINATIONS", limits.MOST_COMBINATIONS if seed % 3 else 0),
+        mock.patch.object(limits, "MOST_UNLIKE", limits.MOST_UNLIKE if seed % 5 > 1 else 0),
+    ):
         if seed % 4 == 1:
             traced = project.annotate(shared=options)
         else:

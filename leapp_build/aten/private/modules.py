@@ -24,11 +24,13 @@ def module_attributes(module: torch.nn.Module) -> dict[str, Any]:
 
 
 _VALUES: dict[str, Any] = {}
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks")
+"""These tables count only while they hold a hook, which keeps a large model quick to look through."""
 _TABLES = ("_parameters", "_buffers", "_modules")
 
 
 def module_fields(module: torch.nn.Module) -> dict[str, Any]:
-    """Its attributes, parameters, buffers and submodules. Of TorchScript's, the tensors and plain values."""
+    """Its attributes, parameters, buffers, submodules and hooks. Of TorchScript's, the tensors and plain values."""
     if isinstance(module, torch.jit.ScriptModule):
         found = module_attributes(module).items()
         values = {name: _one_object(item) for name, item in found if isinstance(item, int | float | str | None)}
@@ -38,12 +40,7 @@ def module_fields(module: torch.nn.Module) -> dict[str, Any]:
     fields = {name: value for name, value in own.items() if name not in _BOOKKEEPING}
     for table in _TABLES:
         fields.update(own.get(table, ()))
-    return fields | {"training": own.get("training")}
-
-
-def forward_hooks(module: torch.nn.Module) -> list[Any]:
-    """The tables of its own hooks, unless they are empty."""
-    return [hooks for name in ("_forward_pre_hooks", "_forward_hooks") if (hooks := vars(module).get(name))]
+    return fields | {name: own[name] for name in _HOOKS if own.get(name)} | {"training": own.get("training")}
 
 
 def _one_object(value: Any) -> Any:
@@ -57,5 +54,10 @@ def set_module_field(module: torch.nn.Module, name: str, *value: Any) -> None:
         setattr(module, name, *value)
         return
     own = vars(module)
-    table = next((own[table] for table in _TABLES if name in own.get(table, ())), own)
+    if name in _HOOKS and not value:
+        own[name].clear()
+        return
+    by_kind = {"_modules": torch.nn.Module, "_parameters": torch.nn.Parameter}
+    fitting = [table for table, kind in by_kind.items() if value and isinstance(value[0], kind) and name not in own]
+    table = next((own[table] for table in [*(each for each in _TABLES if name in own.get(each, ())), *fitting]), own)
     table.update({name: value[0]}) if value else table.pop(name)

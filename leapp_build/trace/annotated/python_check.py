@@ -155,6 +155,8 @@ class PythonCheck:
         self._is_needed |= self._decides(subject, first)
         if watch.is_too_large or self._closed is None:
             self.found = Refusal(too_large(), certain=False)
+        elif watch.latches:
+            self.found = Refusal(watch.latches[0])
         elif self._is_needed:
             self.found = self._explore(Outside())
 

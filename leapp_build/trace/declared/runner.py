@@ -36,9 +36,7 @@ class Code:
                 self.owner = resolve(recipe.entry, subject, recipe.where)
             else:
                 self.owner = _build(recipe, subject, meta)
-            self.function: Callable[..., Any] = self.owner
-            for name in recipe.call.split(".") if recipe.call else ():
-                self.function = member(self.function, name, f"{subject} calls `{recipe.call}`", recipe.where)
+            self._recipe, self._root = recipe, self.owner
             if not callable(self.function):
                 problem = f"{subject} cannot call `{recipe.module}`, which gives {type(self.function).__name__}"
                 raise TraceError(problem, where=recipe.where, hint="return the module, or name a method in `call`")
@@ -53,6 +51,14 @@ class Code:
             self.modules = [each for each in held if isinstance(each, torch.nn.Module)]
             for module in self.modules:
                 module.eval()
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        """Looked up for each tick, as the robot's loop would: a state machine may put another method in its place."""
+        found, recipe = self._root, self._recipe
+        for name in recipe.call.split(".") if recipe.call else ():
+            found = member(found, name, f"the node `{recipe.name}` calls `{recipe.call}`", recipe.where)
+        return found  # type: ignore[no-any-return]
 
 
 def _build(recipe: DeclaredRecipe, subject: str, meta: bool) -> Any:

@@ -22,6 +22,7 @@ from leapp_build.signatures import signature_of
 from leapp_build.trace.declared.results import steps_of
 from leapp_build.trace.loading import failure_of
 from leapp_build.trace.numpy.reentrancy import call_for_program
+from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trees import leaves
 
 _ORDERED = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
@@ -137,7 +138,8 @@ class Arguments:
         try:
             return call_for_program(function, *leading, *extra, **keywords)
         except (AttributeError, IndexError, TypeError, ValueError) as error:
-            if not _WANTED_A_CONTAINER.search(str(error)):
+            is_run_again = Recorder.active is not None and Recorder.active.paths is not None
+            if is_run_again or not _WANTED_A_CONTAINER.search(str(error)):
                 raise
             failure = failure_of(error, f"the node `{self._recipe.name}`", self._recipe.where)
             raise TraceError(replace(failure, hint=f"to {_NESTING_HINT}")) from error

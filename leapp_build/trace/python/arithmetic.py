@@ -20,8 +20,10 @@ from leapp_build.trace.python.conditions import TRUE
 from leapp_build.trace.python.leaves import leaf_of
 from leapp_build.trace.python.merge import merged
 from leapp_build.trace.python.paths import Paths, unrecorded
+from leapp_build.trace.python.unknown import members_unless_unknown
 from leapp_build.trace.recorder.canonical import value_of
 from leapp_build.trace.recorder.numbers import TracedNumber
+from leapp_build.trees import leaves
 
 _ELEMENTWISE = (
     *("sin", "cos", "tan", "atan", "sinh", "cosh", "tanh", "asinh", "exp", "exp2", "expm1", "erf", "erfc"),
@@ -44,6 +46,10 @@ def as_number(value: Any) -> Any:
 def is_traced(value: Any) -> bool:
     with unrecorded():
         return issubclass(type(value), bridge.CARRIERS) and bridge.is_traced(value)
+
+
+def any_traced(values: Any) -> bool:
+    return any(map(is_traced, leaves(values, members_unless_unknown)))
 
 
 def as_tensor(value: Any, dtype: torch.dtype = torch.float64) -> torch.Tensor:

@@ -138,7 +138,7 @@ class Bounds:
 
     def _of(self, value: Value) -> Range:
         if isinstance(value, Constant) and value.place is None and value.data.numel():
-            return float(value.data.min()), float(value.data.max())
+            return float((data := value.data.real.double()).min()), float(data.max())
         if not isinstance(value, Result):
             return _ANY
         name, args, kwargs = value.call.target.split(".")[1], value.call.args, value.call.kwargs

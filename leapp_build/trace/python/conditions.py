@@ -19,6 +19,10 @@ class Conditions:
         self._numbers: dict[tuple[int, Condition, Condition], Condition] = {}
         self._chosen: dict[tuple[Condition, Condition, Condition], Condition] = {}
 
+    @property
+    def size(self) -> int:
+        return len(self._nodes)
+
     def test(self, number: int) -> Condition:
         """That the test with this number comes out true. Later tests have higher numbers."""
         return self._node(number, FALSE, TRUE)

@@ -92,6 +92,13 @@ class Coverage:
                     self.samples.append(sample)
                     self._taken.append((mode, outcomes))
 
+    def data_for(self, transition: Transition) -> Data:
+        """On which a tick takes this path, if the search finds any."""
+        start, search = self._start(transition.mode), Search(self._bounds({}))
+        found = (search.find(start, way) for _, way in self._ways_to({transition.mode: transition.condition}))
+        given = next(filter(None, found), start)
+        return given | dict(self._valid_choices(given))
+
     def _valid_choices(self, given: Data) -> Iterator[tuple[Value, torch.Tensor]]:
         """The graph takes a number that stands for nothing as the last option."""
         for port in self.joined.ports:
@@ -138,7 +145,7 @@ class Coverage:
             sample.results, sample.following = results, self._following(transition)
 
         enter = functools.partial(self.state.enter, transition.mode, given)
-        if not run_plainly(self.replay, sandbox, run, given, enter, finish=finish):
+        if not run_plainly(self.replay, sandbox, run, given, [enter], finish):
             return None
         with unrecorded():
             return sample if all(each.isfinite().all() for each in sample.results.values()) else None

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import torch
 
+from leapp_build.ir.conditionals import cause_of_faults
 from leapp_build.trace.python.conditions import FALSE, TRUE, Condition
+from leapp_build.trace.python.limits import MOST_DIAGRAM_NODES
 from leapp_build.trace.python.logic import Logic, positive
 from leapp_build.trace.recorder.tape import Tape
 from leapp_build.trace.recorder.values import Call, Form, Result, Value, ancestry
 
 _SECOND_OPERAND_IF = {"aten.where.self": True, "aten.logical_and.default": True, "aten.logical_or.default": False}
+_LARGE = 1024
 _TRUTH = Form(torch.bool, ())
 
 
@@ -30,7 +34,7 @@ def predicates_of(roots: Sequence[Value]) -> dict[Call, Value]:
     for value, number in numbers.items():
         if isinstance(value, Result):
             feeds.setdefault(value.call, number)
-    predicates = {}
+    predicates, worth_guarding = {}, _worth_guarding(calls)
     for call in reversed(calls):
         first = feeds.get(call, len(tests))
         needed = logic.before(demand[call], first)
@@ -43,9 +47,21 @@ def predicates_of(roots: Sequence[Value]) -> dict[Call, Value]:
             sides[1:] = ([true, false] if sign == _SECOND_OPERAND_IF[call.target] else [false, true])[: len(sides) - 1]
         for operand, side in zip(call.operands, sides, strict=True):
             if isinstance(operand, Result):
-                demand[operand.call] = logic.any((demand.get(operand.call, FALSE), side))
+                is_followed = logic.size <= MOST_DIAGRAM_NODES or operand.call in worth_guarding
+                demand[operand.call] = logic.any((demand.get(operand.call, FALSE), side)) if is_followed else TRUE
                 feeds[operand.call] = min(feeds.get(operand.call, first), first)
     return predicates
+
+
+def _worth_guarding(calls: Sequence[Call]) -> set[Call]:
+    """Those that are large or can fault, and all that use them. The rest may always run if the formulas grow long."""
+    found = set[Call]()
+    for call in calls:
+        is_large = any(math.prod(each.form.shape) > _LARGE for each in call.operands)
+        follows = any(isinstance(each, Result) and each.call in found for each in call.operands)
+        if is_large or follows or cause_of_faults(call.target.split(".")[1].lstrip("_")):
+            found.add(call)
+    return found
 
 
 def _test_of(call: Call) -> bool:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
+
+from torch.utils.hooks import RemovableHandle
 
 from leapp_build.errors import Diagnostic
 from leapp_build.trace.annotations import listening
@@ -28,7 +31,7 @@ from leapp_build.trace.python.replay import Interface, Replay
 from leapp_build.trace.python.runtime import Runtime
 from leapp_build.trace.python.sandbox import Sandbox
 from leapp_build.trace.python.state import State
-from leapp_build.trace.python.stops import Refusal, Restart, TailTooShort, TooManyChoices
+from leapp_build.trace.python.stops import Refusal, Restart, TailTooShort, TooManyChoices, TooManyUnlike
 from leapp_build.trace.python.transitions import Joined, StatePort
 from leapp_build.trace.python.unknown import Unknown
 from leapp_build.trace.python.watch import Watch
@@ -80,22 +83,26 @@ class Explored:
 
 def explore(subject: Subject, plan: Plan) -> Explored:
     """Raises Refusal. The program's objects are left as they were found."""
-    try:
-        return _explore(subject, plan, merges_choices=False)
-    except TooManyChoices:
-        return _explore(subject, plan, merges_choices=True)
+    merges_choices, runs_in_steps = False, not limits.MOST_UNLIKE
+    while True:  # Both ways of running cost more for each statement, so each waits until it is needed.
+        try:
+            return _explore(subject, plan, Runtime(merges_choices, runs_in_steps))
+        except TooManyChoices:
+            merges_choices = True
+        except TooManyUnlike:
+            runs_in_steps = True
 
 
-def _explore(subject: Subject, plan: Plan, merges_choices: bool) -> Explored:
-    runtime, watch = Runtime(merges_choices), subject.watch
+def _explore(subject: Subject, plan: Plan, runtime: Runtime) -> Explored:
+    watch = subject.watch
     try:
         with _aside(subject, runtime) as sandbox:
             unknown = unknown_slots(watch.start, watch.line_of, watch.opaque.changed) | plan.unknown
             facts = Facts(slots=dict.fromkeys(unknown), unknown=unknown, renewed=plan.renewed)
-            facts.merges_choices = merges_choices
+            facts.merges_choices, facts.runs_in_steps = runtime.merges_choices, runtime.runs_in_steps
             sandbox.rewrite(watch.codes)
             run = plan.make(runtime)
-            while True:
+            for _ in range(limits.MOST_RESTARTS):
                 runtime.has_unknowns = bool(facts.unknown)
                 try:
                     explored = _round(subject, plan, facts, runtime, sandbox, run)
@@ -109,8 +116,10 @@ def _explore(subject: Subject, plan: Plan, merges_choices: bool) -> Explored:
                         continue
                     if not refusal.certain and any(facts.tails.values()):
                         facts.read_further(math.inf)
-                    elif not facts.read_log(refusal.problem):
+                    elif not (facts.read_log(refusal.problem) or facts.read_local_logs()):
                         raise
+            else:
+                raise Refusal(Diagnostic("each run of the tick finds new state"), certain=False)
             if subject.probes and (any(port.by_mode for port in explored.ports) or _has_live_tests(explored)):
                 # Where no path acts on the world, the code runs as it was written. Else it still skips those calls.
                 runtime.paths = None
@@ -197,15 +206,25 @@ def _round(
             run()
         replay.end()
 
-    with applied(table.node(recorder)), applied(table.first_tick(*subject.modules.hooks(paths.tape, lambda _: None))):
+    with (
+        applied(table.node(recorder)),
+        applied(table.first_tick(*subject.modules.hooks(paths.tape, lambda _: None))),
+        replaced(RemovableHandle, {"next_id": RemovableHandle.next_id}),
+    ):
         if any(given.kind.form.trials for given in subject.interface.inputs.values()):
             paths.tape.on_variation()
         for number, _ in enumerate(state.modes):  # The list grows as the runs find modes.
+            if number > limits.MOST_COMBINATIONS and state.has_traced_keys and _unexplained(paths):
+                # Each run would make a new mode, unless the keys can be tried one by one.
+                if _unexplained(paths) <= facts.need_integers:
+                    _refuse_escapes(paths)
+                facts.need_integers |= _unexplained(paths)
+                raise Restart
             if not state.has_learnt:
                 paths.each(number, once)
             while state.long and not state.has_learnt:
                 _watch_growth(state, replay, runtime, sandbox, run)
-    unexplained = {each.places for each in tick.escapes if each.kind and paths.assumed(each) is None}
+    unexplained = _unexplained(paths)
     if not state.has_learnt:
         with unrecorded():
             if facts.ranges is None and (unexplained or paths.wants_ranges):
@@ -225,12 +244,21 @@ def _round(
     return explored
 
 
+def _unexplained(paths: Paths) -> set[Any]:
+    return {each.places for each in paths.tick.escapes if each.kind and paths.assumed(each) is None}
+
+
 def _watch_growth(state: State, replay: Replay, runtime: Runtime, sandbox: Sandbox, run: Callable[[], Any]) -> None:
-    """Plain ticks show much sooner than traced ones that a container has no bound."""
-    address, mode = state.long.pop()
-    data: dict[Value, Any] = {replay.values[name]: given.data for name, given in replay.interface.inputs.items()}
+    """Plain ticks, each on the data that made it longer, show much sooner than traced ones that it has no bound."""
+    address, long = state.long.pop()
+    if (step := next((each for each in state.transitions if each.following == long), None)) is None:
+        return
+    with unrecorded():
+        data = Coverage(state, Joined(state), replay).data_for(step)
+    enter = functools.partial(state.enter, step.mode, data)
+    starts = [enter, *[functools.partial(state.hold_numbers, data)] * limits.MOST_ITEMS]
     with replaced(runtime, {"paths": None}):
-        run_plainly(replay, sandbox, run, data, lambda: state.enter(mode, {}), limits.MOST_ITEMS)
+        run_plainly(replay, sandbox, run, data, starts)
     with unrecorded():
         state.check_length(address)
 
@@ -246,9 +274,7 @@ def _finish(state: State, replay: Replay, runtime: Runtime) -> Explored:
     for value in live:
         if isinstance(value, Refused):
             raise Refusal(value.problem, paths.doubts.get(value.problem, True))
-    for escape in paths.tick.escapes:
-        if escape.if_state is None and paths.assumed(escape) is None:
-            raise Refusal(escape.problem, certain=False)
+    _refuse_escapes(paths)
     if changing := [value for value in paths.overwritten if value in set(live)]:
         message = "this reads memory that the tick then writes, and that no attribute or variable holds"
         hint = "keep it in an attribute, or declare it as state"
@@ -262,6 +288,12 @@ def _finish(state: State, replay: Replay, runtime: Runtime) -> Explored:
     ]
     ports = [by_value[each] for each in live if each in by_value]
     return Explored(state, joined, replay.values, ports, live, notes, Coverage(state, joined, replay))
+
+
+def _refuse_escapes(paths: Paths) -> None:
+    for escape in paths.tick.escapes:
+        if escape.if_state is None and paths.assumed(escape) is None:
+            raise Refusal(escape.problem, certain=False)
 
 
 def _is_number(value: Value) -> bool:

@@ -41,6 +41,8 @@ class Facts:
     """Containers that change their length. Each is first taken for a log, and so for unknown."""
     as_logs: set[Diagnostic] = field(default_factory=set)
     """What an output that depended on one of those would be refused with."""
+    local_logs: set[Diagnostic] = field(default_factory=set)
+    """The same for lists that a function fills under an `if`, whether or not they are still taken for logs."""
     fields: dict[Diagnostic, Field] = field(default_factory=dict)
     """Those of compiled objects, by what an output that depended on each would be refused with."""
     readings: list[Reading] = field(default_factory=list)
@@ -66,6 +68,7 @@ class Facts:
     fragile_loops: set[tuple[str, int]] = field(default_factory=set)
     """The files and lines of loops whose container is changed, so that only a new iterator can run a path again."""
     merges_choices: bool = False
+    runs_in_steps: bool = False
     choices: list[Any] = field(default_factory=lambda: [NUMERIC])
     """The Enums, texts and None that have been merged. The graph holds the place of each in this list."""
     options: dict[Address, list[int]] = field(default_factory=dict)
@@ -88,6 +91,10 @@ class Facts:
             return False
         self.readings.append(found.taken.setdefault(found.path, Reading(found, found.read(), problem.where)))
         return True
+
+    def read_local_logs(self) -> bool:
+        """Any problem may be due to an Unknown that stands for one of them."""
+        return any([self.read_log(problem) for problem in self.local_logs])  # noqa: C419
 
     def read_log(self, problem: Diagnostic) -> bool:
         """If the problem is that a supposed log is read, it is a log no more."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import ctypes
 import enum
 import functools
 import operator
@@ -26,7 +27,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from leapp_build.aten.private.modules import forward_hooks, module_fields, set_module_field
+from leapp_build.aten.private.modules import module_fields, set_module_field
 from leapp_build.trace.frames import is_our_file, is_user_file
 from leapp_build.trace.numpy import bridge, rotation
 from leapp_build.trace.python.definitions import names_in
@@ -50,7 +51,15 @@ Slot = tuple[int, Key]
 
 _COMPILED_METHODS = (BuiltinFunctionType, MethodWrapperType)
 _FROZEN = (tuple, frozenset, MethodType, *_COMPILED_METHODS, functools.partial)
+_NOT_LOOKED_INTO = (enum.Enum, ModuleType, np.ndarray, np.generic, *ctypes.Structure.__mro__[1:-1])
 _DEFAULTS = ("__defaults__", "__kwdefaults__")
+_BUILT_IN = {
+    object: ("__class__",),
+    FunctionType: _DEFAULTS,
+    BaseException: ("args",),
+    collections.defaultdict: ("default_factory",),
+}
+"""The fields that are in no `__dict__`."""
 _LOOKUPS = frozenset(("globals", "eval", "getattr"))
 _IN_PYTHON = 1 << 9
 _TEXTS: dict[Any, Any] = {}
@@ -206,10 +215,7 @@ class Snapshot:
             if kind in _ATOMS or (number := id(value)) in self.found_in:
                 continue
             self.found_in[number] = place
-            is_array = issubclass(kind, torch.Tensor | np.ndarray) and not (
-                _holds_objects(value) or has_unseen_items(value)
-            )
-            if is_array or warp_arrays.holds_numbers(value):
+            if _holds_numbers(value):
                 self.arrays[number], self.placements[number] = value, Placement(value)
                 pending += [(place, each) for each in attached_to(value)]
             elif (fields := fields_of(value)) is None:
@@ -273,6 +279,8 @@ def fields_of(holder: Any) -> dict[Key, Any] | None:
         fields = dict(enumerate(_base(kind).__iter__(holder)))
     elif issubclass(kind, dict):
         fields = {(key,): item for key, item in _base(kind).items(holder)}
+        if issubclass(kind, collections.defaultdict):
+            fields["default_factory"] = holder.default_factory
     elif issubclass(kind, set | frozenset):
         fields = {(member,): member for member in holder}
     if (slots := _slots_of(kind)) is not None:
@@ -337,8 +345,6 @@ def _implied(number: int, value: Any) -> Iterator[tuple[Slot | str, Any]]:
         yield from ((base.__name__, base) for base in value.__mro__[1:])
         yield from ((name, item) for name, item in vars(value).items() if _is_descriptor(item) or cached_codes(item))
         yield from getattr(value, "__members__", {}).items() if issubclass(value, enum.Enum) else ()
-    elif isinstance(value, torch.nn.Module):
-        yield from (((number, "hooks"), hooks) for hooks in forward_hooks(value))
     if _is_programs_class(type(value)):
         yield type(value).__name__, type(value)
 
@@ -349,7 +355,7 @@ def _is_implied(key: Key) -> bool:
 
 
 def _is_built_in(kind: type, key: Key) -> bool:
-    return key == "__class__" or key in (_DEFAULTS if kind is FunctionType else ("args",) * issubclass(kind, Exception))
+    return any(key in names and issubclass(kind, base) for base, names in _BUILT_IN.items())
 
 
 def _spelled(key: Any) -> str:
@@ -385,7 +391,7 @@ def _slots_of(kind: type) -> dict[str, Any] | None:
     in_python = [each for each in kind.__mro__[:-1] if each.__flags__ & _IN_PYTHON]
     has_attributes = kind.__dictoffset__ or all("__slots__" in vars(each) for each in kind.__mro__[:-1])
     plain |= kind in in_python and bool(has_attributes) and keeps_state_in_attributes(module)
-    if issubclass(kind, enum.Enum | ModuleType) or not (plain or _is_programs_class(kind)):
+    if issubclass(kind, _NOT_LOOKED_INTO) or not (plain or _is_programs_class(kind)):
         return None
     members = (pair for each in in_python if "__slots__" in vars(each) for pair in vars(each).items())
     return {name: item for name, item in members if type(item) is MemberDescriptorType and not name.startswith("__")}
@@ -415,6 +421,11 @@ def _is_descriptor(item: Any) -> bool:
 def has_unseen_items(value: Any) -> bool:
     """A matrix, or one record of a structured array. The trace does not see each read of an item."""
     return issubclass(type(value), np.matrix | np.void)
+
+
+def _holds_numbers(value: Any) -> bool:
+    is_array = issubclass(type(value), torch.Tensor | np.ndarray)
+    return not (_holds_objects(value) or has_unseen_items(value)) if is_array else warp_arrays.holds_numbers(value)
 
 
 def _holds_objects(value: Any) -> bool:

@@ -39,6 +39,8 @@ class Mode:
     parts: dict[Address, Any]
     """A Leaf for each register and each constant tensor, and the structure for all else."""
     choices: dict[Address, OneOf]
+    next_hook: int
+    """The number that torch gives the next hook, which must not depend on how many runs came before."""
 
 
 @dataclass(eq=False)

@@ -90,13 +90,15 @@ def unknown_slots(
     return found
 
 
+def latched(function: str, where: Location | None) -> Diagnostic:
+    message = f"the cache of `{function}` keeps a value that changes from tick to tick"
+    return Diagnostic(message, where, "remove the cache, or keep the value in an attribute")
+
+
 def marks_of(start: Snapshot) -> dict[int, Any]:
     """Of those that a further run of the tick uses as they are, and so must leave as they are."""
-    return {
-        number: _mark(each)
-        for number, each in start.opaque.items()
-        if type(each) is ContextVar or has_unseen_items(each)
-    }
+    used = {number: each for number, each in start.opaque.items() if type(each) is ContextVar or has_unseen_items(each)}
+    return {number: _mark(each) for number, each in used.items()}
 
 
 def changed_among(marks: dict[int, Any], start: Snapshot) -> list[int]:

@@ -9,7 +9,7 @@ import enum
 import functools
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +37,7 @@ _BY_VALUE = (
     np.dtype,
     CodeType,
 )
-_REBUILT = (tuple, functools.partial)
+_REBUILT = (tuple, functools.partial, MethodType)
 """What cannot be changed, and is made anew around another value."""
 
 
@@ -107,6 +107,8 @@ class Outline:
             self.parts[address] = leaf
         elif value is MISSING or issubclass(kind, _BY_VALUE):
             self.parts[address] = Fixed(kind, value)
+        elif kind is slice and {*map(type, (value.start, value.stop, value.step))} - {int, type(None)}:
+            self.parts[address] = Opaque(number)
         elif issubclass(kind, float | slice):
             self.parts[address] = Fixed(kind, repr(value if kind is slice else float(value)))
         elif self._keeps_identity(kind, number):
@@ -121,7 +123,7 @@ class Outline:
 
     def _keeps_identity(self, kind: type, number: int) -> bool:
         if issubclass(kind, _REBUILT):
-            return self.is_old(number) and (self.tells_tuples_apart or kind is functools.partial)
+            return self.is_old(number) and (self.tells_tuples_apart or not issubclass(kind, tuple))
         return vars(kind).get("has_identity", True) and (self.is_old(number) or number in self.met)
 
     def _open(self, address: Address, holder: Any, fields: dict[Key, Any], can_be_replaced: bool = True) -> None:
@@ -177,6 +179,8 @@ def assign(snapshot: Snapshot, address: Address, value: Any) -> None:
         if type(holder) is functools.partial:
             parts = (fields_of(holder) or {}) | {key: item}
             return functools.partial(parts["func"], *parts["args"], **parts["keywords"])
+        if type(holder) is MethodType:
+            return MethodType(holder.__func__, item)
         put(holder, key, item)
         return holder
 

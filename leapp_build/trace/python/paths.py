@@ -23,7 +23,7 @@ from leapp_build.trace.frames import user_location
 from leapp_build.trace.loading import failure_of, raised_at
 from leapp_build.trace.numpy.reentrancy import own_work
 from leapp_build.trace.python import limits
-from leapp_build.trace.python.bounds import inputs_in
+from leapp_build.trace.python.bounds import Range, inputs_in
 from leapp_build.trace.python.branches import Branches
 from leapp_build.trace.python.conditions import FALSE, TRUE, Condition
 from leapp_build.trace.python.facts import Facts
@@ -36,7 +36,7 @@ from leapp_build.trace.python.merge import End
 from leapp_build.trace.python.raising import disturbed_loop, is_the_programs_own, lines_of_raise
 from leapp_build.trace.python.rewrite import Site
 from leapp_build.trace.python.sharing import SharingMemory, SharingTape, Span, Spans, overlap
-from leapp_build.trace.python.stops import Finished, Impossible, Refusal, Restart, Stop, TooManyChoices
+from leapp_build.trace.python.stops import Finished, Impossible, Refusal, Restart, Stop, TooManyChoices, TooManyUnlike
 from leapp_build.trace.recorder.canonical import value_of
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.escapes import Escape, running_frames
@@ -55,8 +55,10 @@ class _Region:
     paths: int = 0
     forks: int = 0
     tests: int = 0
+    filters: bool = False
+    unlike: int = 0
     kept_apart: int = 0
-    """How many of the paths would merge if Enums, texts and None did."""
+    """How many of the paths could not be merged, and how many of those would if Enums, texts and None did."""
 
 
 @dataclass(eq=False)
@@ -67,6 +69,8 @@ class Statement:
     place: tuple[str, int]
     end_here: Callable[[Any, Any], End] | None = None
     """If paths merge at its end: takes the running path's state, for a way of leaving and the value that it carries."""
+    next_step: Any = None
+    """The way of leaving that leads to its next step, if it has one."""
     rounds: int = 0
     guesses: int = 0
     """Of a `while` loop: the rounds that made a traced test, and those of them that tested an unknown value."""
@@ -125,7 +129,7 @@ class Paths:
         self.on_excess: Callable[[], None] = lambda: None
         self.copies: list[tuple[Any, list[Any]]] = []
         """A place in the code, with a copy made there and the originals that Python would have it share memory with."""
-        self._runs = 0
+        self.runs, self._has_voided = 0, False
         self._top: FrameType | None = None
         self.journal = Journal(SharingMemory(self.tape, self.old))
 
@@ -242,6 +246,18 @@ class Paths:
         with unrecorded():
             return self.logic.cases(value_of(self.tape, which.symbol))
 
+    def range_of(self, value: Value) -> Range:
+        """What an integer stays within on this path."""
+        logic = self.logic
+        with unrecorded():
+            known = logic.bounds.of(value)
+            for number, test in enumerate(logic.tests):
+                for outcome, other in ((True, logic.unless), (False, logic.both)):
+                    narrower = logic.bounds.narrowed(value, known, test, outcome)
+                    if narrower != known and other(self.condition, logic.test(number)) == FALSE:
+                        known = narrower
+        return known
+
     def integer(self, value: Value) -> int | None:
         """What an integer is on this path, if it has few enough values to try them all."""
         if value.form.number is not None or value.form.dtype.is_floating_point or value.source is None:
@@ -304,8 +320,9 @@ class Paths:
                 region.forks = region.tests = 0
                 result = attempt()
                 self.check()
-                self._runs += 1
+                self.runs += 1
                 if region.is_void:
+                    self._has_voided = True
                     region.pending[waiting:], self.left[left:] = [wanted], []
                 else:
                     results.append(result)
@@ -318,11 +335,16 @@ class Paths:
     def take(self, test: Condition) -> bool:
         """Its truth on this path. If both are possible, the path forks."""
         self.check()
+        if self._has_voided and self.logic.size > limits.MOST_DIAGRAM_NODES:
+            # A void run has numbered tests ahead of their turn. In their own order, the formulas are far smaller.
+            self.end(Restart())
         region = self._regions[-1]
         true, false = self.logic.both(self.condition, test), self.logic.unless(self.condition, test)
         self.tests += 1
         region.tests += 1
         region.forks += FALSE not in (true, false)
+        if len(self.statements) > limits.MOST_DEPTH and FALSE not in (true, false):
+            self.refuse("this recursion has no provable bound", "give it a depth that counts down from a constant")
         if region.forks > limits.MOST_TESTS or region.tests > limits.MOST_RUNS:
             self.refuse_endless()
         if FALSE not in (true, false):
@@ -336,18 +358,31 @@ class Paths:
             "give the loop a bound, as in `for _ in range(10): if done: break`, or compute its result directly",
         )
 
-    def fork(self, other: Condition, within: Sequence[Statement], for_a_choice: bool = False) -> None:
+    def fork(
+        self, other: Condition, within: Sequence[Statement], unlike: bool = False, for_a_choice: bool = False
+    ) -> None:
         region, sites = self._regions[-1], [each.site for each in within]
         region.pending.append(other)
         region.is_void |= not self.facts.merge_points.issuperset(sites[region.first_site :])
         self.facts.merge_points.update(sites)
         region.paths += not region.is_void
         region.kept_apart += for_a_choice and not region.is_void
-        if region.kept_apart > limits.MOST_COMBINATIONS and not self.facts.merges_choices:
+        region.unlike += (unlike or region.filters) and not region.is_void
+        self.count_side_by_side(region.kept_apart, for_a_choice=True)
+        if region.unlike > limits.MOST_UNLIKE and not self.facts.runs_in_steps:
+            self.end(TooManyUnlike())
+        self.count_side_by_side(region.paths, for_a_choice=False)
+
+    def note_filter(self) -> None:
+        if self._regions:
+            self._regions[-1].filters = True
+
+    def count_side_by_side(self, paths: int, for_a_choice: bool) -> None:
+        if for_a_choice and paths > limits.MOST_COMBINATIONS and not self.facts.merges_choices:
             self.end(TooManyChoices())
-        if self._runs > limits.MOST_RUNS:
+        if self.runs > limits.MOST_RUNS:
             self.on_excess()
-        if region.paths > limits.MOST_PATHS or self._runs > limits.MOST_RUNS:
+        if paths > limits.MOST_PATHS or self.runs > limits.MOST_RUNS:
             self.refuse(
                 f"more than {limits.MOST_PATHS} paths lead through here that cannot be merged, because they leave "
                 "different shapes, lengths or objects behind",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,19 +29,17 @@ def run_plainly(
     sandbox: Sandbox,
     run: Callable[[], Any],
     data: Mapping[Value, torch.Tensor],
-    enter: Callable[[], None],
-    ticks: int = 1,
+    starts: Sequence[Callable[[], None]],
     finish: Callable[[dict[str, torch.Tensor]], None] = lambda _: None,
 ) -> bool:
-    """Whether the ticks ran to their end. `enter` sets the first one's state, and `finish` gets the outputs."""
-    paths, first = like.paths, [enter]
+    """Whether the ticks ran to their end. Each of `starts` sets the state of one, and `finish` gets the outputs."""
+    paths, pending = like.paths, iter(starts)
 
     def begin() -> None:
         for holder in paths.touched.values():
             if (tensor := tensor_on(holder)) is not None:
                 paths.journal.before_write(tensor)
-        if first:
-            first.pop()()
+        next(pending)()
 
     replay, draws = _PlainReplay(like, data, begin, finish), paths.tick.draws.inputs
     with unrecorded():
@@ -55,7 +53,7 @@ def run_plainly(
             replaced(np, {"empty": np.zeros, "empty_like": np.zeros_like}),
             replaced(Unknown, {"__bool__": lambda _: False}),
         ):
-            for _ in range(ticks):
+            for _ in starts:
                 paths.is_open = False
                 with supplied(ports, noise), contextlib.suppress(Finished):
                     with listening(replay), sandbox.running(), programs_work():

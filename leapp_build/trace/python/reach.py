@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 
 from leapp_build.trace.python.libraries import role_of_file
@@ -56,10 +57,14 @@ def referent_of(value: Any) -> Any:
 
 
 def attached_to(array: Any) -> list[Any]:
-    """A tensor's own attributes, and its gradient."""
-    if not isinstance(array, torch.Tensor):
+    """Its own attributes, and a tensor's gradient."""
+    if not isinstance(array, torch.Tensor | np.ndarray):
         return []
-    return [vars(array) or None, array.grad if array.is_leaf else None]
+    own, is_plain = getattr(array, "__dict__", None), type(array) in (torch.Tensor, torch.nn.Parameter)
+    return [
+        own or (None if is_plain else own),
+        array.grad if isinstance(array, torch.Tensor) and array.is_leaf else None,
+    ]
 
 
 def cached_codes(value: Any) -> list[CodeType]:

@@ -6,7 +6,9 @@ that leaves by `return`, `break` or `continue` is handed straight to the stateme
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from types import CellType, FrameType, FunctionType
 from typing import Any
 
@@ -16,15 +18,28 @@ from leapp_build.trace.python.libraries import role_of_frame
 from leapp_build.trace.python.merge import End, Merge
 from leapp_build.trace.python.paths import Paths, Statement, unrecorded
 from leapp_build.trace.python.rewrite import Site, is_closure
+from leapp_build.trace.python.steps import END, has_positions, item_at
 from leapp_build.trace.python.stops import Finished, Impossible
 from leapp_build.trace.python.unknown import Unknown
 from leapp_build.trace.recorder.handlers import may_be_caught
 from leapp_build.trace.recorder.object_scan import span_of
 
 _ROUNDS_WITHOUT_RANGES = 8
+_NEXT = object()
+"""The way in which a path leaves one step for the next."""
 
 
-def run_statement(paths: Paths, site: Site, closure: FunctionType) -> Any:
+def run_through(site: Site, closure: FunctionType, items: Any) -> Any:
+    """Along one path. `items` are those of a loop."""
+    if not site.steps:
+        return closure()
+    for step in items if site.is_loop else range(len(site.steps)):
+        if jump := closure(step):
+            return None if site.is_loop and jump[0] == "break" else jump
+    return None
+
+
+def run_statement(paths: Paths, site: Site, closure: FunctionType, items: Any) -> Any:
     """The result says how it was left."""
     paths.check()
     tests, guesses = paths.tests, len(paths.guessed)
@@ -33,8 +48,8 @@ def run_statement(paths: Paths, site: Site, closure: FunctionType) -> Any:
     merges &= not (fragile and any(each.place in fragile for each in paths.statements))
     paths.statements.append(Statement(site, (code.co_filename, code.co_firstlineno)))
     try:
-        merging = _Merging(paths, closure) if merges else None
-        jump = merging.run() if merging and merging.can_rewind else closure()
+        merging = (_Stepping if site.steps else _Merging)(paths, closure, items) if merges else None
+        jump = merging.run() if merging and merging.can_rewind else run_through(site, closure, items)
     finally:
         paths.statements.pop()
     if site.is_round and paths.tests > tests and not (jump and jump[0] != "continue"):
@@ -56,15 +71,16 @@ def _count_round(paths: Paths, loop: Statement, has_guessed: bool) -> None:
 
 
 class _Merging:
-    def __init__(self, paths: Paths, closure: FunctionType) -> None:
+    def __init__(self, paths: Paths, closure: FunctionType, items: Any) -> None:
         self._paths, self._closure, self._statement = paths, closure, paths.statements[-1]
+        self._items, self._live = items, self._statement.site.live
         self._cells = dict(zip(closure.__code__.co_freevars, closure.__closure__ or (), strict=True))
         self._outer, self._mark = paths.condition, len(paths.journal.entries)
         self._draws, self._result = dict(paths.tick.draws.counts), CellType(None)
         self._guesses = paths.guess_counts.copy()
         self._raised: BaseException | None = None
         with unrecorded():
-            roots = [*self._cells.items(), ("", self._result), ("", paths.own), *self._outer_variables()]
+            roots = [*self._cells.items(), ("", self._result), ("", paths.own), ("", items), *self._outer_variables()]
             self._start: Snapshot = paths.start.again(roots)
 
     @property
@@ -77,9 +93,7 @@ class _Merging:
     def run(self) -> Any:
         paths, logic, before = self._paths, self._paths.logic, len(self._paths.left)
         self._statement.end_here = self._end
-        ends = [*filter(None, paths.each_path(self._attempt, self._rewind))]
-        ends += [end for target, _, end in paths.left[before:] if target is self._statement and end]
-        paths.left[before:] = [each for each in paths.left[before:] if each[0] is not self._statement]
+        ends = self._ends()
         paths.condition = logic.unless(self._outer, logic.any(condition for _, condition, _ in paths.left[before:]))
         if not ends:
             raise Impossible if paths.left[before:] or self._raised is None else self._raised
@@ -89,33 +103,62 @@ class _Merging:
             raise ends[0].error
         return ends[0].exit and (ends[0].exit, self._result.cell_contents)
 
-    def _merge(self, ends: list[End]) -> list[End]:
-        """Go on with the first group of those that are alike."""
-        paths, logic, facts, site = self._paths, self._paths.logic, self._paths.facts, self._statement.site
-        self._rewind()
-        result = None if site.is_item else id(self._result)
-        merge = Merge(self._start, self._mark, paths.recorder, paths.journal, logic, facts, site, result)
-        with unrecorded():
-            ends, *others = merge.groups(ends)
-        for group in others:
-            elsewhere = logic.any(end.condition for end in group)
-            paths.fork(elsewhere, paths.statements[:-1], merge.keeps_choices_apart)
-            paths.condition = logic.unless(paths.condition, elsewhere)
-        self._rewind(ends[0].draws)
-        for end in ends:
-            paths.guess_counts |= end.guesses
-        with unrecorded():
-            merge.enter(ends)
-        paths.copies += [(site, each) for each in merge.copies]
-        paths.blurred |= dict.fromkeys(merge.blurred, site)
+    def _ends(self) -> list[End]:
+        return self._along_each_path(self._closure, self._rewind)
+
+    def _along_each_path(self, run: Callable[[], Any], rewind: Callable[[], None]) -> list[End]:
+        paths, before = self._paths, len(self._paths.left)
+        ends = [*filter(None, paths.each_path(lambda: self._attempt(run), rewind))]
+        ends += [end for target, _, end in paths.left[before:] if target is self._statement and end]
+        paths.left[before:] = [each for each in paths.left[before:] if each[0] is not self._statement]
         return ends
 
-    def _attempt(self) -> End | None:
+    def _merge(self, ends: list[End]) -> list[End]:
+        """Go on with the first group of those that are alike."""
+        paths, logic = self._paths, self._paths.logic
+        (ends, *others), by_choices = self._groups(ends)
+        taker, way = _taker(paths.statements) if paths.facts.runs_in_steps else (None, None)
+        remaining = paths.condition
+        for group in others:
+            paths.condition = elsewhere = logic.any(end.condition for end in group)
+            if taker and taker.end_here and group[0].exit is None:
+                self._enter(group)
+                paths.left.append((taker, elsewhere, taker.end_here(way, None)))
+            else:
+                paths.fork(elsewhere, paths.statements[:-1], unlike=True, for_a_choice=by_choices)
+            remaining = logic.unless(remaining, elsewhere)
+        paths.condition = remaining
+        self._enter(ends)
+        return ends
+
+    def _groups(self, ends: list[End]) -> tuple[list[list[End]], bool]:
+        """Also whether any are apart for an Enum, a text or a None."""
+        self._rewind()
+        merge = self._new_merge()
+        with unrecorded():
+            return merge.groups(ends), merge.keeps_choices_apart
+
+    def _enter(self, group: list[End]) -> None:
+        paths, site, merge = self._paths, self._statement.site, self._new_merge()
+        self._rewind(group[0].draws)
+        for end in group:
+            paths.guess_counts |= end.guesses
+        with unrecorded():
+            merge.enter(group)
+        paths.copies += [(site, each) for each in merge.copies]
+        paths.blurred |= dict.fromkeys(merge.blurred, site)
+
+    def _new_merge(self) -> Merge:
+        paths, site = self._paths, self._statement.site
+        result = None if site.is_item else id(self._result)
+        return Merge(self._start, self._mark, paths.recorder, paths.journal, paths.logic, paths.facts, site, result)
+
+    def _attempt(self, run: Callable[[], Any]) -> End | None:
         paths, statement, escapes = self._paths, self._statement, len(self._paths.tick.escapes)
         statement.rounds = statement.guesses = 0
         error = value = None
         try:
-            way, value = self._closure() or (None, None)
+            way, value = run() or (None, None)
         except Impossible:
             return None
         except Finished:
@@ -129,7 +172,7 @@ class _Merging:
                 paths.drop(raised, escapes)
                 return None
         way = None if way == "continue" and statement.site.is_loop_body else way
-        if paths.condition == self._outer:
+        if paths.condition == self._outer and not statement.site.steps:
             self._result.cell_contents = value
             return End(self._outer, way, self._start, [], set(), self._draws, self._guesses, error)
         target, way = _destination(paths.statements, way)
@@ -144,7 +187,9 @@ class _Merging:
         paths, site = self._paths, self._statement.site
         before, self._result.cell_contents = self._result.cell_contents, value
         with unrecorded():
-            dead = site.variables - site.live.leaving_by(way if isinstance(way, str) else None)
+            dead = site.variables - (self._live if way is _NEXT else site.live).leaving_by(
+                way if isinstance(way, str) else None
+            )
             writes = [paths.journal.held(place) for place in paths.journal.places_since(self._mark).values()]
             unused = {id(cell) for name, cell in self._cells.items() if name in dead}
             counts = dict(paths.tick.draws.counts), paths.guess_counts.copy()
@@ -166,6 +211,65 @@ class _Merging:
         for frame in filter(_is_a_function_of_the_program, self._paths.frames()):
             yield "", [value for name, value in frame.f_locals.items() if name not in own and span_of(value)]
             own = ()
+
+
+class _Stepping(_Merging):
+    """Takes all its paths through one step before the next, and merges them after each.
+
+    Those that cannot be merged go on side by side. So twelve conditional appends leave 13 lists, and not 4,096.
+    """
+
+    @property
+    def can_rewind(self) -> bool:
+        return super().can_rewind and (not self._statement.site.is_loop or has_positions(self._items))
+
+    def _ends(self) -> list[End]:
+        paths, site = self._paths, self._statement.site
+        states, finished = [self._end(_NEXT, None)], list[End]()
+        for step in itertools.count() if site.is_loop else range(len(site.steps)):
+            self._live, ends = site.steps[0 if site.is_loop else step], list[End]()
+            self._statement.next_step = _NEXT if site.is_loop or step + 1 < len(site.steps) else None
+            for state in states:
+                enter = functools.partial(self._enter, [state])
+                enter()
+                paths.condition = state.condition
+                ends += self._along_each_path(functools.partial(self._step, step), enter)
+            finished += [end for end in ends if end.exit is not _NEXT]
+            if not (states := self._merged([end for end in ends if end.exit is _NEXT])):
+                break
+        return finished
+
+    def _step(self, step: int) -> Any:
+        site = self._statement.site
+        if not site.is_loop:
+            return self._closure(step) or (self._statement.next_step, None)
+        if (item := item_at(self._items, step)) is END:
+            return None
+        way, value = self._closure(item) or (_NEXT, None)
+        return None if way == "break" else way, value
+
+    def _merged(self, ends: list[End]) -> list[End]:
+        if not ends[1:]:
+            return ends
+        paths, states = self._paths, []
+        groups, by_choices = self._groups(ends)
+        paths.count_side_by_side(len(groups), by_choices)
+        for group in groups:
+            if group[1:]:
+                self._enter(group)
+                paths.condition = paths.logic.any(end.condition for end in group)
+            states.append(self._end(_NEXT, None) if group[1:] else group[0])
+        return states
+
+
+def _taker(statements: Sequence[Statement]) -> tuple[Statement | None, Any]:
+    """The merging statement that ends, or whose step does, when the innermost does. Then the way in which it is left."""
+    for inner, outer in zip(reversed(statements), reversed(statements[:-1]), strict=False):
+        if not inner.site.is_last:
+            break
+        if outer.end_here or outer.site.steps:
+            return outer, outer.next_step
+    return None, None
 
 
 def _is_a_function_of_the_program(frame: FrameType) -> bool:

@@ -39,11 +39,13 @@ from leapp_build.trace.python.variables import (
 _CLOSURE = "_leapp_closure"
 _ANNOTATIONS = __future__.annotations.compiler_flag
 _JUMP, _RUNTIME, _SITE = "_leapp_jump", "\0runtime", "\0site"
+_STEP = "_leapp_step"
 _IN_FUNCTION, _IN_CLOSURE = object(), object()
 _READS_ITS_FRAME = {"locals", "vars", "globals", "dir", "super", "eval", "exec"}
 _SUSPENDS = (ast.Yield, ast.YieldFrom, ast.Await)
 _HAS_EFFECTS = (ast.Call, ast.NamedExpr, *_SUSPENDS)
 _TESTS = {ast.Is: "is_", ast.IsNot: "is_not", ast.In: "in_", ast.NotIn: "not_in"}
+_PAIRING = ("enumerate", "zip", "product", "permutations", "combinations")
 _REPEATABLE = (ast.If, ast.While, ast.For, ast.Match, ast.Assign, ast.AugAssign, ast.Expr, ast.Return, ast.Assert)
 
 
@@ -61,6 +63,12 @@ class Site:
     """Whether it is the test and body of a `while` loop, which has a site of its own."""
     is_item: bool = False
     """Whether its value goes straight into a list or a dict."""
+    steps: tuple[Live, ...] = ()
+    """Of a block whose closure runs one statement at a time: what is live after each."""
+    is_loop: bool = False
+    """Whether its closure runs the body of a `for` loop for one item."""
+    is_last: bool = False
+    """Whether the site around it ends with it, or a step of that site does."""
 
 
 def rewritten(code: CodeType, runtime: object) -> CodeType | None:
@@ -73,7 +81,8 @@ def rewritten(code: CodeType, runtime: object) -> CodeType | None:
 def compiled(definition: Definition, like: CodeType, free: Sequence[str], runtime: object) -> CodeType:
     """The function's code, with `free` as the variables that it shares with its surroundings."""
     constants: dict[str, object] = {_RUNTIME: runtime}
-    node = _Expressions(constants).visit(copy.deepcopy(definition.node))
+    node, in_steps = copy.deepcopy(definition.node), getattr(runtime, "runs_in_steps", False)
+    node = _Expressions(constants, in_steps).visit(_Filters().visit(node) if in_steps else node)
     node.decorator_list = node.type_params = []  # Since Python 3.12, type parameters add a scope around it.
     if getattr(runtime, "merges_choices", False):
         node = _Loads().generic_visit(ast.fix_missing_locations(node))
@@ -151,8 +160,8 @@ def _contains(nodes: Iterable[ast.AST], kinds: Any) -> bool:
 class _Expressions(ast.NodeTransformer):
     """Routes through the runtime what a traced or unknown value could not intercept by itself."""
 
-    def __init__(self, constants: dict[str, object]) -> None:
-        self._constants = constants
+    def __init__(self, constants: dict[str, object], in_steps: bool) -> None:
+        self._constants, self._in_steps = constants, in_steps
         self._self: str | None = None
         self._in_function = False
 
@@ -164,7 +173,7 @@ class _Expressions(ast.NodeTransformer):
         node.body = [self.visit(each) for each in node.body]
         self._self, self._in_function = outer
         if not looks_at_frame:
-            _Regions(node, seen_later, self._constants).wrap_function()
+            (_Steps if self._in_steps else _Regions)(node, seen_later, self._constants).wrap_function()
         return node
 
     def visit_ClassDef(self, node: ast.ClassDef) -> Any:
@@ -187,7 +196,11 @@ class _Expressions(ast.NodeTransformer):
         self.generic_visit(node)
         if name == "super" and not node.args and self._self:
             node.args = [ast.Name("__class__", ast.Load()), ast.Name(self._self, ast.Load())]
-        elif name not in _READS_ITS_FRAME:
+        elif (
+            name not in _READS_ITS_FRAME
+            and not _is_ours(node, "pairing", "new_list")
+            and not _is_ours(node.func, "pairing")
+        ):
             node.func = runtime_call("callee", node, node.func)
         return self._merged(node) if any(isinstance(each, COMPREHENSIONS) for each in node.args) else node
 
@@ -247,6 +260,14 @@ class _Expressions(ast.NodeTransformer):
         node.subject = runtime_call("subject", node.subject, node.subject, ast.Constant(looks_for_none))
         return node
 
+    def visit_For(self, node: ast.For) -> Any:
+        pending = [node.iter] if self._in_steps else []
+        for call in pending:
+            if isinstance(call, ast.Call) and ast.unparse(call.func).rpartition(".")[2] in _PAIRING:
+                pending += call.args
+                call.func, call.args = runtime_call("pairing", call), [call.func, *call.args]
+        return self.generic_visit(node)
+
     def visit_While(self, node: ast.While) -> Any:
         """With the test in the body, the loop is not run again from its start for each round in which it may end."""
         self.generic_visit(node)
@@ -257,6 +278,9 @@ class _Expressions(ast.NodeTransformer):
 
     def generic_visit(self, node: ast.AST) -> Any:
         super().generic_visit(node)
+        if isinstance(node, ast.ListComp):
+            tests = node.generators[0].ifs
+            tests[:1] = [runtime_call("kept", test, test) for test in tests[:1]]
         if isinstance(node, COMPREHENSIONS):
             part = "value" if isinstance(node, ast.DictComp) else "elt"
             is_item = isinstance(node, ast.ListComp | ast.DictComp)
@@ -282,15 +306,18 @@ class _Loads(ast.NodeTransformer):
         if isinstance(node, ast.pattern):
             return node
         value = getattr(node, "value", None)
-        is_ours = isinstance(value, ast.Constant) or getattr(node, "id", "").startswith("_leapp") or _is_region(value)
+        is_ours = (
+            isinstance(value, ast.Constant) or getattr(node, "id", "").startswith("_leapp") or _is_ours(value, "region")
+        )
         self.generic_visit(node)
         is_load = isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Load)
         return runtime_call("known", node, node) if isinstance(node, ast.Call) or (is_load and not is_ours) else node  # type: ignore[arg-type]
 
 
-def _is_region(node: Any) -> bool:
+def _is_ours(node: Any, *names: str) -> bool:
+    """Whether it calls one of these methods of the runtime."""
     called = getattr(node, "func", None)
-    return getattr(called, "attr", None) == "region" and getattr(called.value, "value", None) == _RUNTIME  # type: ignore[union-attr]
+    return getattr(called, "attr", None) in names and getattr(called.value, "value", None) == _RUNTIME  # type: ignore[union-attr]
 
 
 @dataclass(frozen=True)
@@ -300,6 +327,11 @@ class _Place:
     """Whether the innermost loop lies inside the innermost closure, so that `break` can reach it."""
     is_direct: bool = False
     """Whether it lies right inside that closure, or in a branch or the body of the closure's own statement."""
+    is_last: bool = False
+    """Whether that closure, or a step of it, ends with it."""
+
+
+_WITHIN = _Place(in_closure=True, is_direct=True)
 
 
 class _Regions:
@@ -333,28 +365,35 @@ class _Regions:
         if _contains(block, _SUSPENDS):
             return self._block(block, place)
         first, names, jumps = block[0], bound(block), jumps_out_of(block)
-        single = len(block) == 1 and isinstance(first, _REPEATABLE)
-        within, is_loop_body = _Place(in_closure=True, is_direct=True), loop is not None
-        inside = self._inside(first, within) if single else self._block(block, within)
-        body = [*self._declarations(names & self._globals, names - self._globals), *inside]
         is_round = isinstance(loop, ast.While) and place.is_direct
-        site = _site(self._constants, Site(self._locals, live, is_loop_body, place.is_direct, is_round))
-        run = runtime_call("region", first, site, ast.Name(_CLOSURE, ast.Load()))
-        result = statements(f"def {_CLOSURE}(): BODY\n{_JUMP} = RUN", first, BODY=body, RUN=run)
-        for jump in sorted(jumps - ({"continue"} if is_loop_body else set())):
+        site = Site(self._locals, live, loop is not None, place.is_direct, is_round, is_last=place.is_last)
+        site, inside, items = self._contents(block, site)
+        body = [*self._declarations(names & self._globals, names - self._globals), *inside]
+        run = runtime_call("region", first, _site(self._constants, site), ast.Name(_CLOSURE, ast.Load()), *items)
+        takes = _STEP if site.steps or site.is_loop else ""
+        result = statements(f"def {_CLOSURE}({takes}): BODY\n{_JUMP} = RUN", first, BODY=body, RUN=run)
+        for jump in sorted(jumps - ({"continue"} if site.is_loop_body else set())):
             value = statements(f"{_JUMP}[1]", first)[0].value
             leave = self._jump(jump, value, first, place)
             result += statements(f"if {_JUMP} and {_JUMP}[0] == {jump!r}: LEAVE", first, LEAVE=leave)
         return result
 
+    def _contents(self, block: list[ast.stmt], site: Site) -> tuple[Site, list[ast.stmt], list[ast.expr]]:
+        """The site as it turns out, its closure's body, and what a loop goes through."""
+        if len(block) == 1 and isinstance(block[0], _REPEATABLE):
+            return site, self._inside(block[0], replace(_WITHIN, is_last=isinstance(block[0], ast.If | ast.Match))), []
+        return site, self._block(block, _WITHIN), []
+
     def _block(self, block: list[ast.stmt], place: _Place) -> list[ast.stmt]:
         result = []
         for node in block:
-            repeatable = (
-                isinstance(node, _REPEATABLE) and node in self._liveness.of and not _contains([node], _SUSPENDS)
-            )
-            result += self._region([node], self._liveness.of[node], place) if repeatable else self._inside(node, place)
+            own = replace(place, is_last=place.is_last and node is block[-1])
+            repeatable = isinstance(node, _REPEATABLE) and self._can_run_again([node])
+            result += self._region([node], self._liveness.of[node], own) if repeatable else self._inside(node, own)
         return result
+
+    def _can_run_again(self, block: list[ast.stmt]) -> bool:
+        return all(node in self._liveness.of for node in block) and not _contains(block, _SUSPENDS)
 
     def _inside(self, node: ast.stmt, place: _Place) -> list[ast.stmt]:
         if isinstance(node, ast.Return | ast.Break | ast.Continue):
@@ -363,10 +402,11 @@ class _Regions:
             return [ast.copy_location(ast.Pass(), node)]
         if isinstance(node, ast.For | ast.While):
             live = self._liveness.of.get(node.body[-1], self._live)
+            place = replace(place, is_last=False)
             node.body = self._region(node.body, live, replace(place, in_loop=True), node)
             node.orelse = self._block(node.orelse, place)
         elif not isinstance(node, (*FUNCTIONS, ast.ClassDef)):
-            place = place if isinstance(node, ast.If | ast.Match) else replace(place, is_direct=False)
+            place = place if isinstance(node, ast.If | ast.Match) else replace(place, is_direct=False, is_last=False)
             parts: list[Any] = [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())]
             for part in parts:
                 for name in ("body", "orelse", "finalbody"):
@@ -380,3 +420,81 @@ class _Regions:
         else:
             source = jump if place.in_loop else f"return ({jump!r}, None)"
         return statements(source, like, VALUE=value or ast.Constant(None))
+
+
+class _Steps(_Regions):
+    """Makes each block and each `for` loop a closure that runs one statement, or one round, at a time."""
+
+    def _contents(self, block: list[ast.stmt], site: Site) -> tuple[Site, list[ast.stmt], list[ast.expr]]:
+        first, place = block[0], replace(_WITHIN, is_last=True)
+        if block[1:] and self._can_run_again(block):
+            lives, body = tuple(self._liveness.of[node] for node in block), []
+            for number, node in enumerate(block):
+                body += statements(f"if {_STEP} == {number}: BODY", node, BODY=self._block([node], place))
+            return replace(site, steps=lives), body, []
+        if isinstance(first, ast.For) and not (block[1:] or first.orelse or site.is_loop_body):
+            live = self._liveness.of.get(first.body[-1], self._live)
+            target = ast.copy_location(ast.Assign([first.target], ast.Name(_STEP, ast.Load())), first)
+            body = [target, *self._region(first.body, live, place, first)]
+            return replace(site, is_loop=True, steps=(live,)), body, [first.iter]
+        if site.is_loop_body and not block[1:]:
+            return site, self._block(block, place), []
+        return super()._contents(block, site)
+
+    def _block(self, block: list[ast.stmt], place: _Place) -> list[ast.stmt]:
+        if block[1:] and self._can_run_again(block):
+            return self._region(block, self._liveness.of[block[-1]], place)
+        return super()._block(block, place)
+
+
+class _Filters(ast.NodeTransformer):
+    """Makes a loop of a comprehension with an `if`, where that is the first thing that its statement computes."""
+
+    def __init__(self) -> None:
+        self._in_function = False
+
+    def visit(self, node: ast.AST) -> Any:
+        outer = self._in_function
+        self._in_function = isinstance(node, ast.FunctionDef) or (outer and not isinstance(node, ast.ClassDef))
+        self.generic_visit(node)
+        self._in_function = outer
+        if isinstance(node, ast.FunctionDef):
+            _mark_filled_lists(node)
+        if not outer or not isinstance(node, ast.Assign | ast.AnnAssign | ast.Return | ast.Expr | ast.If):
+            return node
+        parent, found = node, node.test if isinstance(node, ast.If) else node.value
+        while (inner := _computed_first(found)) is not None:
+            parent, found = found, inner  # type: ignore[assignment]
+        if not (isinstance(found, ast.ListComp) and found.generators[0].ifs) or _contains([found], ast.NamedExpr):
+            return node
+        source = "_leapp_kept = []\nfor _leapp_item in ITEMS: _leapp_kept.extend(ONE)"
+        items, found.generators[0].iter = found.generators[0].iter, statements("(_leapp_item,)", found)[0].value
+        kept = statements("_leapp_kept", found)[0].value
+        for name, held in ast.iter_fields(parent):
+            if isinstance(held, list):
+                held[:] = [kept if each is found else each for each in held]
+            elif held is found:
+                setattr(parent, name, kept)
+        return [*statements(source, found, ITEMS=items, ONE=found), node]
+
+
+def _mark_filled_lists(function: ast.FunctionDef) -> None:
+    nodes = list(in_scope(function.body))
+    calls = (
+        each for each in in_scope(node for node in nodes if isinstance(node, ast.If)) if isinstance(each, ast.Call)
+    )
+    appended = {ast.unparse(call.func).removesuffix(".append") for call in calls} | {"_leapp_kept"}
+    for node in nodes:
+        if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(node.value, ast.List) and not node.value.elts:
+            name = ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target)
+            if name in appended and name.isidentifier():
+                node.value = runtime_call("new_list", node.value, ast.Constant(name))
+
+
+def _computed_first(node: ast.expr | None) -> ast.expr | None:
+    """The part of it that Python computes before any other, apart from looking up a function's name."""
+    if isinstance(node, ast.Call):
+        return node.args[0] if node.args and not _contains([node.func], _HAS_EFFECTS) else None
+    if isinstance(node, ast.Compare | ast.BinOp):
+        return node.left
+    return node.operand if isinstance(node, ast.UnaryOp) else None

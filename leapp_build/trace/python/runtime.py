@@ -21,7 +21,7 @@ from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.frames import user_location
 from leapp_build.trace.noise.draws import SEEDED
 from leapp_build.trace.numpy import bridge
-from leapp_build.trace.python.arithmetic import AVERAGES, FUNCTIONS, is_traced, power
+from leapp_build.trace.python.arithmetic import AVERAGES, FUNCTIONS, any_traced, is_traced, power
 from leapp_build.trace.python.choices import OneOf, all_known, known
 from leapp_build.trace.python.conditions import TRUE
 from leapp_build.trace.python.effects import is_program_code, program_code_in
@@ -30,11 +30,13 @@ from leapp_build.trace.python.identity import id_of, is_same
 from leapp_build.trace.python.leaves import leaf_of
 from leapp_build.trace.python.libraries import changes_by_itself, is_clock
 from leapp_build.trace.python.limits import MOST_ROUNDS
+from leapp_build.trace.python.opaque import latched
 from leapp_build.trace.python.paths import Paths, unrecorded
 from leapp_build.trace.python.reach import cached_codes
-from leapp_build.trace.python.regions import run_statement
+from leapp_build.trace.python.regions import run_statement, run_through
 from leapp_build.trace.python.rewrite import Site
 from leapp_build.trace.python.sandbox import Sandbox, may_fill_arrays, name_of, role_of
+from leapp_build.trace.python.steps import paired, pairs_items
 from leapp_build.trace.python.stops import Refusal, Restart
 from leapp_build.trace.python.subscripts import (
     SEQUENCES,
@@ -48,6 +50,7 @@ from leapp_build.trace.python.subscripts import (
 )
 from leapp_build.trace.python.tail import AtLeast, Tail
 from leapp_build.trace.python.unknown import (
+    Source,
     Unknown,
     exists,
     first_unknown,
@@ -61,7 +64,6 @@ from leapp_build.trace.python.watch import tensor_on
 from leapp_build.trace.recorder.escapes import Escape, running_frames
 from leapp_build.trace.recorder.numbers import TracedNumber
 from leapp_build.trace.recorder.values import Form
-from leapp_build.trees import array_like_members, leaves
 
 _MARK = "\U0010fffd"
 """Stands in a text for a traced value, while the text is put together."""
@@ -77,8 +79,8 @@ class Runtime(threading.local):
 
     known = staticmethod(known)
 
-    def __init__(self, merges_choices: bool) -> None:
-        self.merges_choices, self.has_unknowns = merges_choices, False
+    def __init__(self, merges_choices: bool, runs_in_steps: bool) -> None:
+        self.merges_choices, self.runs_in_steps, self.has_unknowns = merges_choices, runs_in_steps, False
         self.not_made: dict[tuple[Location | None, str], None] = {}
         """The calls that act on the world and that only some paths make."""
         self.has_skipped = False
@@ -86,8 +88,36 @@ class Runtime(threading.local):
         self.is_in_node: Callable[[], bool] = lambda: False
         self._shown: list[Unknown] = []
 
-    def region(self, site: Site, closure: FunctionType) -> Any:
-        return closure() if self.paths is None else run_statement(self.paths, site, closure)
+    def region(self, site: Site, closure: FunctionType, items: Any = None) -> Any:
+        return (
+            run_through(site, closure, items) if self.paths is None else run_statement(self.paths, site, closure, items)
+        )
+
+    def kept(self, test: Any) -> Any:
+        """The `if` of a comprehension, which gives lists of different lengths."""
+        if self.paths is not None:
+            self.paths.note_filter()
+        return test
+
+    def new_list(self, name: str) -> Any:
+        """One that is filled under an `if`. Its length would keep paths apart, so it is first taken for a log."""
+        if self.paths is None:
+            return []
+        facts, problem = self.paths.facts, Diagnostic(f"`{name}` changes its length", user_location())
+        if problem not in facts.local_logs:
+            facts.local_logs.add(problem)
+            facts.as_logs.add(problem)
+        self.has_unknowns |= problem in facts.as_logs
+        return Unknown(problem, source=Source(is_container=True)) if problem in facts.as_logs else []
+
+    def pairing(self) -> Callable[..., Any]:
+        """Makes a call in the head of a loop."""
+
+        def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+            is_plain = self.paths is not None and pairs_items(function) and first_unknown(args) is None
+            return paired(function, *args, **kwargs) if is_plain else self.callee(function)(*args, **kwargs)
+
+        return call
 
     def callee(self, function: Any) -> Any:
         """What to call in its place. The call is made from the program's own frame, where that can be."""
@@ -155,9 +185,8 @@ class Runtime(threading.local):
         assert self.sandbox is not None
         self.sandbox.prepare(function.__wrapped__)
         result = function(*args, **kwargs)
-        if _any_traced(result):
-            message = f"the cache of `{name_of(function)}` keeps a value that changes from tick to tick"
-            self.paths.refuse(message, "remove the cache, or keep the value in an attribute")
+        if any_traced(result) and not any_traced((args, kwargs)):
+            self.paths.end(Refusal(latched(function.__name__, user_location())))
         if has_fields(result):
             self.sandbox.on_new_object(function.__name__, result)
         return result
@@ -289,7 +318,7 @@ class Runtime(threading.local):
                 self.not_made[where, name] = None
         if acts and may_fill_arrays(function):
             self._fill(f"`{name}`", [*args, *kwargs.values()])
-        result = self._result_of(function, where, paths is not None and _any_traced((args, kwargs)))
+        result = self._result_of(function, where, paths is not None and any_traced((args, kwargs)))
         if not acts or is_clock(function):
             return result
         if paths is not None and self.is_in_node() and (handed := next(program_code_in((args, kwargs)), None)):
@@ -355,11 +384,7 @@ class Runtime(threading.local):
             unknown = first_unknown(keys)
             return by_keys(self.paths, function, items, keys, kwargs) if unknown is None else unknown
         joins = getattr(function, "__name__", "") == "join"
-        if (
-            (joins or function in (min, max, sorted, *AVERAGES))
-            and len(args) == 1
-            and hasattr(type(args[0]), "__next__")
-        ):
+        if (joins or function in (min, max, sorted, *AVERAGES)) and len(args) == 1 and _is_iterator(args[0]):
             args = (list(args[0]),)
         if function not in FUNCTIONS:
             unknown = self._text_of((args, kwargs))
@@ -367,7 +392,7 @@ class Runtime(threading.local):
         if (unknown := first_unknown((args, kwargs))) is not None:
             return stepped(unknown) if function in (min, max, sorted, any, all, int, float) else unknown
         takes = not kwargs or function not in (min, max, int, *AVERAGES)
-        if takes and _any_traced((args, kwargs)) and not (function is int and args[1:]):
+        if takes and any_traced((args, kwargs)) and not (function is int and args[1:]):
             if self.paths.assumed(Escape.here("escape", "", running_frames())) is not None:
                 return function(*bridge.plain(args), **kwargs)
             if (result := FUNCTIONS[function](self.paths, *args, **kwargs)) is not NotImplemented:
@@ -397,7 +422,7 @@ class Runtime(threading.local):
         return unknown if function in (len, abs, round, bool, id, callable) else stepped(unknown)
 
     def _text_of(self, values: Any) -> Unknown | None:
-        if (unknown := first_unknown(values)) is not None or not _any_traced(values):
+        if (unknown := first_unknown(values)) is not None or not any_traced(values):
             return unknown
         message = "an output depends on this text, which is made of a value that changes from tick to tick"
         return self.unknown(Diagnostic(message, user_location(), "decide by the number itself"))
@@ -439,6 +464,10 @@ def _looks_at_items(function: Any) -> bool:
     return home not in ("builtins", "collections", "copy") or type(owner) is str or function in (map, filter)
 
 
+def _is_iterator(value: Any) -> bool:
+    return hasattr(type(value), "__next__") and type(value) is not Unknown
+
+
 def _is_plain(container: Any, method: str, kinds: Any) -> bool:
     """Whether it is of these kinds, with no method of that name from the program."""
     return isinstance(container, kinds) and not is_program_code(getattr(type(container), method, None))
@@ -452,11 +481,6 @@ def _changes_containers(module: str) -> bool:
 def _is_len(function: Any) -> bool:
     """The recorder has its own."""
     return function is len or (type(function) is FunctionType and function.__qualname__ == "length.<locals>.length")
-
-
-def _any_traced(values: Any) -> bool:
-    members: Callable[[Any], Any] = lambda each: None if type(each) is Unknown else array_like_members(each)  # noqa: E731
-    return any(map(is_traced, leaves(values, members)))
 
 
 def _contains(container: Any, item: Any) -> bool:

@@ -13,10 +13,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, cast
 
 import torch
+from torch.utils.hooks import RemovableHandle
 
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.numpy import bridge
 from leapp_build.trace.python import limits
+from leapp_build.trace.python.arithmetic import any_traced
 from leapp_build.trace.python.choices import OneOf, chosen, held_in, is_choice, wrapped
 from leapp_build.trace.python.effects import Reach, reach_of
 from leapp_build.trace.python.heap import SEQUENCES, WHICH, Slot, Snapshot, fields_of
@@ -48,8 +50,9 @@ from leapp_build.trace.recorder.object_scan import span_of
 from leapp_build.trace.recorder.values import Form, Input, Value, same_data
 
 _CONTAINERS = (*SEQUENCES, dict, set)
-_LONG = 24
-_GROWS = f"grows past {limits.MOST_ITEMS} items, and an output depends on it"
+_LONG, _MANY_RUNS = 24, 1000
+_UNUSED_HOOK = 2**40
+_GROWS = f"can grow past {limits.MOST_ITEMS} items, and an output depends on it"
 _BOUND_IT = "give it a bound, such as a deque's `maxlen`, or keep it in a tensor of fixed size"
 
 
@@ -62,6 +65,7 @@ class State:
     memory: dict[int, Input] = field(default_factory=dict)
     transitions: list[Transition] = field(default_factory=list)
     has_learnt: bool = False
+    has_traced_keys: bool = False
     long: list[tuple[Address, int]] = field(default_factory=list)
     """Containers that may be growing for ever, each with the mode in which it became long."""
 
@@ -92,17 +96,19 @@ class State:
         """Find the first mode."""
         self._start.restore()
         self._mode_of(self._start)
+        self.modes[0].next_hook = _UNUSED_HOOK
 
     def enter(self, number: int, plain: Mapping[Value, torch.Tensor] | None = None) -> None:
         """Put the program in a mode. Its registers are traced, unless they are to hold `plain` data."""
         mode, recorder = self.modes[number], self._recorder
         self._start.restore()
         mode.snapshot.restore()
+        RemovableHandle.next_id = mode.next_hook
         for key, (tensor, addresses) in self._facts.memory.items():
             if plain is None:
                 value = Input(Form.of(tensor), self.paths.tape.origin(), self.paths.tick)
                 trace_written(self.paths, tensor, addresses, self.memory.setdefault(key, value))
-            elif plain:
+            else:
                 overwrite(tensor, plain[self.memory[key]])
         objects: dict[Address, Any] = {}
         given_up = [address for address in self._facts.unknown if isinstance(mode.parts.get(address), Holder)]
@@ -256,7 +262,7 @@ class State:
         if key not in self._numbers:
             self._numbers[key] = len(self.modes)
             choices = {address: held for address, held in outline.held.items() if type(held) is OneOf}
-            self.modes.append(Mode(outline.snapshot, parts, choices))
+            self.modes.append(Mode(outline.snapshot, parts, choices, RemovableHandle.next_id))
             self._count_combinations(outline)
             if len(self.modes) > limits.MOST_MODES:
                 self._too_many(self._most_varied(), f"takes the state past {limits.MOST_MODES} modes")
@@ -282,9 +288,10 @@ class State:
         self._keep_aliases(parts)
         for address, part in parts.items():
             if isinstance(part, Leaf):
-                parts[address] = self._settle(address, part)
+                parts[address] = self._settle(address, part, parts)
             elif isinstance(part, Holder) and issubclass(part.kind, _CONTAINERS):
                 self._notice_length(address, part, outline)
+                self.has_traced_keys |= issubclass(part.kind, set | dict) and any_traced([*part.keys])
             elif isinstance(part, Opaque):
                 held = outline.held[address]
                 problem = self._problem(address, f"holds a new {type(held).__name__}, which the trace cannot look into")
@@ -324,7 +331,7 @@ class State:
             elif kept.meeting(span) and any(each != span and overlap(each, span) for each in first):
                 self._refuse(address, "shares a part of its memory with other state that is written", "keep a copy")
 
-    def _settle(self, address: Address, leaf: Leaf) -> Any:
+    def _settle(self, address: Address, leaf: Leaf, parts: dict[Address, Any]) -> Any:
         facts, column = self._facts, column_of(address)[0]
         if address[-1] == WHICH:
             options = facts.options.setdefault(column, [])
@@ -347,6 +354,7 @@ class State:
             before = self._seen.setdefault((address, leaf.kind), leaf.data)
             if leaf.value.source is not None or not same_data(before, leaf.data):
                 facts.varying.add((column, leaf.kind))
+                facts.varying.update((each, leaf.kind) for each in _further_on(column, address, parts))
                 self.has_learnt = True
         self.register_at(address, leaf.kind)
         return leaf
@@ -355,6 +363,7 @@ class State:
         length = len(holder.keys)
         if self._seen.setdefault((address, "length"), length) == length or Position in map(type, address):
             return
+        is_long = length > (_LONG if self.paths.runs < _MANY_RUNS else _LONG // 4)
         if address not in self._facts.logs:
             self._facts.logs.add(address)
             self._facts.as_logs.add(problem := self._problem(address, "changes its length"))
@@ -369,7 +378,7 @@ class State:
             self._facts.tails[address] = self.has_learnt = True
         elif address not in self._facts.unknown and length > limits.MOST_ITEMS:
             self._too_many(address, _GROWS)
-        elif length > _LONG and (holder.extra or math.inf) > limits.MOST_ITEMS and (address, "long") not in self._seen:
+        elif is_long and (holder.extra or math.inf) > limits.MOST_ITEMS and (address, "long") not in self._seen:
             self._seen[address, "long"] = True
             self.long.append((address, len(self.modes)))
 
@@ -382,7 +391,15 @@ class State:
     def check_length(self, address: Address) -> None:
         part = self.outline(self._start.again()).parts.get(address)
         if isinstance(part, Holder) and len(part.keys) > limits.MOST_ITEMS:
-            self._refuse(address, _GROWS, _BOUND_IT)
+            self._too_many(address, _GROWS)
+
+    def hold_numbers(self, plain: Mapping[Value, torch.Tensor]) -> None:
+        """Put the attributes that hold a number back to this data."""
+        for (address, kind), register in self.registers.items():
+            if len(address) == 2 and register.rows is None and kind.family == "number":
+                held = (fields_of(self._start.contents[address[0]].holder) or {}).get(address[1])
+                if type(held) in (bool, int, float):
+                    assign(self._start, address, plain[register.value].item())
 
     def _give_up(self, address: Address, unknown: Unknown) -> None:
         if (row := column_of(address))[1] is not None:
@@ -441,3 +458,11 @@ class State:
 
     def _refuse(self, address: Address, problem: str, hint: str) -> Any:
         self.paths.end(Refusal(self._problem(address, problem, hint)))
+
+
+def _further_on(column: Address, address: Address, parts: dict[Address, Any]) -> Iterator[Address]:
+    """Each place in an inner list has its own register. If the last item varies, so will those that follow it."""
+    depth = max((depth for depth, key in enumerate(column) if type(key) is Position), default=0)
+    if depth and (*address[:depth], column[depth] + 1) not in parts:
+        for place in range(column[depth], limits.MOST_ITEMS):
+            yield *column[:depth], Position(place), *column[depth + 1 :]

@@ -36,3 +36,7 @@ class Refusal(Stop):
         """If it is not `certain`, we could not follow the code, which may yet do nothing wrong."""
         super().__init__(problem)
         self.problem, self.certain = problem, certain
+
+
+class TooManyUnlike(Stop):
+    """Paths that cannot be merged multiply, so blocks and loops must be run a step at a time."""

@@ -26,10 +26,8 @@ from leapp_build.trace.python.bounds import affine
 from leapp_build.trace.python.choices import OneOf, times_equal
 from leapp_build.trace.python.leaves import Leaf, leaf_of
 from leapp_build.trace.python.paths import Paths, unrecorded
-from leapp_build.trace.python.sharing import Spans
 from leapp_build.trace.python.unknown import Unknown, picked_from
 from leapp_build.trace.recorder.numbers import TracedNumber
-from leapp_build.trace.recorder.object_scan import span_of
 from leapp_build.trace.recorder.values import Value
 
 SEQUENCES = (list, tuple, collections.deque, str, range)
@@ -106,17 +104,38 @@ class Sliced:
             if (rows := self._window(parts[place], array.shape[axis])) is None:
                 parts[place] = self._settled(parts[place], array.shape[axis])
                 continue
-            is_tensor = isinstance(array, torch.Tensor)
-            array = array.index_select(axis, rows.to(array.device)) if is_tensor else array.take(rows.numpy(), axis)
+            array = _rows_of(array, axis, rows)
             parts[place] = slice(None)
             self._paths.copies.append((user_location(), [array, self._array]))
         return array[tuple(parts) if type(key) is tuple else parts[0]]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         parts = [*(key if type(key) is tuple else (key,))]
-        for place, axis in self._traced_slices(parts):
-            parts[place] = self._settled(parts[place], self._array.shape[axis])
-        self._array[tuple(parts) if type(key) is tuple else parts[0]] = value
+        array, traced = self._array, self._traced_slices(parts)
+        if traced and not getattr(value, "ndim", isinstance(value, SEQUENCES)) and set(map(type, parts)) == {slice}:
+            return self._fill(parts, [place for place, _ in traced], value)
+        for place, axis in traced:
+            if (rows := self._window(parts[place], array.shape[axis])) is not None:
+                parts[place], window = slice(None), _rows_of(array, axis, rows)
+                Sliced(window, self._paths)[tuple(parts)] = value
+                array[(*[slice(None)] * axis, _like(array, rows))] = window
+                return None
+            parts[place] = self._settled(parts[place], array.shape[axis])
+        array[tuple(parts) if type(key) is tuple else parts[0]] = value
+        return None
+
+    def _fill(self, parts: list[slice], traced: list[int], value: Any) -> None:
+        """With one number, through a mask, so that the bounds need not be known."""
+        view = self._array[tuple(slice(None) if axis in traced else part for axis, part in enumerate(parts))]
+        inside = torch.tensor(True)
+        for axis in traced:
+            places = torch.arange(size := view.shape[axis]).reshape(-1, *[1] * (view.ndim - axis - 1))
+            start, stop = parts[axis].start, parts[axis].stop
+            inside = inside if start is None else inside & (places >= _clamped(start, size))
+            inside = inside if stop is None else inside & (places < _clamped(stop, size))
+        filled = view.clone() if isinstance(view, torch.Tensor) else view.copy()
+        filled[...] = value
+        view[...] = (torch if isinstance(view, torch.Tensor) else np).where(_like(view, inside), filled, view)
 
     def _traced_slices(self, parts: list[Any]) -> list[tuple[int, int]]:
         """The place of each among the parts, and its axis. That of a size that varies is left as it is."""
@@ -133,17 +152,16 @@ class Sliced:
         return _is_index(bound) and not is_size
 
     def _window(self, part: slice, size: int) -> torch.Tensor | None:
-        """The rows of `[i : i + n]`, to copy. Memory that is written needs a real view, at each place in turn."""
+        """The rows of `[i : i + n]`, to copy. If either is then written, only a real view at each place will do."""
         paths = self._paths
         if not (_is_index(part.start) and _is_index(part.stop)) or user_location() in paths.facts.keep_aliases:
             return None
         start, stop = _value(paths, part.start), _value(paths, part.stop)
         with unrecorded():
-            is_written = Spans(tensor for tensor, _ in paths.facts.memory.values()).meeting(span_of(self._array))
             (*first, begins), (*second, ends) = affine(start), affine(stop)
-        if is_written or first != second or not 0 < (length := ends - begins) <= limits.MOST_CHOICES:
+        if first != second or not 0 < (length := ends - begins) <= limits.MOST_CHOICES:
             return None
-        if paths.logic.bounds.of(start)[0] >= 0 and paths.logic.bounds.of(stop)[1] <= size:
+        if paths.range_of(start)[0] >= 0 and paths.range_of(stop)[1] <= size:
             return torch.arange(length) + as_tensor(part.start, torch.int64)
         if self._waits_for_ranges():
             return torch.arange(length) % size
@@ -217,6 +235,18 @@ def count_of(items: Any, wanted: Any) -> Any:
     if numbers_in([*items, wanted]) and any(map(is_traced, (*items, wanted))):
         return sum(as_number(each == wanted) + 0 for each in items)
     return items.count(wanted)
+
+
+def _rows_of(array: Any, axis: int, rows: torch.Tensor) -> Any:
+    return (
+        array.index_select(axis, _like(array, rows))
+        if isinstance(array, torch.Tensor)
+        else array.take(rows.numpy(), axis)
+    )
+
+
+def _like(array: Any, tensor: torch.Tensor) -> Any:
+    return tensor.to(array.device) if isinstance(array, torch.Tensor) else tensor.numpy()
 
 
 def _clamped(bound: Any, size: int) -> torch.Tensor:

@@ -182,7 +182,7 @@ def is_compiled(unknown: Unknown) -> bool:
 
 
 def first_unknown(values: Any) -> Unknown | None:
-    return next((each for each in leaves(values, _members) if type(each) is Unknown), None)
+    return next((each for each in leaves(values, members_unless_unknown) if type(each) is Unknown), None)
 
 
 def _paths() -> Any:
@@ -217,7 +217,7 @@ def _refuse_use(unknown: Unknown) -> None:
         paths.end(refusal_of(unknown))
 
 
-def _members(value: Any) -> Any:
+def members_unless_unknown(value: Any) -> Any:
     return None if type(value) is Unknown else array_like_members(value)
 
 

@@ -11,15 +11,16 @@ from typing import Any
 
 import torch
 
-from leapp_build.errors import Location
-from leapp_build.trace.frames import is_user_file, shown_path, stack
+from leapp_build.errors import Diagnostic, Location
+from leapp_build.trace.frames import is_user_file, location, shown_path, stack
 from leapp_build.trace.numpy import bridge, memory
 from leapp_build.trace.patches.profiling import profiled, skip_import
+from leapp_build.trace.python.arithmetic import any_traced
 from leapp_build.trace.python.heap import MISSING, Snapshot, TooLarge, has_fields, put
 from leapp_build.trace.python.journal import overwrite
 from leapp_build.trace.python.libraries import computing_files, role_of_frame
 from leapp_build.trace.python.mentions import line_of
-from leapp_build.trace.python.opaque import OpaqueObjects
+from leapp_build.trace.python.opaque import OpaqueObjects, latched
 from leapp_build.trace.python.paths import unrecorded
 from leapp_build.trace.python.sandbox import role_of
 from leapp_build.trace.python.sharing import Spans
@@ -70,6 +71,7 @@ class Watch:
         """Whether the tick called something that may act on the world or give another result each time."""
         self.saved: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         """The memory that has been written since the tick began, with what it held then."""
+        self.latches: list[Diagnostic] = []
         self.written: set[int] = set()
         self._spans, self._counted = Spans(()), 0
         self.opaque = OpaqueObjects(self.start)
@@ -90,8 +92,7 @@ class Watch:
                     passed.update(computing_files(frame))
                     self._on_call(frame, seen)
             elif event == "return" and self.start.cached_codes and frame.f_code in self.start.cached_codes:
-                with unrecorded(), self._bounded():  # Later ticks get the same object, as if it had always been there.
-                    self.start.add([(frame.f_code.co_name, argument)] if has_fields(argument) else [])
+                self._on_cached(frame, argument)
             elif event == "c_call" and not self.calls_out and role_of_frame(frame) == "program":
                 self.opaque.calls_next |= argument is next or argument.__name__ in ("__next__", "send")
                 self.calls_out = role_of(argument) == "acts"
@@ -149,6 +150,15 @@ class Watch:
             with unrecorded(), self._bounded():
                 self.start.add_globals(code, frame.f_globals)
                 self.opaque.notice_new()
+
+    def _on_cached(self, frame: FrameType, result: Any) -> None:
+        """Later ticks get the same object, as if it had always been there."""
+        code = frame.f_code
+        with unrecorded(), self._bounded():
+            self.start.add([(code.co_name, result)] if has_fields(result) else [])
+            arguments = [frame.f_locals.get(name) for name in code.co_varnames[: code.co_argcount]]
+            if any_traced(result) and not any_traced(arguments):
+                self.latches.append(latched(code.co_name, location(code.co_filename, frame.f_lineno)))
 
     def _add_frame(self, frame: FrameType) -> None:
         code, variables = frame.f_code, frame.f_locals

@@ -111,8 +111,12 @@ class Recorder(Exits):
         for cause in fault_causes(operator, named) if self.tape.open else ():
             if isinstance(cause, Symbol) or self.is_traced(cause):
                 self.may_fault(IndexError, RuntimeError, ValueError)
-            elif self.may_be_pointer(cause) and self.tape.open[-1].first and self.paths is None:
-                self.may_fault(IndexError, RuntimeError, if_state=self.memory.read(cause))
+            elif (
+                self.tape.open[-1].first
+                and self.paths is None
+                and self.handler_of(IndexError, RuntimeError, ValueError)
+            ):
+                self.may_fault(IndexError, RuntimeError, ValueError, if_state=self.memory.read(cause))
 
     def _continues_a_node(self, operator: Operator, named: Named) -> bool:
         unread = {*operator.outs, *(["self"] if operator.name in _OVERWRITES else [])}

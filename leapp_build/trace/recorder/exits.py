@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Protocol
 
 import torch
 
-from leapp_build.errors import Diagnostic
+from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.frames import user_location
 from leapp_build.trace.recorder.boundaries import BetweenNodes
 from leapp_build.trace.recorder.escapes import Escape, Kind, running_frames
@@ -107,11 +107,12 @@ class Exits:
 
     def may_fault(self, *kinds: type, if_state: Value | None = None) -> None:
         """The running operation raises one of these for some data. A graph cannot go on to a handler then."""
-        if not self.tape.open:
-            return
-        tick, frames = self.tape.open[-1], running_frames()
-        if (handler := handler_of(kinds, frames, tick.opened_at)) is not None:
-            tick.escapes.append(replace(Escape.here("fault", str(handler), frames, if_state), is_inside=True))
+        if self.tape.open and (handler := self.handler_of(*kinds)) is not None:
+            found = Escape.here("fault", str(handler), running_frames(), if_state)
+            self.tape.open[-1].escapes.append(replace(found, is_inside=True))
+
+    def handler_of(self, *kinds: type) -> Location | None:
+        return handler_of(kinds, running_frames(), self.tape.open[-1].opened_at)
 
     def _size_to_script(self, tensor: torch.Tensor, axis: int | None) -> None:
         """TorchScript mostly checks sizes. Where it freezes a dynamic axis, the runs at other sizes show it."""
