@@ -8,17 +8,18 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.frames import shown_path, stack
-from leapp_build.trace.python.around import from_input_to_input, may_change
+from leapp_build.trace.python.around import from_input_to_input
 from leapp_build.trace.python.definitions import names_in
 from leapp_build.trace.python.explore import Explored, Plan, Subject, changed_reading, explore, too_large
 from leapp_build.trace.python.fragment import Fragment
 from leapp_build.trace.python.heap import MISSING, Snapshot, TooLarge
+from leapp_build.trace.python.late_changes import Suspect, may_change
 from leapp_build.trace.python.outline import Address, changed_slots
 from leapp_build.trace.python.outside import Outside, changed_by, changes_outside
 from leapp_build.trace.python.paths import unrecorded
@@ -42,6 +43,8 @@ _IN_ONE_FUNCTION = (
 )
 _CHANGES_OUTSIDE = "an output depends on `{}`, which changes between the node's ticks and is not an input"
 _MAY_CHANGE = "this may change `{}` between the node's ticks, and the export keeps it as it was in the trace"
+_MAY_RESET = "this may set `{}` anew between the node's ticks, as for a new episode, and the export does not"
+_RESET_IT = "where the robot is to start anew too, reset the model's state there"
 _MAKE_INPUT = "pass it through `annotate.input_tensors`, or change it inside the node"
 
 
@@ -165,6 +168,7 @@ class PythonCheck:
         if running is None or closed is None or self.watch.is_too_large:
             return
         code, is_needed, suspects = running.frame.f_code, False, dict[Address, Location]()
+        late, state = dict[Address, Suspect](), set[Address]()
         with unrecorded(), contextlib.suppress(TooLarge):
             running.update(self._variables().union(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]))
             outside = changes_outside(self.watch, closed, self._recorder)
@@ -172,7 +176,9 @@ class PythonCheck:
             self._closed = closed.again() if self._changed else closed
             mentioned = self._mentioned()
             by_others = self._changed_by_other_nodes(mentioned) if self._ticks == 2 else Outside()
-            suspects = self._set_in_steps(mentioned, outside) if self._ticks == 2 else {}
+            late = self._may_change(mentioned, outside) if self._ticks == 2 else {}
+            state = self._own_state(closed) if late else state
+            suspects = {at: each.where for at, each in late.items() if each.is_evident and at not in state}
             by_others.values += [each for each, at in suspects.items() if any(c._has_line(at) for c in self._checks)]
             outside.values = [each for each in changed if self._last_name(each) in mentioned]
             outside = outside.joined(by_others)
@@ -185,8 +191,17 @@ class PythonCheck:
             is_needed = has_new_values or (self._is_needed and self._bears_on_result(outside))
         if is_needed:
             self.found = self._explore(outside, changed)
-        if suspects and not (self._follows_loop or (isinstance(self.found, Refusal) and self.found.certain)):
-            self.found = (whole := self._explore_loop(outside, changed)) or self.found
+        if isinstance(self.found, Refusal) and self.found.certain:
+            return
+        for address in self._depended_on([address for address in late if address not in suspects], outside):
+            name, suspect = self.watch.start.name_of(*address), late[address]
+            if suspect.is_in_outer_loop or (address in state and not self._follows_loop):
+                self.notes.append(Diagnostic(_MAY_RESET.format(name), suspect.where, _RESET_IT, "warning"))
+            else:
+                suspects[address] = suspect.where
+        if suspects:
+            whole = self.found if self._follows_loop else self._explore_loop(outside, changed)
+            self.found, whole = whole or self.found, whole if isinstance(whole, Explored) else None
             followed = whole.state.paths.facts.slots if whole else {}
             self.notes += [
                 Diagnostic(_MAY_CHANGE.format(self.watch.start.name_of(*each)), where, _MAKE_INPUT, "warning")
@@ -202,12 +217,28 @@ class PythonCheck:
         found.arrays = {key: each for key, each in found.arrays.items() if self._last_name(each[0]) in mentioned}
         return found
 
-    def _set_in_steps(self, mentioned: frozenset[str], outside: Outside) -> dict[Address, Location]:
-        """The plain values that the node may read and that the code around it may yet change."""
+    def _may_change(self, mentioned: frozenset[str], outside: Outside) -> dict[Address, Suspect]:
+        """What the node may read, and the code around it has not changed but may yet."""
         assert self._running is not None
-        known = {*outside.values, *(self.found.state.paths.facts.slots if isinstance(self.found, Explored) else ())}
-        found = may_change(self.watch, self._running, self._lines, mentioned)
-        return {address: where for address, where in found.items() if address not in known}
+        known = {*outside.values, *(address for address, _ in outside.arrays.values())}
+        found = may_change(self.watch, self._running, self._lines, mentioned).items()
+        return {address: each for address, each in found if each.is_in_outer_loop or address not in known}
+
+    def _own_state(self, closed: Snapshot) -> set[Address]:
+        start, facts = self.watch.start, self.found.state.paths.facts if isinstance(self.found, Explored) else None
+        written = (slot for number in self.watch.saved for slot in start.slots_holding(start.arrays[number]))
+        return {*changed_slots(start, closed), *written, *(facts.slots if facts else ())}
+
+    def _depended_on(self, addresses: list[Address], outside: Outside) -> Iterator[Address]:
+        """Those that an output depends on, as runs show in which they hold an Unknown."""
+        while addresses and self._fragment is not None:
+            plan = Plan(self._maker(self._fragment), False, self._unknown(addresses), outside.renewed)
+            found = self._try(plan, Outside())
+            message = found.problem.message if isinstance(found, Refusal) else ""
+            names = {each: self.watch.start.name_of(*each) for each in addresses}
+            named = [each for each in addresses if message.startswith(_CHANGES_OUTSIDE.format(names[each]))]
+            yield from named
+            addresses = [each for each in addresses if named and each not in named]
 
     def _has_line(self, where: Location) -> bool:
         path = self._running and shown_path(self._running.frame.f_code.co_filename)

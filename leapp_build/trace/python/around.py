@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import ast
 import copy
-import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from leapp_build.errors import Location
-from leapp_build.trace.frames import is_user_file, location
 from leapp_build.trace.python.definitions import definition_of
 from leapp_build.trace.python.fragment import ROUND, Fragment, blocks_around, spans, suspends
 from leapp_build.trace.python.limits import MOST_ROUNDS
-from leapp_build.trace.python.outline import Address
-from leapp_build.trace.python.outside import plain_slots
 from leapp_build.trace.python.rewrite import runtime_call, statements
 from leapp_build.trace.python.variables import bound, in_scope
-from leapp_build.trace.python.watch import Running, Watch
+from leapp_build.trace.python.watch import Running
 
 _LOOP = f"""
 for {ROUND} in range({MOST_ROUNDS + 1}):
@@ -28,14 +23,14 @@ for {ROUND} in range({MOST_ROUNDS + 1}):
 else:
     GIVE_UP
 """
-_IN_STEPS = (ast.Compare, ast.IfExp, ast.BoolOp, ast.FloorDiv)
-_STEP_FUNCTIONS = ("min", "max", "int", "round", "floor", "ceil", "clip")
 
 
 def from_input_to_input(running: Running) -> Fragment | None:
     """From one tick's first input to the next one's, round the loop, or through the next call if there is none."""
     code, line = running.frame.f_code, running.line
-    if (definition := definition_of(code)) is None or (loop := _repeated(running)) is None:
+    if (definition := definition_of(code)) is None or not (loops := loops_around(running)):
+        return None
+    if suspends((loop := loops[-1]).body):
         return None
     body = copy.deepcopy(loop.body)
     if isinstance(loop, ast.FunctionDef):
@@ -47,43 +42,12 @@ def from_input_to_input(running: Running) -> Fragment | None:
     return Fragment(definition, code, statements(_LOOP, rest[0], **parts))
 
 
-def _set_in_steps(running: Running, tick: range) -> dict[str, int]:
-    """The names that the code around these lines may hold steady for any number of ticks and then change, by line."""
-    if (loop := _repeated(running)) is None:
-        return {}
-    nodes = list(in_scope(loop.body))
-    branches = [node for node in nodes if isinstance(node, ast.If | ast.Match) and not spans(node, tick.start)]
-    conditional, found = set(in_scope(branches)), {}
-    for node in nodes:
-        if not isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign) or node.lineno in tick:
-            continue
-        if node in conditional or any(map(_moves_in_steps, ast.walk(node.value or node))):
-            for each in ast.walk(node):
-                if isinstance(getattr(each, "ctx", None), ast.Store) and (name := _last_name(each)):
-                    found[name] = node.lineno
-    return found
-
-
-def may_change(watch: Watch, own: Running, tick: range, names: Collection[str]) -> dict[Address, Location]:
-    """The plain values with these names that a running function sets in steps. `tick` are the node's lines in `own`."""
-    places: dict[str, Location] = {}
-    for number, running in enumerate(watch.running):
-        running.update(())
-        is_inside = number < watch.running.index(own)
-        lines = tick if running is own else range(running.line, sys.maxsize if is_inside else running.line + 1)
-        path = running.frame.f_code.co_filename
-        if is_user_file(path):
-            found = _set_in_steps(running, lines).items()
-            places = {name: location(path, line) for name, line in found if name in names} | places
-    return {address: places[name] for address, name in plain_slots(watch.start, places)}
-
-
-def _repeated(running: Running) -> ast.For | ast.While | ast.FunctionDef | None:
+def loops_around(running: Running) -> list[Any]:
+    """Outermost first. A function that is called again counts as one."""
     definition, line = definition_of(running.frame.f_code), running.line
     blocks = blocks_around(definition.node, line, line) if definition else ()
     kinds = (ast.For, ast.While, *([ast.FunctionDef] if running.is_called_again else []))
-    found: list[Any] = [node for node, block in blocks if isinstance(node, kinds) and block is vars(node)["body"]]
-    return found[-1] if found and not suspends(found[-1].body) else None
+    return [node for node, block in blocks if isinstance(node, kinds) and block is vars(node)["body"]]
 
 
 def _from_line(block: Sequence[ast.stmt], line: int) -> list[ast.stmt]:
@@ -122,32 +86,28 @@ def _advance(loop: ast.AST) -> Iterator[ast.stmt]:
     if not isinstance(loop, ast.For):
         return
     for name in sorted(bound([loop.target])):
-        if name == _counter(loop) and name not in bound(loop.body):
+        if name == counter_of(loop) and name not in bound(loop.body):
             yield from statements(f"{name} += 1", loop)
         else:
             yield from statements(f"{name} = ITEM", loop, ITEM=runtime_call("next_item", loop, ast.Constant(name)))
 
 
-def _counter(loop: Any) -> str | None:
+def counter_of(loop: Any) -> str | None:
     call, target = loop.iter, loop.target
-    while _called(call) == "tqdm" and call.args:
+    while called(call) == "tqdm" and call.args:
         call = call.args[0]
-    name = _called(call)
+    name = called(call)
     if name == "enumerate" and isinstance(target, ast.Tuple):
         return getattr(target.elts[0], "id", None)
     counts = (name in ("range", "trange") and len(call.args) < 3) or (name == "count" and not call.args[1:])
     return getattr(target, "id", None) if counts and (name == "trange" or not call.keywords) else None
 
 
-def _moves_in_steps(node: ast.AST) -> bool:
-    return isinstance(node, _IN_STEPS) or _called(node) in _STEP_FUNCTIONS
+def called(node: ast.AST) -> str:
+    return last_name(node.func) if isinstance(node, ast.Call) else ""
 
 
-def _called(node: ast.AST) -> str:
-    return _last_name(node.func) if isinstance(node, ast.Call) else ""
-
-
-def _last_name(node: ast.AST) -> str:
+def last_name(node: ast.AST) -> str:
     if isinstance(node, ast.Subscript):
-        return key if isinstance(key := getattr(node.slice, "value", None), str) else _last_name(node.value)
+        return key if isinstance(key := getattr(node.slice, "value", None), str) else last_name(node.value)
     return getattr(node, "id", None) or getattr(node, "attr", "")

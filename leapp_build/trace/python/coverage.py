@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -24,6 +25,7 @@ from leapp_build.trace.python.replay import Replay
 from leapp_build.trace.python.sandbox import Sandbox
 from leapp_build.trace.python.search import Data, Search, computed, cost_of
 from leapp_build.trace.python.state import State
+from leapp_build.trace.python.stops import Refusal
 from leapp_build.trace.python.transitions import Joined, StatePort
 from leapp_build.trace.recorder.values import Refused, Value, ancestry
 
@@ -91,6 +93,23 @@ class Coverage:
                 if transition and (sample := self._run(run, sandbox, transition, given)):
                     self.samples.append(sample)
                     self._taken.append((mode, outcomes))
+
+    def check_raises(self, run: Callable[[], Any], sandbox: Sandbox) -> None:
+        """A path that raised is left out of the export, so the plain Python must raise there too."""
+        search, tried = Search(self._bounds({})), collections.Counter[Any]()
+        for mode, condition, failure in self._paths.unasked_for:
+            tried[failure.where] += 1
+            way = {self._logic.tests[number]: each for number, each in next(self._logic.ways(condition)).items()}
+            if tried[failure.where] > _LEAST or any(isinstance(each, Refused) for each in ancestry(list(way))):
+                continue
+            with unrecorded():
+                given = search.find(self._start(mode), way)
+                given = given and given | dict(self._valid_choices(given))
+            if given:
+                enter = functools.partial(self.state.enter, mode, given)
+                if run_plainly(self.replay, sandbox, run, given, [enter]):
+                    message = f"{failure.message}, which it does not for values that are not traced"
+                    raise Refusal(replace(failure, message=message, hint="write this line in another way"))
 
     def data_for(self, transition: Transition) -> Data:
         """On which a tick takes this path, if the search finds any."""

@@ -120,13 +120,15 @@ def _explore(subject: Subject, plan: Plan, runtime: Runtime) -> Explored:
                         raise
             else:
                 raise Refusal(Diagnostic("each run of the tick finds new state"), certain=False)
-            if subject.probes and (any(port.by_mode for port in explored.ports) or _has_live_tests(explored)):
+            if subject.probes and ((searches := _is_worth_searching(explored)) or explored.state.paths.unasked_for):
                 # Where no path acts on the world, the code runs as it was written. Else it still skips those calls.
                 runtime.paths = None
                 if not runtime.has_skipped:
                     sandbox.put_code_back()
                     sandbox.rewrites, runtime.sandbox = False, None
-                explored.coverage.search(run, sandbox, watch.repeat.ranges if watch.repeat else {})
+                explored.coverage.check_raises(run, sandbox)
+                if searches:
+                    explored.coverage.search(run, sandbox, watch.repeat.ranges if watch.repeat else {})
             return explored
     except TooLarge:
         raise Refusal(too_large(), certain=False) from None
@@ -142,8 +144,11 @@ def changed_reading(facts: Facts) -> Refusal | None:
     return None
 
 
-def _has_live_tests(explored: Explored) -> bool:
-    return not set(explored.live).isdisjoint(explored.state.paths.logic.tests)
+def _is_worth_searching(explored: Explored) -> bool:
+    """Where there is state, so is a test that seems to decide nothing: the plain Python shows whether that is so."""
+    tests = explored.state.paths.logic.tests
+    has_state = any(port.by_mode or tests for port in explored.ports)
+    return has_state or not set(explored.live).isdisjoint(tests)
 
 
 def too_large() -> Diagnostic:

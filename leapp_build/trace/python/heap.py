@@ -273,14 +273,13 @@ def fields_of(holder: Any) -> dict[Key, Any] | None:
         if is_our_file((code := holder.__code__).co_filename):
             return None
         cells = zip((f"{CAPTURED}{name}" for name in code.co_freevars), holder.__closure__ or (), strict=True)
-        return {**vars(holder), **dict(cells), **{name: getattr(holder, name) for name in _DEFAULTS}}
+        return {**vars(holder), **dict(cells), **_those_set(holder, _DEFAULTS)}
     fields: dict[Key, Any] | None = None
     if issubclass(kind, (*SEQUENCES, tuple)):
         fields = dict(enumerate(_base(kind).__iter__(holder)))
     elif issubclass(kind, dict):
         fields = {(key,): item for key, item in _base(kind).items(holder)}
-        if issubclass(kind, collections.defaultdict):
-            fields["default_factory"] = holder.default_factory
+        fields |= _those_set(holder, ("default_factory",) if issubclass(kind, collections.defaultdict) else ())
     elif issubclass(kind, set | frozenset):
         fields = {(member,): member for member in holder}
     if (slots := _slots_of(kind)) is not None:
@@ -362,6 +361,10 @@ def _spelled(key: Any) -> str:
     """With no address in it, which would differ from build to build."""
     text = key.__name__ if isinstance(key, type) else str(key)
     return type(key).__name__ if re.search("0x[0-9a-fA-F]{6}", text) and type(key) is not str else text
+
+
+def _those_set(holder: Any, names: Iterable[str]) -> dict[str, Any]:
+    return {name: item for name in names if (item := getattr(holder, name)) is not None}
 
 
 def _is_special(name: str) -> bool:

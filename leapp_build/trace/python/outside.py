@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import enum
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -104,16 +103,6 @@ def changed_by(others: Iterable[State], watch: Watch, recorder: Recorder) -> Out
             if (tensor := tensor_on(start.arrays.get(number))) is not None and not recorder.is_traced(tensor):
                 found.arrays[number] = address, start.arrays[number]
     return found
-
-
-def plain_slots(start: Snapshot, names: Collection[str]) -> Iterator[tuple[Address, str]]:
-    """Those with one of these names that hold a number, a text or an Enum."""
-    for number, content in start.contents.items() if names else ():
-        for key, item in content.fields.items():
-            name = key[0] if type(key) is tuple else key
-            name = start.name_of(number).rpartition(".")[2] if key == "cell_contents" or type(key) is int else name
-            if type(name) is str and name in names and isinstance(item, int | float | str | enum.Enum | np.generic):
-                yield ((number,) if type(key) is int else (number, key)), name
 
 
 def _structure(part: Any) -> Any:

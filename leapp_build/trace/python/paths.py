@@ -97,6 +97,8 @@ class Paths:
         """How the paths end that raise."""
         self.raises: dict[int, Condition] = {}
         """Where those are taken, by mode. The other paths do not rule them out, which keeps their conditions short."""
+        self.unasked_for: list[tuple[int, Condition, Diagnostic]] = []
+        """Those that no `raise` or `assert` ends, by mode and condition. The traced values could be to blame."""
         self.doubts: dict[Diagnostic, bool] = {}
         """Why a test is unknown, and whether that is certain to be a fault."""
         self.assumed: Callable[[Escape], bool | None] = lambda _: None
@@ -181,7 +183,7 @@ class Paths:
 
     def decide(self, value: Value, outcome: bool) -> bool:
         """The truth of a value on this path. `outcome` is what its data says."""
-        if value.source is None:
+        if value.source is None or not self._regions:
             return outcome
         with unrecorded():
             if (
@@ -412,6 +414,8 @@ class Paths:
         later = self.tick.escapes[escapes:]
         self.tick.escapes[escapes:] = [each for each in later if not message.intersection(p[:2] for p in each.places)]
         self.raises[self.mode] = self.logic.any((self.raises.get(self.mode, FALSE), self.condition))
+        if not message:
+            self.unasked_for.append((self.mode, self.condition, failure))
         self.failures.append(Diagnostic(f"raises {type(error).__name__}", raised_at(error), details=failure.message))
 
     def frames(self) -> Iterator[FrameType]:

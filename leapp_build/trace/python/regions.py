@@ -263,7 +263,7 @@ class _Stepping(_Merging):
 
 
 def _taker(statements: Sequence[Statement]) -> tuple[Statement | None, Any]:
-    """The merging statement that ends, or whose step does, when the innermost does. Then the way in which it is left."""
+    """The merging statement that ends, or whose step does, when the innermost does. Then how it is left."""
     for inner, outer in zip(reversed(statements), reversed(statements[:-1]), strict=False):
         if not inner.site.is_last:
             break

@@ -47,6 +47,7 @@ from leapp_build.trace.python.subscripts import (
     is_traced_key,
     keys_like,
     member_of,
+    new_key,
 )
 from leapp_build.trace.python.tail import AtLeast, Tail
 from leapp_build.trace.python.unknown import (
@@ -158,6 +159,8 @@ class Runtime(threading.local):
             return functools.partial(self._builtin, function)
         if isinstance(owner, dict) and function.__name__ == "get":
             return functools.partial(self._get, owner)
+        if type(owner) is set and function.__name__ == "add" and id(owner) in self.paths.start.contents:
+            return functools.partial(self._add, owner)
         if type(owner) in (list, tuple, collections.deque) and function.__name__ == "count":
             return lambda wanted: count_of(owner, wanted)
         keeps = isinstance(owner, list | dict | set | collections.deque) or function is setattr
@@ -300,6 +303,12 @@ class Runtime(threading.local):
         if is_traced_key(key):
             return next((dict.get(table, each) for each in keys_like(key, dict.keys(table)) if key == each), default)
         return dict.get(table, key, default)
+
+    def _add(self, members: set[Any], member: Any) -> None:
+        assert self.paths is not None
+        if (unknown := first_unknown(member)) is not None:
+            self.paths.forget(members, unknown)
+        members.add(new_key(self.paths, members, member) if is_traced_key(member) else member)
 
     def _escapes(self) -> int:
         return len(self.paths.tick.escapes) if self.paths else 0

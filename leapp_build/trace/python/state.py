@@ -374,7 +374,7 @@ class State:
             )
             source.holds |= Reach.NOTHING if source.is_container else self._reach_of(held)
             self._give_up(address, Unknown(problem, source=source))
-        elif holder.kind is list and len(address) == 2 and length > _LONG and address not in self._facts.tails:
+        elif holder.kind is list and len(address) == 2 and is_long and address not in self._facts.tails:
             self._facts.tails[address] = self.has_learnt = True
         elif address not in self._facts.unknown and length > limits.MOST_ITEMS:
             self._too_many(address, _GROWS)

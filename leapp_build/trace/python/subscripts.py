@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import math
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from leapp_build.trace.python.paths import Paths, unrecorded
 from leapp_build.trace.python.unknown import Unknown, picked_from
 from leapp_build.trace.recorder.numbers import TracedNumber
 from leapp_build.trace.recorder.values import Value
+from leapp_build.trees import leaves
 
 SEQUENCES = (list, tuple, collections.deque, str, range)
 
@@ -75,21 +77,30 @@ class Indexed:
         return count - 1 if found is None else found
 
     def _in_dict(self, key: Any, adds: bool) -> Any:
-        paths = self._paths
         for each in keys_like(key, self._container):
             if key == each:
                 return each
         if not adds:
             raise KeyError("a traced key")
-        if type(key) is tuple:
-            return key
-        if not isinstance(key, float | np.floating) and _spread(paths, key) < limits.MOST_ITEMS:
-            return paths.integer(_value(paths, key))
-        with unrecorded():
-            name = paths.start.name_of(id(self._container)) or "a dict"
-        message = f"an output depends on `{name}`, whose keys change from tick to tick"
-        unknown = Unknown(Diagnostic(message, user_location(), "use a tensor of fixed size"))
-        return paths.forget(self._container, unknown)
+        return new_key(self._paths, self._container, key)
+
+
+def new_key(paths: Paths, container: Any, key: Any) -> Any:
+    """For a dict or a set, what a traced key is on this path. With too many to try, the container becomes unknown."""
+    numbers = [each for each in leaves(key) if is_traced_key(each)]
+    counts = (math.inf if isinstance(each, float | np.floating) else _spread(paths, each) + 1 for each in numbers)
+    if math.prod(counts) <= limits.MOST_ITEMS:
+        return _settled_key(paths, key)
+    with unrecorded():
+        name = paths.start.name_of(id(container)) or f"a {type(container).__name__}"
+    message = f"an output depends on `{name}`, whose keys change from tick to tick"
+    return paths.forget(container, Unknown(Diagnostic(message, user_location(), "use a tensor of fixed size")))
+
+
+def _settled_key(paths: Paths, key: Any) -> Any:
+    if type(key) is tuple:
+        return tuple(_settled_key(paths, each) for each in key)
+    return paths.integer(_value(paths, key)) if is_traced_key(key) else key
 
 
 class Sliced:
