@@ -1,6 +1,9 @@
 """Controllers that no graph can follow. Each names the words of its refusal, and a comment marks the line."""
 
 import collections
+import concurrent.futures
+import contextvars
+import functools
 import itertools
 import math
 import queue
@@ -188,3 +191,167 @@ class KeepsTooLongAWindow:
     def step(self, x):
         self.window.append(x[0].item())  # here
         return x * sum(self.window) / len(self.window)
+
+
+class CatchesAnEmptyQueue:
+    words = "Queue"
+
+    def __init__(self):
+        self.events = queue.Queue()
+
+    def step(self, x):
+        try:
+            self.events.get_nowait()  # here
+        except queue.Empty:
+            return x * 2
+        return x * 0
+
+
+class TestsAClockTwiceOnOneLine:
+    words = "time.monotonic"
+
+    def step(self, x):
+        age = time.monotonic()  # here
+        return x * 0 if age < 0 and not age < -60 else x * 2
+
+
+class SlicesAnIterator:
+    words = "gains`"
+
+    def __init__(self):
+        self.gains = itertools.chain(itertools.repeat(0.5, 400), itertools.repeat(1.0))
+
+    def step(self, x):
+        return x * torch.tensor(list(itertools.islice(self.gains, 4)))  # here
+
+
+class CallsTheNextOfACounter:
+    words = "tick`"
+
+    def __init__(self):
+        self.tick = itertools.count().__next__
+
+    def step(self, x):
+        return x * (2.0 if self.tick() > 100 else 1.0)  # here
+
+
+class RunsAScriptThatSetsItsGain:
+    words = "script`"
+
+    def __init__(self):
+        self.gain, self.script = 1.0, self.run()
+
+    def run(self):
+        yield from range(100)
+        self.gain = 2.0
+
+    def step(self, x):
+        next(self.script, None)  # here
+        return x * self.gain
+
+
+class CountsInAThread:
+    words = "pool.submit`"
+
+    def __init__(self):
+        self.ticks, self.pool = 0, concurrent.futures.ThreadPoolExecutor(1)
+
+    def advance(self):
+        self.ticks += 1  # here
+
+    def step(self, x):
+        self.pool.submit(self.advance).result()  # here
+        return x * (2.0 if self.ticks > 100 else 1.0)
+
+
+class LatchesInACache:
+    words = "the cache of `origin`"
+
+    def __init__(self):
+        def origin():
+            return self.last * 1  # here
+
+        self.origin = functools.cache(origin)
+
+    def step(self, x):
+        self.last = x
+        return x - self.origin()
+
+
+class CountsInAContextVariable:
+    words = "ticks` changes"
+
+    def __init__(self):
+        self.ticks = contextvars.ContextVar("ticks", default=0)
+
+    def step(self, x):
+        self.ticks.set(self.ticks.get() + 1)  # here
+        return x * self.ticks.get()
+
+
+class KnowsInfinityByIdentity:
+    words = "`is` asks which object"
+
+    def __init__(self):
+        self.deadline = math.inf
+
+    def step(self, x):
+        y = x * 2 if self.deadline is math.inf else x * 3  # here
+        if x[0] > 5:
+            self.deadline = 5.0
+        return y
+
+
+class SeedsOnOneSide:
+    words = "seeded in the same tick"
+
+    def step(self, x):
+        if x[0] > 5:
+            return x + torch.randn(4, generator=torch.Generator().manual_seed(0))  # here
+        return x
+
+
+class KeysByAMappedText:
+    words = "this text"
+
+    def step(self, x):
+        key = "".join(map(str, [int(x[0] > 5), int(x[1] > 5)]))  # here
+        return x * {"00": 1.0, "10": 2.0}[key]
+
+
+class CatchesAFactorisationOfItsState:
+    words = "the handler at"
+
+    def __init__(self):
+        self.covariance = torch.eye(4)
+
+    def step(self, x):
+        try:
+            root = torch.linalg.cholesky(self.covariance)  # here
+        except torch.linalg.LinAlgError:
+            root = torch.eye(4)
+        self.covariance = self.covariance - 0.003 * torch.eye(4)
+        return root @ x
+
+
+class VisitsAnyCell:
+    words = "whose keys change"
+
+    def __init__(self):
+        self.seen = set()
+
+    def step(self, x):
+        self.seen.add((int(x[0] * 10), int(x[1] * 10)))  # here
+        return x * len(self.seen)
+
+
+class GrowsOnRareInputs:
+    words = "grow past 256 items"
+
+    def __init__(self):
+        self.peaks = []
+
+    def step(self, x):
+        if x[0] > 5:
+            self.peaks.append(x[1].item())  # here
+        return x + sum(self.peaks)

@@ -4,22 +4,22 @@ import sys
 
 import pytest
 
-from leapp_build.trace.python.rewrite import rewritten
-from tests.python import branching, per_joint, refused, stateful
+from leapp_build.trace.python.rewrite.functions import rewritten
+from tests.python import branching, filtered, indirect, per_joint, refused, stateful
 from tests.python.harness import annotated, assert_faithful, declared
 
 
 def controllers(*modules):
     found = (each for module in modules for _, each in inspect.getmembers(module, inspect.isclass))
     own = [each for each in found if each.__module__.startswith("tests.") and each.__name__ not in PARTS]
-    return [pytest.param(each, id=each.__name__) for each in own]
+    return [pytest.param(each, id=each.__name__) for each in own if not each.__name__.startswith("_")]
 
 
-PARTS = ("Command", "Gait", "Leg", "Phase", "Sequence", "Terms")
+PARTS = ("Command", "Gait", "Leg", "Phase", "Preset", "Sequence", "Terms")
 
 
 @pytest.mark.parametrize("front", [declared, annotated])
-@pytest.mark.parametrize("make", controllers(branching, stateful, per_joint))
+@pytest.mark.parametrize("make", controllers(branching, stateful, per_joint, indirect, filtered))
 def test_the_graph_equals_the_python(make, front):
     assert_faithful(front(make), make)
 

@@ -44,6 +44,11 @@ def traced(project, inside, before="pass", after="pass"):
         {"inside": "settings['scale'] *= 0.99\ny = x * settings['scale']"},
         {"inside": "y = x * gain", "before": "if step == 40: gain = 2.0"},
         {"inside": "y = x * (2 if warm else 1)", "before": "warm = step > 40"},
+        {"inside": "y = x - target", "before": "if step == 40: target = torch.ones(4)"},
+        {"inside": "y = x - target", "before": "if step == 40: target[0] = 1.0"},
+        {"inside": "y = x * settings['scale']", "before": "if step == 40: settings.update(scale=3.0)"},
+        {"inside": "y = x * gain", "before": "gain = {40: 2.0}.get(step, gain)"},
+        {"inside": "y = x * gain", "before": "if step == 40: counter = 3\ngain = 2.0 + counter"},
         {"inside": "if x[0] > 5: break\ny = x + 1"},
     ],
 )
@@ -132,3 +137,31 @@ def test_what_changes_outside_the_node_is_refused_by_name(project, name, parts):
     problem = traced(project, **parts).node.refusals[0]
     assert f"{name}`" in problem.message
     assert "not an input" in problem.message
+
+
+EPISODES = """
+def run(values=torch.linspace(-1, 1, 20).reshape(5, 4)):
+    for episode in range(1):
+        last = torch.zeros(4)
+        for value, gain in zip(values, [2.0] * 100 + [3.0]):
+            x = annotate.input_tensors("n", dict(x=value))
+            last = 0.9 * last + gain * x
+            annotate.output_tensors("n", dict(y=last * 1))
+"""
+
+
+def warnings_of(found):
+    return {note.where.text.strip(): note.message for note in found.node.notes if note.level == "warning"}
+
+
+def test_what_a_loop_may_reset_or_take_from_a_list_is_warned_of_at_its_line(project):
+    project.write(EPISODES)
+    found = warnings_of(project.annotate())
+    assert "may set `last` anew" in found.pop("last = torch.zeros(4)")
+    assert ["may change `gain`" in message for message in found.values()] == [True]
+
+
+def test_a_reset_of_the_state_is_warned_of_and_one_of_what_no_output_reads_is_not(project):
+    inside, after = "target = 0.9 * target + x\ny = target * 2\nprint(gain)", "if step == 99: {}"
+    assert "may set `target` anew" in str(warnings_of(traced(project, inside, after=after.format("target.zero_()"))))
+    assert not warnings_of(traced(project, inside, after=after.format("settings.clear()")))

@@ -24,7 +24,7 @@ def module_attributes(module: torch.nn.Module) -> dict[str, Any]:
 
 
 _VALUES: dict[str, Any] = {}
-_HOOKS = ("_forward_pre_hooks", "_forward_hooks")
+HOOKS = ("_forward_pre_hooks", "_forward_hooks")
 """These tables count only while they hold a hook, which keeps a large model quick to look through."""
 _TABLES = ("_parameters", "_buffers", "_modules")
 
@@ -40,7 +40,7 @@ def module_fields(module: torch.nn.Module) -> dict[str, Any]:
     fields = {name: value for name, value in own.items() if name not in _BOOKKEEPING}
     for table in _TABLES:
         fields.update(own.get(table, ()))
-    return fields | {name: own[name] for name in _HOOKS if own.get(name)} | {"training": own.get("training")}
+    return fields | {name: own[name] for name in HOOKS if own.get(name)} | {"training": own.get("training")}
 
 
 def _one_object(value: Any) -> Any:
@@ -54,7 +54,7 @@ def set_module_field(module: torch.nn.Module, name: str, *value: Any) -> None:
         setattr(module, name, *value)
         return
     own = vars(module)
-    if name in _HOOKS and not value:
+    if name in HOOKS and not value:
         own[name].clear()
         return
     by_kind = {"_modules": torch.nn.Module, "_parameters": torch.nn.Parameter}

@@ -17,8 +17,9 @@ from leapp_build.trace.frames import shown_path, stack
 from leapp_build.trace.python.around import from_input_to_input
 from leapp_build.trace.python.definitions import names_in
 from leapp_build.trace.python.explore import Explored, Plan, Subject, changed_reading, explore, too_large
+from leapp_build.trace.python.fields import MISSING
 from leapp_build.trace.python.fragment import Fragment
-from leapp_build.trace.python.heap import MISSING, Snapshot, TooLarge
+from leapp_build.trace.python.heap import Snapshot, TooLarge
 from leapp_build.trace.python.late_changes import Suspect, may_change
 from leapp_build.trace.python.outline import Address, changed_slots
 from leapp_build.trace.python.outside import Outside, changed_by, changes_outside

@@ -10,7 +10,7 @@ from typing import Any
 from leapp_build.trace.python.definitions import definition_of
 from leapp_build.trace.python.fragment import ROUND, Fragment, blocks_around, spans, suspends
 from leapp_build.trace.python.limits import MOST_ROUNDS
-from leapp_build.trace.python.rewrite import runtime_call, statements
+from leapp_build.trace.python.rewrite.templates import runtime_call, statements
 from leapp_build.trace.python.variables import bound, in_scope
 from leapp_build.trace.python.watch import Running
 

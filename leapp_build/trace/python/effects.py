@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from leapp_build.trace.python.heap import fields_of
+from leapp_build.trace.python.fields import fields_of
 from leapp_build.trace.python.libraries import role_of_file
 from leapp_build.trees import leaves
 

@@ -9,7 +9,8 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from leapp_build.trace.python.definitions import Definition, definition_of
-from leapp_build.trace.python.rewrite import compiled, statements
+from leapp_build.trace.python.rewrite.functions import compiled
+from leapp_build.trace.python.rewrite.templates import statements
 from leapp_build.trace.python.variables import FUNCTIONS, Live, Liveness, Names, bound, captured, in_scope, read
 
 ROUND = "_leapp_round"

@@ -8,7 +8,7 @@ from types import CodeType
 
 from leapp_build.errors import Location
 from leapp_build.trace.frames import is_user_file, location
-from leapp_build.trace.python.rewrite import is_rewritten
+from leapp_build.trace.python.rewrite.functions import is_rewritten
 
 
 def line_of(path: str, codes: Iterable[CodeType]) -> Location | None:

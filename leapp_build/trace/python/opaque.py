@@ -16,7 +16,8 @@ from typing import Any
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.python.definitions import names_in
 from leapp_build.trace.python.effects import Reach, is_program_code
-from leapp_build.trace.python.heap import Snapshot, has_unseen_items
+from leapp_build.trace.python.fields import has_unseen_items
+from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.libraries import changes_by_itself, role_of_module
 from leapp_build.trace.python.outline import Address
 from leapp_build.trace.python.reach import referent_of

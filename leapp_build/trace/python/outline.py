@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from leapp_build.trace.python.heap import MISSING, SEQUENCES, Key, Snapshot, fields_of, put
+from leapp_build.trace.python.fields import MISSING, SEQUENCES, Key, fields_of, put
+from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.leaves import Leaf, leaf_of
 from leapp_build.trace.python.unknown import Unknown
 from leapp_build.trace.recorder.core import Recorder

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from leapp_build.trace.numpy import bridge
-from leapp_build.trace.python.heap import MISSING, Globals, Snapshot
+from leapp_build.trace.python.fields import MISSING, Globals
+from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.leaves import Leaf
 from leapp_build.trace.python.outline import Address, changed_slots
 from leapp_build.trace.python.state import State

@@ -34,7 +34,7 @@ from leapp_build.trace.python.libraries import role_of_frame
 from leapp_build.trace.python.logic import Logic
 from leapp_build.trace.python.merge import End
 from leapp_build.trace.python.raising import disturbed_loop, is_the_programs_own, lines_of_raise
-from leapp_build.trace.python.rewrite import Site
+from leapp_build.trace.python.rewrite.templates import Site
 from leapp_build.trace.python.sharing import SharingMemory, SharingTape, Span, Spans, overlap
 from leapp_build.trace.python.stops import Finished, Impossible, Refusal, Restart, Stop, TooManyChoices, TooManyUnlike
 from leapp_build.trace.recorder.canonical import value_of

@@ -17,7 +17,8 @@ from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.libraries import role_of_frame
 from leapp_build.trace.python.merge import End, Merge
 from leapp_build.trace.python.paths import Paths, Statement, unrecorded
-from leapp_build.trace.python.rewrite import Site, is_closure
+from leapp_build.trace.python.rewrite.functions import is_closure
+from leapp_build.trace.python.rewrite.templates import Site
 from leapp_build.trace.python.steps import END, has_positions, item_at
 from leapp_build.trace.python.stops import Finished, Impossible
 from leapp_build.trace.python.unknown import Unknown

@@ -25,7 +25,7 @@ from leapp_build.trace.numpy.compiled import compiled_name, defining_class
 from leapp_build.trace.numpy.reentrancy import own_work
 from leapp_build.trace.patches.profiling import profiled, skip_import
 from leapp_build.trace.python.libraries import Role, computing_files, role_of_code, role_of_frame, role_of_module
-from leapp_build.trace.python.rewrite import is_rewritten, rewritten
+from leapp_build.trace.python.rewrite.functions import is_rewritten, rewritten
 from leapp_build.trace.python.stops import Refusal, Restart, Stop
 
 _ACTIONS = ("socket.", "subprocess.", "shutil.", "os.", "ctypes.call", "mmap.", "sqlite3.", "_thread.start")

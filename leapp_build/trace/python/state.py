@@ -10,18 +10,21 @@ import collections
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 
 import torch
 from torch.utils.hooks import RemovableHandle
 
+from leapp_build.aten.private.modules import HOOKS
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.numpy import bridge
 from leapp_build.trace.python import limits
+from leapp_build.trace.python.addresses import CONTAINERS, Addresses
 from leapp_build.trace.python.arithmetic import any_traced
 from leapp_build.trace.python.choices import OneOf, chosen, held_in, is_choice, wrapped
 from leapp_build.trace.python.effects import Reach, reach_of
-from leapp_build.trace.python.heap import SEQUENCES, WHICH, Slot, Snapshot, fields_of
+from leapp_build.trace.python.fields import fields_of
+from leapp_build.trace.python.heap import WHICH, Snapshot
 from leapp_build.trace.python.journal import overwrite
 from leapp_build.trace.python.leaves import FLOAT, INT, Kind, Leaf, made
 from leapp_build.trace.python.merge import shared_leaves
@@ -49,7 +52,6 @@ from leapp_build.trace.recorder.layout import Layout
 from leapp_build.trace.recorder.object_scan import span_of
 from leapp_build.trace.recorder.values import Form, Input, Value, same_data
 
-_CONTAINERS = (*SEQUENCES, dict, set)
 _LONG, _MANY_RUNS = 24, 1000
 _UNUSED_HOOK = 2**40
 _GROWS = f"can grow past {limits.MOST_ITEMS} items, and an output depends on it"
@@ -76,15 +78,10 @@ class State:
         self._combinations: list[dict[Address, Any]] = []
         self._made, self._marks = Spans(()), marks_of(self._start)
         self._made_for: dict[int, Address] = {}
-        holders = collections.Counter(
-            id(item) for each in self._start.contents.values() for item in each.fields.values()
-        )
-        self._by_value = {
-            number
-            for number, content in self._start.contents.items()
-            if type(content.holder) in _CONTAINERS and holders[number] == 1 and self._has_a_slot(number)
-        } - self._facts.aliased
-        self._facts.unknown |= {self._outermost(address): each for address, each in self._facts.unknown.items()}
+        self._addresses = Addresses(self._start, self._facts)
+        self._facts.unknown |= {
+            self._addresses.outermost(address): each for address, each in self._facts.unknown.items()
+        }
         self.paths.on_write, self.paths.list_integers = self._on_write, self._list_integers
         self.paths.forget = self._forget
         self.paths.on_excess = self._on_excess
@@ -169,7 +166,7 @@ class State:
         for number in changed_among(self._marks, self._start):
             self._refuse((number,), "changes, and the trace cannot look into it", "keep its value in an attribute")
         changed = (each for each in changed_slots(self._start, end) if not self._facts.renewed & {each, each[0]})
-        if new := [each for each in map(self._slot, changed) if each not in self._facts.slots]:
+        if new := [each for each in map(self._addresses.slot, changed) if each not in self._facts.slots]:
             self._facts.slots |= dict.fromkeys(new)
             self.has_learnt = True
             self._structure(self.outline(self._start))
@@ -182,9 +179,11 @@ class State:
 
     def outline(self, snapshot: Snapshot) -> Outline:
         def of(snapshot: Snapshot) -> Outline:
-            outline = Outline(snapshot, self._is_old, self._recorder, self._facts.unknown.__contains__)
+            outline = Outline(snapshot, self._addresses.is_old, self._recorder, self._facts.unknown.__contains__)
             outline.tells_tuples_apart = self._facts.tells_tuples_apart
-            return outline.add(each for each in without_repeats(self._facts.slots) if self._outermost(each) == each)
+            return outline.add(
+                each for each in without_repeats(self._facts.slots) if self._addresses.outermost(each) == each
+            )
 
         if not self._facts.merges_choices:
             return of(snapshot)
@@ -225,34 +224,14 @@ class State:
                     raise TailTooShort(math.inf)
                 assign(self._start, address, Tail(held, self._facts.tail_length))
 
-    def _has_a_slot(self, number: int) -> bool:
-        place = self._start.found_in[number]
-        if isinstance(place, str) or (parent := self._start.contents[place[0]]).is_frozen:
-            return False
-        return id(parent.fields.get(place[1])) == number
-
-    def _slot(self, address: Address) -> Address:
-        """A container that only one slot holds is the same state whether it is changed or replaced."""
-        if len(address) == 1 and address[0] in self._by_value:
-            slot: Any = self._start.found_in[address[0]]
-            address = slot[:1] if isinstance(self._start.contents[slot[0]].holder, SEQUENCES) else slot
-        return address
-
-    def _outermost(self, address: Address) -> Address:
-        """From the outermost slot that holds it by value. With two addresses, a value would get two registers."""
-        found = address
-        while address[0] in self._by_value:
-            holder, key = cast(Slot, self._start.found_in[address[0]])
-            is_item = type(key) is int and isinstance(self._start.contents[holder].holder, SEQUENCES)
-            address = holder, Position(key) if is_item else key, *address[1:]
-            if address[:1] in self._facts.slots or address[:2] in self._facts.slots:
-                found = address
-        return found
-
     def _mode_of(self, snapshot: Snapshot) -> tuple[int, dict[Address, Leaf]]:
         parts = self._structure(outline := self.outline(snapshot))
         # One that the outline reaches by a new way, and not by its own, could not be told from a copy.
-        if aliased := {each for each in outline.met.keys() & self._by_value if self._outermost((each,)) == (each,)}:
+        if aliased := {
+            each
+            for each in outline.met.keys() & self._addresses.by_value
+            if self._addresses.outermost((each,)) == (each,)
+        }:
             self._facts.aliased |= aliased
             self.has_learnt = True
         key = tuple(
@@ -289,7 +268,7 @@ class State:
         for address, part in parts.items():
             if isinstance(part, Leaf):
                 parts[address] = self._settle(address, part, parts)
-            elif isinstance(part, Holder) and issubclass(part.kind, _CONTAINERS):
+            elif isinstance(part, Holder) and issubclass(part.kind, CONTAINERS):
                 self._notice_length(address, part, outline)
                 self.has_traced_keys |= issubclass(part.kind, set | dict) and any_traced([*part.keys])
             elif isinstance(part, Opaque):
@@ -364,7 +343,8 @@ class State:
         if self._seen.setdefault((address, "length"), length) == length or Position in map(type, address):
             return
         is_long = length > (_LONG if self.paths.runs < _MANY_RUNS else _LONG // 4)
-        if address not in self._facts.logs:
+        is_hooks = self.name_of(address).endswith(HOOKS)  # torch keeps these tables, so they cannot be replaced.
+        if address not in self._facts.logs and not is_hooks:
             self._facts.logs.add(address)
             self._facts.as_logs.add(problem := self._problem(address, "changes its length"))
             first = self._start.contents.get(id(held := outline.held[address]))
@@ -383,10 +363,7 @@ class State:
             self.long.append((address, len(self.modes)))
 
     def _reach_of(self, values: Any) -> Reach:
-        return reach_of(values, self._is_old)
-
-    def _is_old(self, number: int) -> bool:
-        return number in self._start.found_in and number not in self._by_value
+        return reach_of(values, self._addresses.is_old)
 
     def check_length(self, address: Address) -> None:
         part = self.outline(self._start.again()).parts.get(address)

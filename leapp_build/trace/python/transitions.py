@@ -14,7 +14,7 @@ import torch
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.python.conditions import Condition
 from leapp_build.trace.python.facts import NUMERIC
-from leapp_build.trace.python.heap import MISSING, SEQUENCES
+from leapp_build.trace.python.fields import MISSING, SEQUENCES
 from leapp_build.trace.python.leaves import Leaf
 from leapp_build.trace.python.modes import Register
 from leapp_build.trace.python.outline import Address, Fixed, Holder, Same

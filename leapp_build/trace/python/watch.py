@@ -16,7 +16,8 @@ from leapp_build.trace.frames import is_user_file, location, shown_path, stack
 from leapp_build.trace.numpy import bridge, memory
 from leapp_build.trace.patches.profiling import profiled, skip_import
 from leapp_build.trace.python.arithmetic import any_traced
-from leapp_build.trace.python.heap import MISSING, Snapshot, TooLarge, has_fields, put
+from leapp_build.trace.python.fields import MISSING, has_fields, put
+from leapp_build.trace.python.heap import Snapshot, TooLarge
 from leapp_build.trace.python.journal import overwrite
 from leapp_build.trace.python.libraries import computing_files, role_of_frame
 from leapp_build.trace.python.mentions import line_of

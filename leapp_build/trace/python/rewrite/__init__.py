@@ -1,0 +1,1 @@
+"""Rewrites the source of the functions that a tick runs."""
