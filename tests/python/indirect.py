@@ -246,15 +246,13 @@ class ChangesItsNetwork(_Counts):
     def __init__(self):
         self.net = nn.Sequential(nn.Linear(4, 4))
         self.halving = self.net.register_forward_hook(lambda _, __, y: y * 0.5)
-        self.done = set()
 
     def act(self, x):
-        if self.ticks > 100 and not self.done:
+        if self.ticks > 100 and len(self.net) == 1:
             start = x.clone()
             self.halving.remove()
             self.net.register_forward_pre_hook(lambda _, given: (given[0] - start,))
             self.net.append(nn.Tanh())
-            self.done = {"changed"}
         return self.net(x)
 
 
@@ -316,3 +314,17 @@ class NeedsTheTypeOfAMergedNumber(_Counts):
         contact = x.numpy()[0] < 0 if self.ticks > 100 else np.False_
         index = min(2, math.inf if self.ticks > 120 else 1) if self.ticks > 100 else 0
         return x * self.count[0] * float(np.array([1.5, 2.0, 3.0])[index]) + bool(~contact)
+
+
+class GuardsAListByASetAndAFlag(_Counts):
+    def __init__(self):
+        self.started, self.gains, self.is_ready = set(), [1.0], False
+
+    def act(self, x):
+        if self.ticks > 100 and "ramp" not in self.started:
+            self.started.add("ramp")
+            self.gains.append(2.0)
+        if not self.is_ready and x[0] > 1:
+            self.gains.append(x[1].item())
+            self.is_ready = True
+        return x * sum(self.gains)

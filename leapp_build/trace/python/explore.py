@@ -102,24 +102,7 @@ def _explore(subject: Subject, plan: Plan, runtime: Runtime) -> Explored:
             facts.merges_choices, facts.runs_in_steps = runtime.merges_choices, runtime.runs_in_steps
             sandbox.rewrite(watch.codes)
             run = plan.make(runtime)
-            for _ in range(limits.MOST_RESTARTS):
-                runtime.has_unknowns = bool(facts.unknown)
-                try:
-                    explored = _round(subject, plan, facts, runtime, sandbox, run)
-                    break
-                except Restart:
-                    continue
-                except TailTooShort as short:
-                    facts.read_further(short.needed)
-                except Refusal as refusal:
-                    if facts.read_field(refusal.problem):
-                        continue
-                    if not refusal.certain and any(facts.tails.values()):
-                        facts.read_further(math.inf)
-                    elif not (facts.read_log(refusal.problem) or facts.read_local_logs()):
-                        raise
-            else:
-                raise Refusal(Diagnostic("each run of the tick finds new state"), certain=False)
+            explored = _until_nothing_is_learnt(facts, lambda: _round(subject, plan, facts, runtime, sandbox, run))
             if subject.probes and ((searches := _is_worth_searching(explored)) or explored.state.paths.unasked_for):
                 # Where no path acts on the world, the code runs as it was written. Else it still skips those calls.
                 runtime.paths = None
@@ -134,6 +117,30 @@ def _explore(subject: Subject, plan: Plan, runtime: Runtime) -> Explored:
         raise Refusal(too_large(), certain=False) from None
     except (Exception, Restart) as error:
         raise Refusal(failure_of(error, "following the node's Python"), certain=False) from None
+
+
+def _until_nothing_is_learnt(facts: Facts, run_round: Callable[[], Explored]) -> Explored:
+    first: Refusal | None = None
+    counts_of_slots = set[int]()
+    for _ in range(limits.MOST_RESTARTS):
+        try:
+            return run_round()
+        except Restart:
+            counts_of_slots.add(len(facts.slots))
+            if len(counts_of_slots) > limits.MOST_NEW_SLOTS:
+                break
+        except TailTooShort as short:
+            facts.read_further(short.needed)
+        except Refusal as refusal:
+            if facts.read_field(refusal.problem):
+                continue
+            if not refusal.certain and any(facts.tails.values()):
+                facts.read_further(math.inf)
+            elif not facts.read_log(refusal.problem):
+                first = first or refusal
+                if not facts.read_doubtful_logs():
+                    raise first from None
+    raise Refusal(Diagnostic("each run of the tick finds more state"), certain=False)
 
 
 def changed_reading(facts: Facts) -> Refusal | None:
@@ -191,6 +198,7 @@ def _round(
     subject: Subject, plan: Plan, facts: Facts, runtime: Runtime, sandbox: Sandbox, run: Callable[[], Any]
 ) -> Explored:
     recorder, start, first = subject.recorder, subject.watch.start, subject.tick
+    runtime.has_unknowns = bool(facts.unknown)
     tick = NodeTick(first.node, first.serial, first=True, opened_at=first.opened_at)
     with unrecorded():
         paths = Paths(recorder, tick, start, facts)

@@ -29,6 +29,8 @@ class Facts:
     """Numbers that are an int at one time and a float at another."""
     listed: set[Address] = field(default_factory=set)
     """Integers whose value Python needs to know, so that each value is a mode of its own."""
+    listed_flags: set[Address] = field(default_factory=set)
+    """The same for flags, where one keeps a container from growing."""
     memory: dict[int, tuple[torch.Tensor, Array]] = field(default_factory=dict)
     """The tensors that a tick writes into, with the addresses that it writes."""
     renewed: set[int | Address] = field(default_factory=set)
@@ -43,6 +45,7 @@ class Facts:
     """What an output that depended on one of those would be refused with."""
     local_logs: set[Diagnostic] = field(default_factory=set)
     """The same for lists that a function fills under an `if`, whether or not they are still taken for logs."""
+    guessed_at: set[Diagnostic] = field(default_factory=set)
     fields: dict[Diagnostic, Field] = field(default_factory=dict)
     """Those of compiled objects, by what an output that depended on each would be refused with."""
     readings: list[Reading] = field(default_factory=list)
@@ -92,9 +95,11 @@ class Facts:
         self.readings.append(found.taken.setdefault(found.path, Reading(found, found.read(), problem.where)))
         return True
 
-    def read_local_logs(self) -> bool:
-        """Any problem may be due to an Unknown that stands for one of them."""
-        return any([self.read_log(problem) for problem in self.local_logs])  # noqa: C419
+    def read_doubtful_logs(self) -> bool:
+        """Any problem may be due to an Unknown that stands for a local list, or to a side that only a guess took."""
+        if has_read := any([self.read_log(problem) for problem in self.local_logs | self.guessed_at]):  # noqa: C419
+            self.listed, self.listed_flags = set(), set()
+        return has_read
 
     def read_log(self, problem: Diagnostic) -> bool:
         """If the problem is that a supposed log is read, it is a log no more."""

@@ -39,7 +39,7 @@ class Kind(NamedTuple):
         return self if self.form.shape or self.family == "array" else self.form.dtype == torch.bool
 
 
-INT, FLOAT = (Kind("number", Form(dtype, ())) for dtype in (torch.int64, torch.float64))
+BOOL, INT, FLOAT = (Kind("number", Form(dtype, ())) for dtype in (torch.bool, torch.int64, torch.float64))
 
 
 @dataclass(eq=False)

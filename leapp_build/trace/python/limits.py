@@ -16,8 +16,8 @@ MOST_RUNS = 20_000
 """Of all statements together."""
 MOST_DIAGRAM_NODES = 30_000
 """In the formulas over a tick's tests. Past this, they are put in a better order or made coarser. None is refused."""
-MOST_RESTARTS = 1000
-"""Of all the runs, because they showed something new."""
+MOST_RESTARTS, MOST_NEW_SLOTS = 1000, 64
+"""Times that the runs start again because they showed something new, and because that was more state."""
 MOST_MODES = 512
 """Structures of the state, such as the combinations of its containers' lengths."""
 MOST_ITEMS = 256

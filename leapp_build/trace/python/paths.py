@@ -199,6 +199,7 @@ class Paths:
         if not self.is_open:
             return True
         self.doubts[problem] = certain
+        self.facts.guessed_at.add(problem)
         self.guessed.append(Refusal(problem, certain))
         with unrecorded():
             self.guess_counts[place := (problem, user_location())] += 1

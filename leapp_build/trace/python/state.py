@@ -26,7 +26,7 @@ from leapp_build.trace.python.effects import Reach, reach_of
 from leapp_build.trace.python.fields import fields_of
 from leapp_build.trace.python.heap import WHICH, Snapshot
 from leapp_build.trace.python.journal import overwrite
-from leapp_build.trace.python.leaves import FLOAT, INT, Kind, Leaf, made
+from leapp_build.trace.python.leaves import BOOL, FLOAT, INT, Kind, Leaf, made
 from leapp_build.trace.python.merge import shared_leaves
 from leapp_build.trace.python.modes import Mode, Register, Transition, column_of
 from leapp_build.trace.python.opaque import changed_among, marks_of
@@ -53,6 +53,7 @@ from leapp_build.trace.recorder.object_scan import span_of
 from leapp_build.trace.recorder.values import Form, Input, Value, same_data
 
 _LONG, _MANY_RUNS = 24, 1000
+_FEW_FLAGS = 4
 _UNUSED_HOOK = 2**40
 _GROWS = f"can grow past {limits.MOST_ITEMS} items, and an output depends on it"
 _BOUND_IT = "give it a bound, such as a deque's `maxlen`, or keep it in a tensor of fixed size"
@@ -116,7 +117,7 @@ class State:
                 assign(mode.snapshot, address, self._facts.unknown[address])
             elif isinstance(part, Same) and part.place in objects:
                 assign(mode.snapshot, address, objects[part.place])
-            elif isinstance(part, Fixed) and part.kind is int:
+            elif isinstance(part, Fixed) and part.kind in (int, bool):
                 assign(mode.snapshot, address, part.value)
             elif isinstance(part, Leaf):
                 register, row = self.register_at(address, part.kind)
@@ -323,6 +324,8 @@ class State:
             facts.floats.add(column)
         if leaf.kind == INT and column in facts.floats:
             leaf = Leaf(FLOAT, leaf.held, self.paths.tape.cast(leaf.value, torch.float64), leaf.data.double())
+        if leaf.kind == BOOL and column in facts.listed_flags:
+            return Fixed(bool, self.paths.decide(leaf.value, bool(leaf.data)))
         if leaf.kind == INT and column in facts.listed:
             if (known := int(leaf.data) if leaf.value.source is None else self.paths.integer(leaf.value)) is None:
                 self._refuse(
@@ -419,15 +422,21 @@ class State:
             self._refuse(self._most_varied(), message, _BOUND_IT)
 
     def _too_many(self, address: Address, problem: str) -> None:
-        """A counter may be what bounds it. Then only some of the counter's values go with each length."""
-        tested = set(self.paths.tested_inputs())
-        counters = {each.address for each in self.registers.values() if each.kind == INT and each.value in tested}
-        counters -= self._facts.options.keys()
-        self._facts.first_excess = self._facts.first_excess or self._problem(address, problem, _BOUND_IT)
-        if counters and not self._facts.listed:
-            self._facts.listed |= counters
-            self.paths.end(Restart())
-        self.paths.end(Refusal(self._facts.first_excess))
+        """A flag or a counter may be what bounds it. Then only some of their values go with each length."""
+        facts, inputs = self._facts, set(self.paths.tested_inputs())
+        tested = [
+            each for each in self.registers.values() if each.value in inputs and each.address not in facts.options
+        ]
+        flags = {each.address for each in tested if each.kind == BOOL and each.rows is None}
+        counters = {each.address for each in tested if each.kind == INT}
+        facts.first_excess = facts.first_excess or self._problem(address, problem, _BOUND_IT)
+        if 0 < len(flags) <= _FEW_FLAGS and not facts.listed_flags:
+            facts.listed_flags |= flags
+        elif counters and not facts.listed:
+            facts.listed |= counters
+        else:
+            self.paths.end(Refusal(facts.first_excess))
+        self.paths.end(Restart())
 
     def _problem(self, address: Address, problem: str, hint: str = "") -> Diagnostic:
         hint = hint or "keep in it only numbers, tensors, arrays, Enums and texts, or make it an input"
