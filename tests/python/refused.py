@@ -257,11 +257,11 @@ class CountsInAThread:
         self.ticks, self.pool = 0, concurrent.futures.ThreadPoolExecutor(1)
 
     def advance(self):
-        self.ticks += 1  # here
+        self.ticks += 1
 
     def step(self, x):
-        self.pool.submit(self.advance).result()  # here
-        return x * (2.0 if self.ticks > 100 else 1.0)
+        self.pool.submit(self.advance).result()
+        return x * (2.0 if self.ticks > 100 else 1.0)  # here
 
 
 class LatchesInACache:

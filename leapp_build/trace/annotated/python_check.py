@@ -223,7 +223,8 @@ class PythonCheck:
         assert self._running is not None
         known = {*outside.values, *(address for address, _ in outside.arrays.values())}
         found = may_change(self.watch, self._running, self._lines, mentioned).items()
-        return {address: each for address, each in found if each.is_in_outer_loop or address not in known}
+        unread = {id(cell) for name, cell in self._running.cells.items() if name not in self._variables()}
+        return {at: each for at, each in found if at[0] not in unread and (each.is_in_outer_loop or at not in known)}
 
     def _own_state(self, closed: Snapshot) -> set[Address]:
         start, facts = self.watch.start, self.found.state.paths.facts if isinstance(self.found, Explored) else None

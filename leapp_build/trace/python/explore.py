@@ -263,8 +263,7 @@ def _unexplained(paths: Paths) -> set[Any]:
 
 def _watch_growth(state: State, replay: Replay, runtime: Runtime, sandbox: Sandbox, run: Callable[[], Any]) -> None:
     """Plain ticks, each on the data that made it longer, show much sooner than traced ones that it has no bound."""
-    address, long = state.long.pop()
-    if (step := next((each for each in state.transitions if each.following == long), None)) is None:
+    if (step := state.growth_of(address := state.long.pop())) is None:
         return
     with unrecorded():
         data = Coverage(state, Joined(state), replay).data_for(step)

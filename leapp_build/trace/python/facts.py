@@ -45,7 +45,9 @@ class Facts:
     """What an output that depended on one of those would be refused with."""
     local_logs: set[Diagnostic] = field(default_factory=set)
     """The same for lists that a function fills under an `if`, whether or not they are still taken for logs."""
+    keyed_logs: set[Diagnostic] = field(default_factory=set)
     guessed_at: set[Diagnostic] = field(default_factory=set)
+    """Those of sets and dicts, and those of the values whose truth was guessed."""
     fields: dict[Diagnostic, Field] = field(default_factory=dict)
     """Those of compiled objects, by what an output that depended on each would be refused with."""
     readings: list[Reading] = field(default_factory=list)

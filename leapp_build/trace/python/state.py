@@ -69,8 +69,8 @@ class State:
     transitions: list[Transition] = field(default_factory=list)
     has_learnt: bool = False
     has_traced_keys: bool = False
-    long: list[tuple[Address, int]] = field(default_factory=list)
-    """Containers that may be growing for ever, each with the mode in which it became long."""
+    long: list[Address] = field(default_factory=list)
+    """Containers that may be growing for ever."""
 
     def __post_init__(self) -> None:
         self._facts, self._start, self._recorder = self.paths.facts, self.paths.start, self.paths.recorder
@@ -350,6 +350,7 @@ class State:
         if address not in self._facts.logs and not is_hooks:
             self._facts.logs.add(address)
             self._facts.as_logs.add(problem := self._problem(address, "changes its length"))
+            self._facts.keyed_logs.update([problem] if issubclass(holder.kind, set | dict) else [])
             first = self._start.contents.get(id(held := outline.held[address]))
             items = [*outline.snapshot.contents[id(held)].fields.values(), *(first.fields.values() if first else ())]
             source = Source(
@@ -363,10 +364,16 @@ class State:
             self._too_many(address, _GROWS)
         elif is_long and (holder.extra or math.inf) > limits.MOST_ITEMS and (address, "long") not in self._seen:
             self._seen[address, "long"] = True
-            self.long.append((address, len(self.modes)))
+            self.long.append(address)
 
     def _reach_of(self, values: Any) -> Reach:
         return reach_of(values, self._addresses.is_old)
+
+    def growth_of(self, address: Address) -> Transition | None:
+        """The latest path on which the container gets longer."""
+        parts = (mode.parts.get(address) for mode in self.modes)
+        lengths = [len(part.keys) if isinstance(part, Holder) else 0 for part in parts]
+        return next((each for each in self.transitions[::-1] if lengths[each.following] > lengths[each.mode] > 0), None)
 
     def check_length(self, address: Address) -> None:
         part = self.outline(self._start.again()).parts.get(address)
@@ -422,7 +429,7 @@ class State:
             self._refuse(self._most_varied(), message, _BOUND_IT)
 
     def _too_many(self, address: Address, problem: str) -> None:
-        """A flag or a counter may be what bounds it. Then only some of their values go with each length."""
+        """A set, a flag or a counter may be what bounds it. Then only some of their values go with each length."""
         facts, inputs = self._facts, set(self.paths.tested_inputs())
         tested = [
             each for each in self.registers.values() if each.value in inputs and each.address not in facts.options
@@ -430,7 +437,10 @@ class State:
         flags = {each.address for each in tested if each.kind == BOOL and each.rows is None}
         counters = {each.address for each in tested if each.kind == INT}
         facts.first_excess = facts.first_excess or self._problem(address, problem, _BOUND_IT)
-        if 0 < len(flags) <= _FEW_FLAGS and not facts.listed_flags:
+        if guards := facts.keyed_logs & facts.guessed_at & facts.as_logs:
+            for guard in guards:
+                facts.read_log(guard)
+        elif 0 < len(flags) <= _FEW_FLAGS and not facts.listed_flags:
             facts.listed_flags |= flags
         elif counters and not facts.listed:
             facts.listed |= counters

@@ -54,10 +54,17 @@ def _mark_filled_lists(function: ast.FunctionDef) -> None:
     )
     appended = {ast.unparse(call.func).removesuffix(".append") for call in calls} | {"_leapp_kept"}
     for node in nodes:
-        if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(node.value, ast.List) and not node.value.elts:
-            name = ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target)
-            if name in appended and name.isidentifier():
-                node.value = runtime_call("new_list", node.value, ast.Constant(name))
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value is not None:
+            target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+            node.value = _marked(target, node.value, appended)
+
+
+def _marked(target: ast.expr, value: ast.expr, names: set[str]) -> ast.expr:
+    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):
+        value.elts = [_marked(*pair, names) for pair in zip(target.elts, value.elts, strict=True)]
+    elif isinstance(target, ast.Name) and target.id in names and isinstance(value, ast.List) and not value.elts:
+        return runtime_call("new_list", value, ast.Constant(target.id))
+    return value
 
 
 def _computed_first(node: ast.expr | None) -> ast.expr | None:
