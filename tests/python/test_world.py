@@ -70,7 +70,7 @@ def test_nothing_is_sent_printed_or_logged(capfd, caplog):
         logging.getLogger("robot").error("fallen")
 
     with ours, theirs:
-        assert not annotated(acting(report)).pipeline.nodes[0].refusals
+        assert not declared(acting(report)).pipeline.nodes[0].refusals
         theirs.setblocking(False)
         with pytest.raises(BlockingIOError):
             theirs.recv(1)
