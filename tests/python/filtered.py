@@ -1,7 +1,9 @@
 """Controllers whose paths leave lists of different lengths, or that take slices at traced places."""
 
 import bisect
+import collections
 import itertools
+import statistics
 
 import numpy as np
 import torch
@@ -88,3 +90,12 @@ class InterpolatesBetweenKnots:
         place = bisect.bisect_right(knots, time) - 1
         before, after = knots[place : place + 2]
         return x * (time - before) / (after - before)
+
+
+class TakesTheSpreadOfAWindow:
+    def __init__(self):
+        self.window = collections.deque(maxlen=3)
+
+    def step(self, x):
+        self.window.append(x[0].item())
+        return x * statistics.pvariance(self.window) + (statistics.stdev(self.window) if len(self.window) > 1 else 0)

@@ -203,6 +203,15 @@ def _mean(paths: Paths, values: Any) -> Any:
     return torch.stack([*map(as_tensor, items)]).mean().item() if items else NotImplemented
 
 
+def _spread(name: str, correction: int) -> Callable[..., Any]:
+    def spread(paths: Paths, values: Any, *mean: Any) -> Any:
+        if mean or len(items := numbers_in(values)) <= correction:
+            return NotImplemented
+        return getattr(torch.stack([*map(as_tensor, items)]), name)(correction=correction).item()
+
+    return spread
+
+
 def _remainder(paths: Paths, x: Any, y: Any) -> Any:
     paths.recorder.may_fault(ValueError)
     x, y = as_tensor(x), as_tensor(y)
@@ -218,7 +227,9 @@ def _cbrt(paths: Paths, x: Any) -> Any:
     return (as_tensor(x).sign() * as_tensor(x).abs() ** (1 / 3)).item()
 
 
-AVERAGES = {statistics.median: _median, statistics.mean: _mean, statistics.fmean: _mean}
+AVERAGES: dict[Any, Callable[..., Any]] = {statistics.median: _median, statistics.mean: _mean, statistics.fmean: _mean}
+AVERAGES |= {statistics.stdev: _spread("std", 1), statistics.variance: _spread("var", 1)}
+AVERAGES |= {statistics.pstdev: _spread("std", 0), statistics.pvariance: _spread("var", 0)}
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     float: _float,
     int: _int,

@@ -75,7 +75,7 @@ def unknown_slots(
         if _is_iterator(held) or _is_foreign(held):
             name, certain = start.name_of(number), _is_iterator(held) or number in changed
             certain |= changes_by_itself(home := str(type(held).__module__)) and home != "datetime"
-            message = f"an output depends on `{name}`, and the trace cannot look into a `{type(held).__name__}`"
+            message = f"an output depends on `{name}`, and the trace cannot look into this `{type(held).__name__}`"
             hint = "keep a counter in its place" if _is_iterator(held) else "take what is fixed before the first tick"
             problem = Diagnostic(message, line_of(name), f"{hint}, or make its values an input")
             source = Source(holds=Reach.OBJECTS if is_program_code(held) else Reach.NOTHING)

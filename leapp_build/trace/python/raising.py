@@ -45,7 +45,8 @@ def is_the_programs_own(error: BaseException, has_sizes_by_data: bool) -> bool:
     if traceback is None or isinstance(error, LeappError | RecursionError | MemoryError | NotImplementedError):
         return False
     code = traceback.tb_frame.f_code
-    doubtful = (TypeError, AttributeError, *(FAULTS if has_sizes_by_data else ()))
+    checks_a_distribution = traceback.tb_frame.f_globals.get("__name__") == "torch.distributions.distribution"
+    doubtful = (TypeError, AttributeError, *(FAULTS if has_sizes_by_data and not checks_a_distribution else ()))
     is_about_type = isinstance(error, IndexError) and _INDEX_TYPES.search(str(error))
     if not (is_about_type or isinstance(error, doubtful)) or "NoneType" in str(error):
         return True
