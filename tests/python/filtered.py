@@ -98,4 +98,6 @@ class TakesTheSpreadOfAWindow:
 
     def step(self, x):
         self.window.append(x[0].item())
-        return x * statistics.pvariance(self.window) + (statistics.stdev(self.window) if len(self.window) > 1 else 0)
+        return x * statistics.pvariance(self.window) * statistics.mean(self.window) + (
+            statistics.stdev(self.window) if len(self.window) > 1 else 0
+        )

@@ -289,14 +289,14 @@ class CountsInAContextVariable:
         return x * self.ticks.get()
 
 
-class KnowsInfinityByIdentity:
+class KnowsANumberByIdentity:
     words = "`is` asks which object"
 
     def __init__(self):
-        self.deadline = math.inf
+        self.deadline = self.never = 1e9
 
     def step(self, x):
-        y = x * 2 if self.deadline is math.inf else x * 3  # here
+        y = x * 2 if self.deadline is self.never else x * 3  # here
         if x[0] > 5:
             self.deadline = 5.0
         return y

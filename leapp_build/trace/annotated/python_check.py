@@ -194,10 +194,13 @@ class PythonCheck:
             self.found = self._explore(outside, changed)
         if isinstance(self.found, Refusal) and self.found.certain:
             return
-        for address in self._depended_on([address for address in late if address not in suspects], outside):
+        others = [at for at, each in late.items() if at not in suspects and (at in state or not each.is_same_each_time)]
+        for address in self._depended_on(others, outside):
             name, suspect = self.watch.start.name_of(*address), late[address]
-            if suspect.is_in_outer_loop or (address in state and not self._follows_loop):
+            if address in state and (suspect.is_in_outer_loop or not self._follows_loop):
                 self.notes.append(Diagnostic(_MAY_RESET.format(name), suspect.where, _RESET_IT, "warning"))
+            elif suspect.is_in_outer_loop:
+                self.notes.append(Diagnostic(_MAY_CHANGE.format(name), suspect.where, _MAKE_INPUT, "warning"))
             else:
                 suspects[address] = suspect.where
         if suspects:

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import builtins
 import json
+import operator
 import random
+import statistics
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -61,6 +63,7 @@ def checkpoint_loads(loading: Callable[[Any], Any], reading: Callable[[Any], Any
 def declared_node() -> Iterator[Patch]:
     """While a node from leapp.yaml is traced and probed."""
     yield _without_fused_attention()
+    yield _plain_types_in_statistics()
 
 
 def session(recorder: Recorder) -> Iterator[Patch]:
@@ -143,9 +146,15 @@ def node(recorder: Recorder) -> Iterator[Patch]:
     yield shadowed(user_namespaces(), "len", length)
     for owner, functions in functions_taking(TracedNumber).items():
         yield replaced(owner, functions)
+    yield _plain_types_in_statistics()
     yield replaced(json.JSONEncoder, {"default": replacements.json_default(json.JSONEncoder.default)})
     if "torch._dynamo" in sys.modules:
         yield torch.compiler.set_stance("force_eager")
+
+
+def _plain_types_in_statistics() -> Patch:
+    """It makes each result with the type of the data, which must be `float` for a traced number too."""
+    return shadowed([vars(statistics)], "type", operator.attrgetter("__class__"))
 
 
 def _varying_sizes(length: Callable[[Any], Any]) -> Iterator[Patch]:

@@ -140,7 +140,7 @@ def blurred(paths: Paths, number: Any) -> Any:
 
 
 def power(paths: Paths, base: Any, exponent: Any) -> Any:
-    """A power of integers soon leaves 64 bits, as in a back-off. A float stands for it, unless its type matters."""
+    """A power of integers soon leaves 64 bits, which a back-off's cap hides. A float stands for it there."""
     if type(exponent) is TracedNumber and isinstance(exponent, int) and isinstance(base, int):
         with unrecorded():
             value = value_of(paths.tape, exponent.symbol)
@@ -234,7 +234,6 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     float: _float,
     int: _int,
     round: _round,
-    pow: lambda paths, *numbers: power(paths, *numbers) if len(numbers) == 2 else NotImplemented,
     sorted: _sorted,
     **AVERAGES,
     min: _extreme(operator.lt, torch.minimum),

@@ -8,6 +8,7 @@ import functools
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
@@ -22,7 +23,7 @@ from leapp_build.trace.numpy import bridge
 from leapp_build.trace.python.arithmetic import AVERAGES, FUNCTIONS, any_traced, is_traced
 from leapp_build.trace.python.choices import all_known
 from leapp_build.trace.python.conditions import TRUE
-from leapp_build.trace.python.effects import program_code_in
+from leapp_build.trace.python.effects import changing_code_in, program_code_in
 from leapp_build.trace.python.fields import has_fields
 from leapp_build.trace.python.identity import id_of
 from leapp_build.trace.python.leaves import leaf_of
@@ -193,9 +194,9 @@ class Calls(threading.local):
         if acts and may_fill_arrays(function):
             self._fill(f"`{name}`", [*args, *kwargs.values()])
         result = self._result_of(function, where, paths is not None and any_traced((args, kwargs)))
-        if not acts or is_clock(function):
+        if not acts or is_clock(function) or function is time.sleep:
             return result
-        if paths is not None and self.is_in_node() and (handed := next(program_code_in((args, kwargs)), None)):
+        if paths and self.is_in_node() and (handed := next(changing_code_in((args, kwargs), paths.start), None)):
             self._refuse_unless_assumed(
                 f"this hands `{name_of(handed)}` to `{name}`, and what that changes when it runs cannot be followed",
                 f"call it directly; or, if no output depends on what it changes, add `{where}` to the node's `assume`",
@@ -293,7 +294,9 @@ class Calls(threading.local):
             return function(*args, **kwargs)
         if function is getattr:
             return picked_from(unknown, args[::2])
-        return unknown if function in (len, abs, round, bool, id, callable) else stepped(unknown)
+        if function in (len, abs, round, bool, id, callable):
+            return unknown
+        return stepped(unknown, writes=getattr(function, "__name__", "").endswith("_"))
 
     def _text_of(self, values: Any) -> Unknown | None:
         if (unknown := first_unknown(values)) is not None or not any_traced(values):

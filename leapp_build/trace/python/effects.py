@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+import dis
 import enum
 import functools
 from collections.abc import Callable, Iterator
-from types import CoroutineType, FunctionType, GeneratorType, MethodType
+from types import CodeType, CoroutineType, FunctionType, GeneratorType, MethodType
 from typing import Any
 
 import numpy as np
 import torch
 
+from leapp_build.trace.python.definitions import names_in
 from leapp_build.trace.python.fields import fields_of
+from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.libraries import role_of_file
 from leapp_build.trees import leaves
+
+_OF_CODE = ("__code__", "__globals__")
+_CHANGE_THEIR_OWNER = (
+    *("add", "append", "appendleft", "clear", "discard", "extend", "fill", "insert", "pop", "popleft", "put"),
+    *("remove", "reverse", "rotate", "setattr", "setdefault", "sort", "update", "copyto", "heappush", "heappop"),
+)
 
 
 class Reach(enum.Flag):
@@ -45,6 +54,33 @@ def reach_of(values: Any, is_old: Callable[[int], bool]) -> Reach:
 
 def program_code_in(arguments: Any) -> Iterator[Any]:
     return filter(is_program_code, leaves(arguments))
+
+
+def changing_code_in(arguments: Any, start: Snapshot) -> Iterator[Any]:
+    """Other than what only reads, formats or prints, as far as its own code shows."""
+    for each in program_code_in(arguments):
+        classes = (content.holder for content in start.contents.values() if isinstance(content.holder, type))
+        function = getattr(each, "__func__", each)
+        frame = getattr(each, "gi_frame", None)
+        code, names = (frame.f_code, frame.f_globals) if frame else (getattr(function, key, None) for key in _OF_CODE)
+        if code is None or names is None or _stores(code):
+            yield each
+            continue
+        callees = {name for own in (names, *map(vars, classes)) for name, item in own.items() if is_program_code(item)}
+        if any(name in callees or changes_its_owner(name) for name in names_in(code)):
+            yield each
+
+
+def changes_its_owner(method: str) -> bool:
+    """Of Python's containers, of arrays and of tensors."""
+    return method in _CHANGE_THEIR_OWNER or method.endswith("_")
+
+
+def _stores(code: CodeType) -> bool:
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    found = (each for each in dis.get_instructions(code) if each.opname.startswith(("STORE_", "DELETE_", "INPLACE_")))
+    in_place = any(each.opname == "BINARY_OP" and each.argrepr.endswith("=") for each in dis.get_instructions(code))
+    return in_place or any("FAST" not in each.opname for each in found) or any(map(_stores, inner))
 
 
 def is_program_code(value: Any) -> bool:

@@ -68,10 +68,12 @@ class Facts:
     """The sites and lines whose copies of tensors turned out to be written into."""
     keep_types: set[Any] = field(default_factory=set)
     """The sites, lines and slots whose numbers stay apart by type, since the program asks for it."""
-    tells_tuples_apart: bool = False
-    """Whether the program asks which tuple it holds, so that one is more than its items."""
+    asks_for_identity: bool = False
+    """Whether the program asks which tuple or which infinity it holds, so that these are more than their values."""
     fragile_loops: set[tuple[str, int]] = field(default_factory=set)
     """The files and lines of loops whose container is changed, so that only a new iterator can run a path again."""
+    not_in_steps: set[Any] = field(default_factory=set)
+    """The sites that keep an iterator from one step to the next, which cannot be put back."""
     merges_choices: bool = False
     runs_in_steps: bool = False
     choices: list[Any] = field(default_factory=lambda: [NUMERIC])

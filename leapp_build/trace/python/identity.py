@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from leapp_build.trace.python.outline import is_sentinel
 from leapp_build.trace.python.paths import Paths, unrecorded
 from leapp_build.trace.python.stops import Restart
 from leapp_build.trace.recorder.numbers import TracedNumber
@@ -19,9 +20,12 @@ _SHARED_INTEGERS = range(-5, 257)
 def is_same(paths: Paths, left: Any, right: Any) -> Any:
     both, is_traced = (left, right), TracedNumber in (type(left), type(right))
     if all(isinstance(each, tuple) for each in both) and len(left) == len(right) > 0:
-        _tell_tuples_apart(paths)
+        _keep_identities(paths)
         if left is not right and not any(id(each) in paths.start.found_in for each in both):
             paths.refuse("`is` compares two tuples that were made in a tick", "compare them with `==`")
+    if any(map(is_sentinel, both)):
+        _keep_identities(paths)
+        return left is right
     if left is right:
         return True
     if all(isinstance(each, torch.Tensor | np.ndarray) for each in both):
@@ -40,13 +44,13 @@ def is_same(paths: Paths, left: Any, right: Any) -> Any:
 
 def id_of(paths: Paths, value: Any) -> int:
     if isinstance(value, tuple):
-        _tell_tuples_apart(paths)
+        _keep_identities(paths)
     with unrecorded():
         paths.needs_original(span_of(value))
     return id(value)
 
 
-def _tell_tuples_apart(paths: Paths) -> None:
-    if not paths.facts.tells_tuples_apart:
-        paths.facts.tells_tuples_apart = True
+def _keep_identities(paths: Paths) -> None:
+    if not paths.facts.asks_for_identity:
+        paths.facts.asks_for_identity = True
         paths.end(Restart())

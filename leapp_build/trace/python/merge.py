@@ -128,7 +128,7 @@ class Merge:
         end.snapshot.restore()
         self.journal.write(end.writes)
         outline = Outline(end.snapshot, self.start.found_in.__contains__, self.recorder)
-        outline.tells_tuples_apart = self.facts.tells_tuples_apart
+        outline.asks_for_identity = self.facts.asks_for_identity
         outline.add(addresses)
         self.journal.rewind(self.mark)
         return outline

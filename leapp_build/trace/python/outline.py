@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
@@ -77,7 +78,7 @@ class Outline:
     is_old: Callable[[int], bool]
     recorder: Recorder
     skipped: Callable[[Address], bool] = lambda _: False
-    tells_tuples_apart: bool = False
+    asks_for_identity: bool = False
     parts: dict[Address, Hashable | Leaf] = field(default_factory=dict)
     held: dict[Address, Any] = field(default_factory=dict)
     frozen: set[Address] = field(default_factory=set)
@@ -104,6 +105,8 @@ class Outline:
         self.frozen.update(() if can_be_replaced else [address])
         if kind is Unknown or self.skipped(address):
             self.parts[address] = Fixed(Unknown, None)
+        elif self.asks_for_identity and is_sentinel(value):
+            self.parts[address] = Same(number)
         elif can_be_replaced and not issubclass(kind, enum.Enum) and (leaf := leaf_of(value, self.recorder)):
             self.parts[address] = leaf
         elif value is MISSING or issubclass(kind, _BY_VALUE):
@@ -124,7 +127,7 @@ class Outline:
 
     def _keeps_identity(self, kind: type, number: int) -> bool:
         if issubclass(kind, _REBUILT):
-            return self.is_old(number) and (self.tells_tuples_apart or not issubclass(kind, tuple))
+            return self.is_old(number) and (self.asks_for_identity or not issubclass(kind, tuple))
         return vars(kind).get("has_identity", True) and (self.is_old(number) or number in self.met)
 
     def _open(self, address: Address, holder: Any, fields: dict[Key, Any], can_be_replaced: bool = True) -> None:
@@ -139,6 +142,11 @@ class Outline:
             for key in keys if ordered else sorted(keys):
                 step = Position(key) if type(key) is int and issubclass(kind, SEQUENCES) else key
                 self._add((*address, step), fields[key], can_be_replaced)
+
+
+def is_sentinel(value: Any) -> bool:
+    """The floats that programs know by identity."""
+    return value is math.inf or value is math.nan or value is np.inf or value is np.nan
 
 
 def _is_code(value: Any) -> bool:

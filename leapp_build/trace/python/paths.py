@@ -11,10 +11,11 @@ import collections
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 
 from leapp_build.aten.private.dispatch import without_modes
@@ -45,6 +46,8 @@ from leapp_build.trace.recorder.numbers import TracedNumber
 from leapp_build.trace.recorder.object_scan import span_of
 from leapp_build.trace.recorder.values import Form, Input, NodeTick, Value, ancestry, evaluate
 
+_OF_ARITHMETIC = (ArithmeticError, AssertionError, np.linalg.LinAlgError, torch.linalg.LinAlgError)  # type: ignore[attr-defined]
+
 
 @dataclass
 class _Region:
@@ -69,8 +72,10 @@ class Statement:
     place: tuple[str, int]
     end_here: Callable[[Any, Any], End] | None = None
     """If paths merge at its end: takes the running path's state, for a way of leaving and the value that it carries."""
+    is_stepping: bool = False
     next_step: Any = None
     """The way of leaving that leads to its next step, if it has one."""
+    iterates_over: list[Any] = field(default_factory=list)
     rounds: int = 0
     guesses: int = 0
     """Of a `while` loop: the rounds that made a traced test, and those of them that tested an unknown value."""
@@ -207,16 +212,21 @@ class Paths:
             return self.take(self.logic.formula(test, True))
 
     def may_raise(self, problem: Diagnostic, certain: bool) -> None:
-        """For an operation that is not carried out. Each handler around it is reached on a path of its own."""
+        """For an operation that is not carried out. Each handler that is meant for it is reached on a path of its own.
+
+        One that takes every exception of a whole block is there for failures, and the export has no such operation.
+        """
         if not self.is_open:
             return
         with unrecorded():
             frames = [frame for frame in self.frames() if role_of_frame(frame) == "program"]
-            kinds: Any = dict.fromkeys(kind for _, kind in handlers_around(frames, self.tick.opened_at))
+            found = handlers_around(frames, self.tick.opened_at)
+            kinds: Any = {kind: 0 for _, kind, is_first in found if is_first or kind not in (Exception, BaseException)}
         if None in kinds:
             self.end(Refusal(problem, certain))
         for kind in kinds:
-            if (kind is BaseException or issubclass(kind, Exception)) and not self.guess(problem, certain):
+            is_error = kind is BaseException or issubclass(kind, Exception)
+            if is_error and not issubclass(kind, _OF_ARITHMETIC) and not self.guess(problem, certain):
                 raise Exception if kind is BaseException else kind.__new__(kind)
 
     def note_field(self, problem: Diagnostic, field: Any) -> None:

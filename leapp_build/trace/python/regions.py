@@ -20,7 +20,7 @@ from leapp_build.trace.python.paths import Paths, Statement, unrecorded
 from leapp_build.trace.python.rewrite.functions import is_closure
 from leapp_build.trace.python.rewrite.templates import Site
 from leapp_build.trace.python.steps import END, has_positions, item_at
-from leapp_build.trace.python.stops import Finished, Impossible
+from leapp_build.trace.python.stops import Finished, Impossible, Restart
 from leapp_build.trace.python.unknown import Unknown
 from leapp_build.trace.recorder.handlers import may_be_caught
 from leapp_build.trace.recorder.object_scan import span_of
@@ -49,7 +49,8 @@ def run_statement(paths: Paths, site: Site, closure: FunctionType, items: Any) -
     merges &= not (fragile and any(each.place in fragile for each in paths.statements))
     paths.statements.append(Statement(site, (code.co_filename, code.co_firstlineno)))
     try:
-        merging = (_Stepping if site.steps else _Merging)(paths, closure, items) if merges else None
+        in_steps = site.steps and site not in paths.facts.not_in_steps
+        merging = (_Stepping if in_steps else _Merging)(paths, closure, items) if merges else None
         jump = merging.run() if merging and merging.can_rewind else run_through(site, closure, items)
     finally:
         paths.statements.pop()
@@ -87,9 +88,11 @@ class _Merging:
     @property
     def can_rewind(self) -> bool:
         """An iterator cannot be put back, so the paths must start from before it was made."""
-        opaque = self._start.opaque
-        kinds = {type(opaque[number]) for number in opaque.keys() - self._paths.start.opaque} - {Unknown}
-        return not any(hasattr(kind, "__next__") for kind in kinds)
+        return not self._has_new_iterator(self._start)
+
+    def _has_new_iterator(self, snapshot: Snapshot) -> bool:
+        kinds = {type(snapshot.opaque[number]) for number in snapshot.opaque.keys() - self._paths.start.opaque}
+        return any(hasattr(kind, "__next__") for kind in kinds - {Unknown})
 
     def run(self) -> Any:
         paths, logic, before = self._paths, self._paths.logic, len(self._paths.left)
@@ -105,7 +108,8 @@ class _Merging:
         return ends[0].exit and (ends[0].exit, self._result.cell_contents)
 
     def _ends(self) -> list[End]:
-        return self._along_each_path(self._closure, self._rewind)
+        run = functools.partial(run_through, self._statement.site, self._closure, self._items)
+        return self._along_each_path(run, self._rewind)
 
     def _along_each_path(self, run: Callable[[], Any], rewind: Callable[[], None]) -> list[End]:
         paths, before = self._paths, len(self._paths.left)
@@ -173,7 +177,7 @@ class _Merging:
                 paths.drop(raised, escapes)
                 return None
         way = None if way == "continue" and statement.site.is_loop_body else way
-        if paths.condition == self._outer and not statement.site.steps:
+        if paths.condition == self._outer and not statement.is_stepping:
             self._result.cell_contents = value
             return End(self._outer, way, self._start, [], set(), self._draws, self._guesses, error)
         target, way = _destination(paths.statements, way)
@@ -207,7 +211,8 @@ class _Merging:
         self._paths.tick.draws.counts.update(self._draws if draws is None else draws)
 
     def _outer_variables(self) -> Iterator[tuple[str, Any]]:
-        """They keep tensors alive that the statement may also hold."""
+        """They and the running loops keep tensors alive that the statement may also hold."""
+        yield "", [each for statement in self._paths.statements for each in statement.iterates_over]
         own: Any = self._cells
         for frame in filter(_is_a_function_of_the_program, self._paths.frames()):
             yield "", [value for name, value in frame.f_locals.items() if name not in own and span_of(value)]
@@ -226,11 +231,15 @@ class _Stepping(_Merging):
 
     def _ends(self) -> list[End]:
         paths, site = self._paths, self._statement.site
+        self._statement.is_stepping = True
         states, finished = [self._end(_NEXT, None)], list[End]()
         for step in itertools.count() if site.is_loop else range(len(site.steps)):
             self._live, ends = site.steps[0 if site.is_loop else step], list[End]()
             self._statement.next_step = _NEXT if site.is_loop or step + 1 < len(site.steps) else None
             for state in states:
+                if self._has_new_iterator(state.snapshot):
+                    paths.facts.not_in_steps.add(site)
+                    paths.end(Restart())
                 enter = functools.partial(self._enter, [state])
                 enter()
                 paths.condition = state.condition
@@ -268,7 +277,9 @@ def _taker(statements: Sequence[Statement]) -> tuple[Statement | None, Any]:
     for inner, outer in zip(reversed(statements), reversed(statements[:-1]), strict=False):
         if not inner.site.is_last:
             break
-        if outer.end_here or outer.site.steps:
+        if outer.site.steps and not outer.is_stepping:
+            break
+        if outer.end_here:
             return outer, outer.next_step
     return None, None
 

@@ -18,7 +18,7 @@ from leapp_build.trace.python.calls import (
     Calls,
 )
 from leapp_build.trace.python.choices import OneOf, known
-from leapp_build.trace.python.effects import is_program_code
+from leapp_build.trace.python.effects import Reach, is_program_code
 from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.identity import is_same
 from leapp_build.trace.python.limits import MOST_ROUNDS
@@ -60,6 +60,12 @@ class Runtime(Calls):
             return run_through(site, closure, items)
         return run_statement(self.paths, site, closure, items)
 
+    def iterated(self, items: Any) -> Any:
+        """A loop's iterator holds an array where no snapshot sees it."""
+        if self.paths is not None and self.paths.statements and isinstance(items, torch.Tensor | np.ndarray):
+            self.paths.statements[-1].iterates_over.append(items)
+        return items
+
     def kept(self, test: Any) -> Any:
         """The `if` of a comprehension, which gives lists of different lengths."""
         if self.paths is not None:
@@ -75,7 +81,8 @@ class Runtime(Calls):
             facts.local_logs.add(problem)
             facts.as_logs.add(problem)
         self.has_unknowns |= problem in facts.as_logs
-        return Unknown(problem, source=Source(is_container=True)) if problem in facts.as_logs else []
+        source = Source(is_container=True, holds=~Reach.NOTHING)  # Other variables may hold what goes into it.
+        return Unknown(problem, source=source) if problem in facts.as_logs else []
 
     def pairing(self) -> Callable[..., Any]:
         """Makes a call in the head of a loop."""
@@ -147,7 +154,7 @@ class Runtime(Calls):
         return _Template(left, self._text_of) if type(left) is str and self.paths is not None else left
 
     def base(self, left: Any) -> Any:
-        """The left side of a `**`."""
+        """The left side of a `**` whose result is capped."""
         return _Base(left, self.paths) if self.paths is not None and isinstance(left, int) else left
 
     def typed(self, value: Any) -> Any:

@@ -181,7 +181,7 @@ class State:
     def outline(self, snapshot: Snapshot) -> Outline:
         def of(snapshot: Snapshot) -> Outline:
             outline = Outline(snapshot, self._addresses.is_old, self._recorder, self._facts.unknown.__contains__)
-            outline.tells_tuples_apart = self._facts.tells_tuples_apart
+            outline.asks_for_identity = self._facts.asks_for_identity
             return outline.add(
                 each for each in without_repeats(self._facts.slots) if self._addresses.outermost(each) == each
             )
@@ -282,7 +282,8 @@ class State:
                     self._give_up(address, outline.held[address])
                     continue
                 message = f"{refusal.problem.message}; `{self.name_of(address)}` carries it to the next tick"
-                source = Source(holds=self._reach_of(outline.held[address]))
+                is_item = Position in map(type, address)  # Then its whole list is given up.
+                source = Source(is_container=is_item, holds=self._reach_of(outline.held[address]))
                 self._give_up(
                     address, Unknown(replace(refusal.problem, message=message), refusal.certain, source=source)
                 )
@@ -357,6 +358,7 @@ class State:
                 is_container=type(held).__module__ in ("builtins", "collections"), holds=self._reach_of(items)
             )
             source.holds |= Reach.NOTHING if source.is_container else self._reach_of(held)
+            source.holds |= Reach.OBJECTS if _shares_an_item(address, outline) else Reach.NOTHING
             self._give_up(address, Unknown(problem, source=source))
         elif holder.kind is list and len(address) == 2 and is_long and address not in self._facts.tails:
             self._facts.tails[address] = self.has_learnt = True
@@ -454,6 +456,13 @@ class State:
 
     def _refuse(self, address: Address, problem: str, hint: str) -> Any:
         self.paths.end(Refusal(self._problem(address, problem, hint)))
+
+
+def _shares_an_item(container: Address, outline: Outline) -> bool:
+    """Whether a new object is both in it and elsewhere."""
+    places = ((key, part.place) for key, part in outline.parts.items() if isinstance(part, Same))
+    depth, pairs = len(container), ((key, place) for key, place in places if isinstance(place, tuple))
+    return any((first[:depth] == container) != (second[:depth] == container) for first, second in pairs)
 
 
 def _further_on(column: Address, address: Address, parts: dict[Address, Any]) -> Iterator[Address]:

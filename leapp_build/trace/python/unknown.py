@@ -15,7 +15,7 @@ import numpy as np
 
 from leapp_build.errors import Diagnostic
 from leapp_build.trace.frames import user_location
-from leapp_build.trace.python.effects import Reach, program_code_in, reach_of
+from leapp_build.trace.python.effects import Reach, changing_code_in, reach_of
 from leapp_build.trace.python.readings import Field
 from leapp_build.trace.python.stops import Refusal
 from leapp_build.trace.recorder.core import Recorder
@@ -99,11 +99,14 @@ class Unknown:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         owner, name = self._leapp_attribute or (None, "")
         keeps = name in _NEVER_RAISE and self._leapp_source.is_container
-        if owner is None or (not keeps and any(program_code_in((args, kwargs)))):
+        if owner is None or (not keeps and _changes_objects((args, kwargs))):
             _refuse_use(self)
             return _member(self)
+        if keeps and name in ("extend", "update"):
+            args = tuple(map(_drained, args))
         writes = name in _WRITE_INTO_ARRAYS or name.endswith("_")
-        _use(owner, ~Reach.NOTHING if writes else Reach.OBJECTS, (args, kwargs) if keeps else None)
+        used = _member(owner) if "key" in kwargs else owner
+        _use(used, ~Reach.NOTHING if writes else Reach.OBJECTS, (args, kwargs) if keeps else None)
         return _member(self) if keeps else may_raise(self)
 
     def __next__(self) -> Any:
@@ -132,7 +135,8 @@ class Unknown:
         return repr(self)
 
     def _leapp_reach(self) -> Reach:
-        return Reach(self._leapp_source.holds)
+        may_get_more = self._leapp_source.is_container and self._leapp_member is not self
+        return ~Reach.NOTHING if may_get_more else Reach(self._leapp_source.holds)
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -170,9 +174,11 @@ def picked_from(unknown: Unknown, items: Any) -> Any:
     return may_raise(unknown)
 
 
-def stepped(unknown: Unknown) -> Any:
+def stepped(unknown: Unknown, writes: bool = False) -> Any:
     """What a library's function gives for it, which may have iterated over it."""
-    if not unknown._leapp_source.is_container:
+    if writes:
+        _use(unknown, ~Reach.NOTHING)
+    elif not unknown._leapp_source.is_container:
         _use(unknown, Reach.OBJECTS)
     return may_raise(unknown)
 
@@ -212,6 +218,15 @@ def _use(unknown: Unknown, changes: Reach, kept: Any = None) -> None:
         _refuse_use(unknown)
 
 
+def _changes_objects(arguments: Any) -> bool:
+    return (paths := _paths()) is not None and any(changing_code_in(arguments, paths.start))
+
+
+def _drained(items: Any) -> Any:
+    """An iterator may do more than give items."""
+    return list(items) if hasattr(type(items), "__next__") and type(items) is not Unknown else items
+
+
 def _refuse_use(unknown: Unknown) -> None:
     if (paths := _paths()) is not None and paths.is_open:
         paths.end(refusal_of(unknown))
@@ -226,10 +241,19 @@ def _refuse(self: Unknown, *args: Any, **kwargs: Any) -> NoReturn:
 
 
 def _absorb(self: Unknown, *args: Any, **kwargs: Any) -> Any:
+    if args and type(args[0]) in (list, tuple):
+        _use(self, Reach.NOTHING, args[0])
     return _member(self)
+
+
+def _in_place(self: Unknown, other: Any) -> Any:
+    is_container = self._leapp_source.is_container and self._leapp_member is not self
+    _use(self, ~Reach.NOTHING, _drained(other) if is_container else None)
+    return self if is_container else _member(self)
 
 
 _METHODS: dict[str, Callable[..., Any]] = dict.fromkeys(_ABSORBED, _absorb)
 _METHODS |= dict.fromkeys(("iter", "len", "index", "int", "float", "complex", "hash", "array", "fspath"), _refuse)
+_METHODS |= {f"i{name}": _in_place for name in _OPERATORS}
 for _name, _method in _METHODS.items():
     setattr(Unknown, f"__{_name}__", _method)

@@ -41,13 +41,17 @@ def may_be_caught(error: BaseException, frames: Iterable[FrameType], opened_at: 
 def handler_of(kinds: tuple[type, ...], frames: Iterable[FrameType], opened_at: Lines) -> Location | None:
     """The `except` or `suppress` inside the tick that would take one of these exceptions and carry on."""
     found = handlers_around(frames, opened_at)
-    return next((where for where, caught in found if _may_match(caught, kinds)), None)
+    return next((where for where, caught, _ in found if _may_match(caught, kinds)), None)
 
 
-def handlers_around(frames: Iterable[FrameType], opened_at: Lines) -> Iterator[tuple[Location, type | None]]:
-    """Innermost first, once for each class of exception that it takes. None is a class that we could not look up."""
-    for frame in frames:
+def handlers_around(frames: Iterable[FrameType], opened_at: Lines) -> Iterator[tuple[Location, type | None, bool]]:
+    """Innermost first, once for each class of exception that it takes. None is a class that we could not look up.
+
+    The last says whether the running line is the first of at most two statements that it guards.
+    """
+    for depth, frame in enumerate(frames):
         for node in _around(frame, opened_at):
+            is_first = not (depth or node.body[2:]) and frame.f_lineno <= node.body[0].end_lineno
             calls = [
                 item.context_expr for item in getattr(node, "items", ()) if isinstance(item.context_expr, ast.Call)
             ]
@@ -57,7 +61,7 @@ def handlers_around(frames: Iterable[FrameType], opened_at: Lines) -> Iterator[t
             ]
             for taker, caught in takers:
                 for each in (name for listed in caught for name in getattr(listed, "elts", [listed])):
-                    yield location(frame.f_code.co_filename, taker.lineno), _class_of(each, frame)
+                    yield location(frame.f_code.co_filename, taker.lineno), _class_of(each, frame), is_first
         if id(frame) in opened_at:
             break
 

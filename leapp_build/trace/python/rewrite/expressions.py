@@ -27,6 +27,7 @@ from leapp_build.trace.python.variables import (
 
 _READS_ITS_FRAME = {"locals", "vars", "globals", "dir", "super", "eval", "exec"}
 _TESTS = {ast.Is: "is_", ast.IsNot: "is_not", ast.In: "in_", ast.NotIn: "not_in"}
+_CAPS = ("min", "minimum", "clip")
 _PAIRING = ("enumerate", "zip", "product", "permutations", "combinations")
 
 
@@ -34,7 +35,7 @@ class Expressions(ast.NodeTransformer):
     def __init__(self, constants: dict[str, object], in_steps: bool) -> None:
         self._constants, self._in_steps = constants, in_steps
         self._self: str | None = None
-        self._in_function = False
+        self._in_function, self._capped = False, set[ast.expr]()
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
         outer, positional = (self._self, self._in_function), [*node.args.posonlyargs, *node.args.args]
@@ -60,6 +61,8 @@ class Expressions(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> Any:
         name = node.func.id if isinstance(node.func, ast.Name) else ""
+        if (name or getattr(node.func, "attr", "")) in _CAPS:
+            self._capped.update(each for argument in node.args for each in _factors(argument))
         if name == "sum" and len(node.args) == 1 and isinstance(terms := node.args[0], ast.GeneratorExp | ast.ListComp):
             # A term that is left out adds zero. Then the paths can be merged after each.
             while tests := terms.generators[-1].ifs:
@@ -107,7 +110,7 @@ class Expressions(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node.op, ast.Mod) and not isinstance(node.right, ast.Constant):
             node.left = runtime_call("template", node, node.left)
-        elif isinstance(node.op, ast.Pow) and not isinstance(node.right, ast.Constant):
+        elif isinstance(node.op, ast.Pow) and node in self._capped and not isinstance(node.right, ast.Constant):
             node.left = runtime_call("base", node, node.left)
         return node
 
@@ -137,7 +140,11 @@ class Expressions(ast.NodeTransformer):
             if isinstance(call, ast.Call) and ast.unparse(call.func).rpartition(".")[2] in _PAIRING:
                 pending += call.args
                 call.func, call.args = runtime_call("pairing", call), [call.func, *call.args]
-        return self.generic_visit(node)
+        self.generic_visit(node)
+        if isinstance(node.iter, ast.Call):
+            node.iter.args[:] = map(_iterated, node.iter.args)
+        node.iter = _iterated(node.iter)
+        return node
 
     def visit_While(self, node: ast.While) -> Any:
         """With the test in the body, the loop is not run again from its start for each round in which it may end."""
@@ -168,6 +175,15 @@ class Expressions(ast.NodeTransformer):
             "region", node, site_constant(self._constants, Site(Names(), Live(), is_item=is_item)), closure.value
         )
         return ast.copy_location(ast.Subscript(run, ast.Constant(1), ast.Load()), node)
+
+
+def _factors(node: ast.expr) -> list[ast.expr]:
+    is_product = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult)
+    return [*_factors(vars(node)["left"]), *_factors(vars(node)["right"])] if is_product else [node]
+
+
+def _iterated(node: ast.expr) -> ast.expr:
+    return runtime_call("iterated", node, node) if isinstance(node, ast.Name | ast.Attribute) else node
 
 
 class Loads(ast.NodeTransformer):

@@ -6,7 +6,6 @@ import ast
 from typing import Any
 
 from leapp_build.trace.python.rewrite.templates import (
-    HAS_EFFECTS,
     contains,
     runtime_call,
     statements,
@@ -14,6 +13,8 @@ from leapp_build.trace.python.rewrite.templates import (
 from leapp_build.trace.python.variables import (
     in_scope,
 )
+
+_KEEP_VARIABLES = (ast.NamedExpr, ast.Lambda, ast.GeneratorExp)
 
 
 class Filters(ast.NodeTransformer):
@@ -34,7 +35,7 @@ class Filters(ast.NodeTransformer):
         parent, found = node, node.test if isinstance(node, ast.If) else node.value
         while (inner := _computed_first(found)) is not None:
             parent, found = found, inner  # type: ignore[assignment]
-        if not (isinstance(found, ast.ListComp) and found.generators[0].ifs) or contains([found], ast.NamedExpr):
+        if not (isinstance(found, ast.ListComp) and found.generators[0].ifs) or contains([found], _KEEP_VARIABLES):
             return node
         source = "_leapp_kept = []\nfor _leapp_item in ITEMS: _leapp_kept.extend(ONE)"
         items, found.generators[0].iter = found.generators[0].iter, statements("(_leapp_item,)", found)[0].value
@@ -70,7 +71,7 @@ def _marked(target: ast.expr, value: ast.expr, names: set[str]) -> ast.expr:
 def _computed_first(node: ast.expr | None) -> ast.expr | None:
     """The part of it that Python computes before any other, apart from looking up a function's name."""
     if isinstance(node, ast.Call):
-        return node.args[0] if node.args and not contains([node.func], HAS_EFFECTS) else None
+        return node.args[0] if node.args and isinstance(getattr(node.func, "value", node.func), ast.Name) else None
     if isinstance(node, ast.Compare | ast.BinOp):
         return node.left
     return node.operand if isinstance(node, ast.UnaryOp) else None
