@@ -101,3 +101,22 @@ class TakesTheSpreadOfAWindow:
         return x * statistics.pvariance(self.window) * statistics.mean(self.window) + (
             statistics.stdev(self.window) if len(self.window) > 1 else 0
         )
+
+
+class FiltersWhatAnIteratorGives:
+    def step(self, x):
+        pairs, hot, flags = zip(range(6), x.tolist() * 2, strict=False), [], bytearray(1)
+        for place, value in pairs:
+            if value > place / 5:
+                hot.append(place)
+                flags[0] += 1
+        return x * sum(hot) + flags[0]
+
+
+class ChangesWhatItHasPicked:
+    def step(self, x):
+        commands = [{"speed": value * (1 + place / 4)} for place, value in enumerate(x.tolist() * 2)]
+        fast = [command for command in commands[:6] if command["speed"] > 1]
+        if fast:
+            fast[0]["speed"] = 0.0
+        return x * sum(command["speed"] for command in commands)

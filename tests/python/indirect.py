@@ -4,11 +4,14 @@ import collections
 import contextlib
 import enum
 import functools
+import io
 import math
+import time
 import weakref
 
 import networkx
 import numpy as np
+import scipy.ndimage
 import torch
 from torch import nn
 
@@ -301,7 +304,7 @@ class LooksUpInItsOwnWay(_Counts):
 
 class TakesPowers(_Counts):
     def act(self, x):
-        return x * 2 ** -(self.ticks // 100) + min(2**self.ticks, 8) + (2 ** (self.ticks % 3) & 2)
+        return x * 2 ** -(self.ticks // 100) + min(2**self.ticks, 8) + 3 ** (self.ticks % 39) % 7
 
 
 class NeedsTheTypeOfAMergedNumber(_Counts):
@@ -328,3 +331,65 @@ class GuardsAListByASetAndAFlag(_Counts):
             self.gains.append(x[1].item())
             self.is_ready = True
         return x * sum(self.gains)
+
+
+class WritesIntoACopyOfACopy:
+    def step(self, x):
+        total, scaled = 0.0, x.clone()
+        for value in scaled:
+            if value > 0:
+                scaled = scaled * 2
+            scaled[3] -= 1
+            total = total + value
+        return x + total
+
+
+class ActsThroughItsLog:
+    def __init__(self):
+        self.log, self.counter = [], _Counts()
+        self.counter.act = lambda x: x
+
+    def step(self, x):
+        command = {"gain": 1.0}
+        self.log.extend(self.counter.step(x) is None for _ in range(2))
+        self.log.append(command)
+        if x[0] > 1:
+            self.log[-1]["gain"] = 0.0
+        return x * command["gain"] + self.counter.ticks
+
+
+class FiltersAConstantInCompiledCode:
+    def step(self, x: np.ndarray):
+        return (x if x[0] > 0 else -x) + scipy.ndimage.uniform_filter1d(np.arange(4.0), 3)
+
+
+class KnowsNanByIdentity:
+    def __init__(self):
+        self.first = np.nan
+
+    def step(self, x):
+        if self.first is np.nan and x[0] > 1:
+            self.first = x[1].item()
+        return x if self.first is np.nan else x * self.first
+
+
+class SendsUnderHandlers:
+    errors = (BlockingIOError, TimeoutError)
+
+    def __init__(self):
+        self.link, self.times = io.BytesIO(), []
+
+    def step(self, x):
+        try:
+            began = time.perf_counter()
+            y = x * 2 if x[0] > 0 else x
+            while True:
+                try:
+                    self.link.write(b".")
+                    break
+                except self.errors:
+                    time.sleep(0)
+            self.times.append(max(0.0, time.perf_counter() - began))
+        except Exception:
+            return x * 0
+        return y

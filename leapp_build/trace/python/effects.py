@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from leapp_build.trace.python.definitions import names_in
-from leapp_build.trace.python.fields import fields_of
+from leapp_build.trace.python.fields import fields_of, has_fields
 from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.libraries import role_of_file
 from leapp_build.trees import leaves
@@ -30,6 +30,8 @@ class Reach(enum.Flag):
 
     NOTHING = 0
     ARRAYS = enum.auto()
+    RECORDS = enum.auto()
+    """Containers and objects that were made in the tick, which a variable may hold too."""
     OBJECTS = enum.auto()
 
 
@@ -47,6 +49,7 @@ def reach_of(values: Any, is_old: Callable[[int], bool]) -> Reach:
         elif id(value) not in seen and (fields := fields_of(value)) is not None and not isinstance(value, type):
             if is_old(id(value)) and not isinstance(value, tuple | frozenset | enum.Enum):
                 return ~Reach.NOTHING
+            found |= Reach.RECORDS if fields and has_fields(value) and value is not values else Reach.NOTHING
             seen.add(id(value))
             pending += fields.values()
     return found

@@ -72,6 +72,8 @@ class Facts:
     """Whether the program asks which tuple or which infinity it holds, so that these are more than their values."""
     fragile_loops: set[tuple[str, int]] = field(default_factory=set)
     """The files and lines of loops whose container is changed, so that only a new iterator can run a path again."""
+    not_run_again: set[Any] = field(default_factory=set)
+    """The sites that change a buffer which an earlier statement made, and which cannot be put back."""
     not_in_steps: set[Any] = field(default_factory=set)
     """The sites that keep an iterator from one step to the next, which cannot be put back."""
     merges_choices: bool = False

@@ -47,6 +47,7 @@ _BUILT_IN = {
     collections.defaultdict: ("default_factory",),
 }
 """The fields that are in no `__dict__`."""
+_MOST_TEXTS = 1024
 _IN_PYTHON = 1 << 9
 _TEXTS: dict[Any, Any] = {}
 _CONTAINERS = (*SEQUENCES, dict, set)
@@ -204,8 +205,9 @@ def _is_data(name: str, item: Any) -> bool:
 
 
 def has_unseen_items(value: Any) -> bool:
-    """A matrix, or one record of a structured array. The trace does not see each read of an item."""
-    return issubclass(type(value), np.matrix | np.void)
+    """A matrix, one record of a structured array, or a long array of texts. Their items are not followed one by one."""
+    is_long_text = type(value) is np.ndarray and value.dtype.kind in "US" and value.size > _MOST_TEXTS
+    return is_long_text or issubclass(type(value), np.matrix | np.void)
 
 
 def holds_numbers(value: Any) -> bool:
@@ -214,7 +216,7 @@ def holds_numbers(value: Any) -> bool:
 
 
 def _holds_objects(value: Any) -> bool:
-    return type(value) is np.ndarray and value.dtype.kind in "OUS"
+    return type(value) is np.ndarray and value.dtype.kind in "OUS" and not has_unseen_items(value)
 
 
 def _own_dict(holder: Any) -> dict[str, Any]:

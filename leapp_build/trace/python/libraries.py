@@ -32,10 +32,10 @@ _EXCEPT = re.compile(
 )
 _MACHINERY = re.compile(
     r"(leapp_build|builtins|typing(_extensions)?|_?abc|types|functools|importlib|_frozen_\w+|inspect|dataclasses)\b"
-    r"|(random|re|sympy|mpmath|warp|einops|packaging)\b"
+    r"|(random|re|fractions|decimal|sympy|mpmath|warp|einops|packaging)\b"
     r"|numpy\.(random|_?typing)\b|torch(\.(_|fx\b|export\b|jit\b|cuda\b|backends\b|library\b)|$)"
 )
-"""Their objects describe code, or are random generators, which are followed in their own way."""
+"""Their objects describe code, never change, or are random generators, which are followed in their own way."""
 
 
 def changes_by_itself(module: str) -> bool:

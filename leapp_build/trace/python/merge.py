@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -50,6 +51,8 @@ class Merge:
     site: object
     result: int | None
     """The cell of the value that the statement gives, which may go to code that is not rewritten."""
+    earlier: Sequence[list[Any]]
+    """The `copies` of earlier merges. A copy of one of those stands for its originals too."""
     copies: list[list[Any]] = field(default_factory=list)
     """Each merged tensor whose originals are still held, followed by them. A write to one would miss the others."""
     blurred: list[Value] = field(default_factory=list)
@@ -108,7 +111,13 @@ class Merge:
             if len({leaf.kind for leaf in leaves}) > 1 and (leaf := leaf_of(new, self.recorder)):
                 self.blurred.append(leaf.value)
             if shared := [end.leaves[address].held for end in group if address in end.shared]:
-                self.copies.append([new, *shared])
+                spans = Spans(shared)
+                further = (each for arrays in self.earlier if spans.meeting(span_of(arrays[0])) for each in arrays[1:])
+                self.copies.append([new, *{id(each): each for each in (*shared, *further)}.values()])
+
+    @functools.cached_property
+    def _copied(self) -> Spans:
+        return Spans(arrays[0] for arrays in self.earlier)
 
     def _choices(self, outlines: Sequence[Outline]) -> dict[Address, Leaf | None]:
         """Where the paths hold different Enums, texts or None, with an example if some hold a leaf there."""
@@ -136,6 +145,8 @@ class Merge:
     def _structure(self, end: End, outline: Outline) -> Hashable:
         end.leaves = outline.leaves
         end.shared = shared_leaves(end.leaves, end.snapshot, end.dead)
+        if with_memory := {address: leaf.held for address, leaf in end.leaves.items() if leaf.kind.has_memory}:
+            end.shared |= {address for address, held in with_memory.items() if self._copied.meeting(span_of(held))}
 
         def loosely(address: Address, part: Any) -> Any:
             if not isinstance(part, Leaf):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import ast
 import contextlib
 import dis
@@ -25,6 +26,7 @@ from leapp_build.trace.python.readings import Field, whose_attributes_are_read
 from leapp_build.trace.python.unknown import Source, Unknown
 
 _STORES = {dis.opmap[name] for name in ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE") if name in dis.opmap}
+_BUFFERS = (bytearray, memoryview, array.array)
 _MOST_BYTES = 1 << 20
 
 
@@ -100,6 +102,12 @@ def marks_of(start: Snapshot) -> dict[int, Any]:
     """Of those that a further run of the tick uses as they are, and so must leave as they are."""
     used = {number: each for number, each in start.opaque.items() if type(each) is ContextVar or has_unseen_items(each)}
     return {number: _mark(each) for number, each in used.items()}
+
+
+def new_buffers(snapshot: Snapshot, start: Snapshot) -> dict[int, Any]:
+    """The marks of those that the tick has made, such as a `bytearray`."""
+    new = {number: snapshot.opaque[number] for number in snapshot.opaque.keys() - start.opaque}
+    return {number: _mark(each) for number, each in new.items() if type(each) in _BUFFERS or has_unseen_items(each)}
 
 
 def changed_among(marks: dict[int, Any], start: Snapshot) -> list[int]:

@@ -46,6 +46,8 @@ from leapp_build.trace.recorder.numbers import TracedNumber
 from leapp_build.trace.recorder.object_scan import span_of
 from leapp_build.trace.recorder.values import Form, Input, NodeTick, Value, ancestry, evaluate
 
+_MOST_FAILURES = 2
+"""Of one line on one path, so that a loop which tries until it succeeds comes to an end."""
 _OF_ARITHMETIC = (ArithmeticError, AssertionError, np.linalg.LinAlgError, torch.linalg.LinAlgError)  # type: ignore[attr-defined]
 
 
@@ -220,8 +222,13 @@ class Paths:
             return
         with unrecorded():
             frames = [frame for frame in self.frames() if role_of_frame(frame) == "program"]
-            found = handlers_around(frames, self.tick.opened_at)
+            found = [*handlers_around(frames, self.tick.opened_at)]
+            named = {where for where, kind, _ in found if kind}  # Only some of a function's frames see its variables.
+            found = [each for each in found if each[1] or each[0] not in named]
             kinds: Any = {kind: 0 for _, kind, is_first in found if is_first or kind not in (Exception, BaseException)}
+        self.guess_counts[place := ("raises", user_location())] += bool(kinds)
+        if self.guess_counts[place] > _MOST_FAILURES:
+            return
         if None in kinds:
             self.end(Refusal(problem, certain))
         for kind in kinds:

@@ -16,6 +16,7 @@ from leapp_build.trace.python import limits
 from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.libraries import role_of_frame
 from leapp_build.trace.python.merge import End, Merge
+from leapp_build.trace.python.opaque import changed_among, new_buffers
 from leapp_build.trace.python.paths import Paths, Statement, unrecorded
 from leapp_build.trace.python.rewrite.functions import is_closure
 from leapp_build.trace.python.rewrite.templates import Site
@@ -45,7 +46,7 @@ def run_statement(paths: Paths, site: Site, closure: FunctionType, items: Any) -
     paths.check()
     tests, guesses = paths.tests, len(paths.guessed)
     code, fragile = closure.__code__, paths.facts.fragile_loops
-    merges = site in paths.facts.merge_points and paths.is_open
+    merges = site in paths.facts.merge_points and paths.is_open and site not in paths.facts.not_run_again
     merges &= not (fragile and any(each.place in fragile for each in paths.statements))
     paths.statements.append(Statement(site, (code.co_filename, code.co_firstlineno)))
     try:
@@ -84,6 +85,7 @@ class _Merging:
         with unrecorded():
             roots = [*self._cells.items(), ("", self._result), ("", paths.own), ("", items), *self._outer_variables()]
             self._start: Snapshot = paths.start.again(roots)
+            self._buffers = new_buffers(self._start, paths.start)
 
     @property
     def can_rewind(self) -> bool:
@@ -156,7 +158,8 @@ class _Merging:
     def _new_merge(self) -> Merge:
         paths, site = self._paths, self._statement.site
         result = None if site.is_item else id(self._result)
-        return Merge(self._start, self._mark, paths.recorder, paths.journal, paths.logic, paths.facts, site, result)
+        parts, earlier = (paths.recorder, paths.journal, paths.logic, paths.facts), [each for _, each in paths.copies]
+        return Merge(self._start, self._mark, *parts, site, result, earlier)
 
     def _attempt(self, run: Callable[[], Any]) -> End | None:
         paths, statement, escapes = self._paths, self._statement, len(self._paths.tick.escapes)
@@ -204,6 +207,9 @@ class _Merging:
 
     def _rewind(self, draws: dict[Any, int] | None = None) -> None:
         with unrecorded():
+            if changed_among(self._buffers, self._start):
+                self._paths.facts.not_run_again.add(self._statement.site)
+                self._paths.end(Restart())
             self._paths.journal.rewind(self._mark)
             self._start.restore()
         self._paths.guess_counts = self._guesses.copy()
@@ -237,7 +243,7 @@ class _Stepping(_Merging):
             self._live, ends = site.steps[0 if site.is_loop else step], list[End]()
             self._statement.next_step = _NEXT if site.is_loop or step + 1 < len(site.steps) else None
             for state in states:
-                if self._has_new_iterator(state.snapshot):
+                if self._has_new_iterator(state.snapshot) or new_buffers(state.snapshot, self._start):
                     paths.facts.not_in_steps.add(site)
                     paths.end(Restart())
                 enter = functools.partial(self._enter, [state])

@@ -354,9 +354,8 @@ class State:
             self._facts.keyed_logs.update([problem] if issubclass(holder.kind, set | dict) else [])
             first = self._start.contents.get(id(held := outline.held[address]))
             items = [*outline.snapshot.contents[id(held)].fields.values(), *(first.fields.values() if first else ())]
-            source = Source(
-                is_container=type(held).__module__ in ("builtins", "collections"), holds=self._reach_of(items)
-            )
+            is_plain = type(held).__module__ in ("builtins", "collections")
+            source = Source(is_container=is_plain, holds=self._reach_of(items) & ~Reach.RECORDS)
             source.holds |= Reach.NOTHING if source.is_container else self._reach_of(held)
             source.holds |= Reach.OBJECTS if _shares_an_item(address, outline) else Reach.NOTHING
             self._give_up(address, Unknown(problem, source=source))

@@ -32,6 +32,7 @@ _ABSORBED = (
     *("copy", "deepcopy"),
 )
 _NEVER_RAISE = ("append", "appendleft", "extend", "insert", "add", "update", "setdefault", "clear", "get", "copy")
+_STORE = Reach.OBJECTS | Reach.RECORDS
 _WRITE_INTO_ARRAYS = ("fill", "sort", "put", "partition", "resize")
 
 
@@ -81,7 +82,7 @@ class Unknown:
     def __setattr__(self, name: str, value: Any) -> None:
         if self._leapp_field is not None:
             self._leapp_field.stored.add((*self._leapp_field.path, name))
-        _use(self, Reach.OBJECTS, value)
+        _use(self, _STORE, [value])
 
     def __delattr__(self, name: str) -> None:
         _use(self, Reach.OBJECTS)
@@ -90,7 +91,7 @@ class Unknown:
         return may_raise(self)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        _use(self, Reach.OBJECTS if type(key) is str else ~Reach.NOTHING, value)
+        _use(self, _STORE if type(key) is str else ~Reach.NOTHING, [value])
 
     def __delitem__(self, key: Any) -> None:
         _use(self, Reach.OBJECTS)
@@ -104,9 +105,9 @@ class Unknown:
             return _member(self)
         if keeps and name in ("extend", "update"):
             args = tuple(map(_drained, args))
-        writes = name in _WRITE_INTO_ARRAYS or name.endswith("_")
+        writes = (name in _WRITE_INTO_ARRAYS or name.endswith("_")) and "key" not in kwargs
         used = _member(owner) if "key" in kwargs else owner
-        _use(used, ~Reach.NOTHING if writes else Reach.OBJECTS, (args, kwargs) if keeps else None)
+        _use(used, ~Reach.NOTHING if writes else Reach.OBJECTS, [*args, *kwargs.values()] if keeps else None)
         return _member(self) if keeps else may_raise(self)
 
     def __next__(self) -> Any:

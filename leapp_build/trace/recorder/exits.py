@@ -72,6 +72,8 @@ class Exits:
         may_be_state = bool(tape.open) and tape.open[-1].first and self.paths is None
         if isinstance(what, torch.Tensor):
             if not (may_be_state or self.is_traced(what)):
+                if how.startswith("compiled") and self.memory.find(what) and self.memory.block(what).shadow is None:
+                    self.memory.erase(what)  # It may be there to take a result, and is too large to watch for that.
                 return
             what = self.memory.read(what)
         if what.source is None and self.paths is not None:

@@ -60,8 +60,8 @@ def handlers_around(frames: Iterable[FrameType], opened_at: Lines) -> Iterator[t
                 *((call, call.args) for call in calls if ast.unparse(call.func).endswith("suppress")),
             ]
             for taker, caught in takers:
-                for each in (name for listed in caught for name in getattr(listed, "elts", [listed])):
-                    yield location(frame.f_code.co_filename, taker.lineno), _class_of(each, frame), is_first
+                for kind in (kind for each in caught for kind in _classes_of(each, frame)):
+                    yield location(frame.f_code.co_filename, taker.lineno), kind, is_first
         if id(frame) in opened_at:
             break
 
@@ -84,12 +84,16 @@ def _handlers(node: ast.AST) -> list[ast.ExceptHandler]:
     return [handler for handler in getattr(node, "handlers", ()) if not always_raises(handler.body)]
 
 
-def _class_of(caught: ast.expr, frame: FrameType) -> type | None:
+def _classes_of(caught: ast.expr, frame: FrameType) -> list[type | None]:
+    if isinstance(caught, ast.Tuple):
+        return [kind for each in caught.elts for kind in _classes_of(each, frame)]
     first, *rest = ast.unparse(caught).split(".")
     found = frame.f_globals.get(first, getattr(builtins, first, None))
+    if found is None and first in (*frame.f_code.co_varnames, *frame.f_code.co_freevars, *frame.f_code.co_cellvars):
+        found = frame.f_locals.get(first)
     for name in rest:
         found = getattr(found, name, None)
-    return found if isinstance(found, type) else None
+    return [each if isinstance(each, type) else None for each in (found if type(found) is tuple else [found])]
 
 
 def _may_match(caught: type | None, kinds: tuple[type, ...]) -> bool:
