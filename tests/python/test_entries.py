@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from leapp_build import annotate
 from leapp_build.ir.graph import Graph
 from leapp_build.ir.tensors import load_tensors
 from leapp_build.trace.annotated.session import Session
@@ -165,3 +166,13 @@ def test_a_reset_of_the_state_is_warned_of_and_one_of_what_no_output_reads_is_no
     inside, after = "target = 0.9 * target + x\ny = target * 2\nprint(gain)", "if step == 99: {}"
     assert "may set `target` anew" in str(warnings_of(traced(project, inside, after=after.format("target.zero_()"))))
     assert not warnings_of(traced(project, inside, after=after.format("settings.clear()")))
+
+
+def test_a_loop_over_several_nodes_is_not_taken_for_one_that_changes_a_node():
+    networks = [torch.nn.Linear(4, 2), torch.nn.Linear(4, 3)]
+    with torch.no_grad(), Session("pipeline") as session:
+        for value in signal(3):
+            for index, network in enumerate(networks):
+                x = annotate.input_tensors(f"limb{index}", {"x": torch.tensor(value)})
+                annotate.output_tensors(f"limb{index}", {"y": network(x)})
+    assert [node.notes for node in session.finish().pipeline.nodes] == [(), ()]

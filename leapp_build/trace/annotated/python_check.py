@@ -226,6 +226,9 @@ class PythonCheck:
         assert self._running is not None
         known = {*outside.values, *(address for address, _ in outside.arrays.values())}
         found = may_change(self.watch, self._running, self._lines, mentioned).items()
+        if any(each is not self and each._place() == self._place() for each in self._checks):
+            # The same lines serve several nodes, so what a loop sets may be what tells them apart.
+            return {at: each for at, each in found if each.is_evident and at not in known}
         unread = {id(cell) for name, cell in self._running.cells.items() if name not in self._variables()}
         return {at: each for at, each in found if at[0] not in unread and (each.is_in_outer_loop or at not in known)}
 
@@ -244,6 +247,9 @@ class PythonCheck:
             named = [each for each in addresses if message.startswith(_CHANGES_OUTSIDE.format(names[each]))]
             yield from named
             addresses = [each for each in addresses if named and each not in named]
+
+    def _place(self) -> tuple[Any, range]:
+        return self._running and self._running.frame.f_code, self._lines
 
     def _has_line(self, where: Location) -> bool:
         path = self._running and shown_path(self._running.frame.f_code.co_filename)
