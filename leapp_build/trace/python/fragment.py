@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType
@@ -43,7 +44,7 @@ class Fragment:
         body = statements(f"for {ROUND} in (0,): BODY\nelse: return\nraise SystemExit", rest[0], BODY=list(rest))
         return None if suspends(rest) else Fragment(definition, code, body, block[first + 1 : last + 1])
 
-    @property
+    @functools.cached_property
     def shared(self) -> Names:
         """The variables that it shares with the code around it. The others begin and end with each run."""
         whole = self.definition.node.body  # type: ignore[attr-defined]
