@@ -69,6 +69,10 @@ def _region(array: Array, items: tuple[Any, ...]) -> Array:
         return np.asarray(array)[items if any(item is Ellipsis for item in items) else (*items, ...)]
 
 
+def _element(_: Any, element: Array) -> Tensor:
+    return operand(element)
+
+
 def get(native: Callable[..., Any], array: Array, key: Any) -> Any:
     if _names_field(key) or not is_followed(array, key):
         return natively(native, (array, key), {})
@@ -77,7 +81,7 @@ def get(native: Callable[..., Any], array: Array, key: Any) -> Any:
         want = natively(native, (array, items), {})
         if isinstance(want, np.ndarray) or array.dtype.hasobject:
             return want
-        return compute(_NAME, lambda _: want, lambda _, element: operand(element), (_region(array, items),), {})
+        return compute(_NAME, lambda _: want, _element, (_region(array, items),), {})
     want = natively(native, (array, items), {})
     if _is_torch_view(items) or not isinstance(want, np.ndarray) or not np.may_share_memory(want, array):
         return compute(_NAME, lambda *_: want, _gather, (array, items), {})

@@ -48,6 +48,7 @@ from leapp_build.trace.recorder.values import Form, Input, NodeTick, Value, ance
 
 _MOST_FAILURES = 2
 """Of one line on one path, so that a loop which tries until it succeeds comes to an end."""
+_FEW_RUNS = 12
 _OF_ARITHMETIC = (ArithmeticError, AssertionError, np.linalg.LinAlgError, torch.linalg.LinAlgError)  # type: ignore[attr-defined]
 
 
@@ -60,6 +61,9 @@ class _Region:
     paths: int = 0
     forks: int = 0
     tests: int = 0
+    began: int = 0
+    voided: int = 0
+    """The count of all runs when its running path began, and when that became void."""
     filters: bool = False
     unlike: int = 0
     kept_apart: int = 0
@@ -337,7 +341,7 @@ class Paths:
             while region.pending:
                 wanted = self.condition = region.pending.pop()
                 waiting, left, region.is_void = len(region.pending), len(self.left), False
-                region.forks = region.tests = 0
+                region.forks, region.tests, region.began = 0, 0, self.runs
                 result = attempt()
                 self.check()
                 self.runs += 1
@@ -383,6 +387,7 @@ class Paths:
     ) -> None:
         region, sites = self._regions[-1], [each.site for each in within]
         region.pending.append(other)
+        region.voided = region.voided if region.is_void else self.runs
         region.is_void |= not self.facts.merge_points.issuperset(sites[region.first_site :])
         self.facts.merge_points.update(sites)
         region.paths += not region.is_void
@@ -392,6 +397,12 @@ class Paths:
         if region.unlike > limits.MOST_UNLIKE and not self.facts.runs_in_steps:
             self.end(TooManyUnlike())
         self.count_side_by_side(region.paths, for_a_choice=False)
+
+    def leave_void_run(self) -> None:
+        """It goes on to show where else paths merge, but for no longer than it would take to get here again."""
+        region = self._regions[-1]
+        if region.is_void and self.runs - region.voided > max(_FEW_RUNS, region.voided - region.began):
+            raise Impossible
 
     def note_filter(self) -> None:
         if self._regions:

@@ -48,6 +48,8 @@ def run_statement(paths: Paths, site: Site, closure: FunctionType, items: Any) -
     code, fragile = closure.__code__, paths.facts.fragile_loops
     merges = site in paths.facts.merge_points and paths.is_open and site not in paths.facts.not_run_again
     merges &= not (fragile and any(each.place in fragile for each in paths.statements))
+    if merges:
+        paths.leave_void_run()
     paths.statements.append(Statement(site, (code.co_filename, code.co_firstlineno)))
     try:
         in_steps = site.steps and site not in paths.facts.not_in_steps
