@@ -22,7 +22,7 @@ from leapp_build.signatures import signature_of
 from leapp_build.trace.declared.results import steps_of
 from leapp_build.trace.loading import failure_of
 from leapp_build.trace.numpy.reentrancy import call_for_program
-from leapp_build.trace.recorder.core import Recorder
+from leapp_build.trace.recorder.hooks import is_hypothetical
 from leapp_build.trees import leaves
 
 _ORDERED = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
@@ -138,8 +138,7 @@ class Arguments:
         try:
             return call_for_program(function, *leading, *extra, **keywords)
         except (AttributeError, IndexError, TypeError, ValueError) as error:
-            is_run_again = Recorder.active is not None and Recorder.active.paths is not None
-            if is_run_again or not _WANTED_A_CONTAINER.search(str(error)):
+            if is_hypothetical() or not _WANTED_A_CONTAINER.search(str(error)):
                 raise
             failure = failure_of(error, f"the node `{self._recipe.name}`", self._recipe.where)
             raise TraceError(replace(failure, hint=f"to {_NESTING_HINT}")) from error

@@ -9,14 +9,12 @@ import collections
 from typing import Any, cast
 
 from leapp_build.trace.python.facts import Facts
-from leapp_build.trace.python.fields import SEQUENCES
+from leapp_build.trace.python.fields import CONTAINERS, SEQUENCES
 from leapp_build.trace.python.heap import Slot, Snapshot
 from leapp_build.trace.python.outline import (
     Address,
     Position,
 )
-
-CONTAINERS = (*SEQUENCES, dict, set)
 
 
 class Addresses:

@@ -46,6 +46,7 @@ from leapp_build.trace.python.unknown import (
     Unknown,
     first_unknown,
     is_compiled,
+    is_iterator,
     may_raise,
     picked_from,
     stepped,
@@ -259,7 +260,7 @@ class Calls(threading.local):
             unknown = first_unknown(keys)
             return by_keys(self.paths, function, items, keys, kwargs) if unknown is None else unknown
         joins = getattr(function, "__name__", "") == "join"
-        if (joins or function in (min, max, sorted, *AVERAGES)) and len(args) == 1 and _is_iterator(args[0]):
+        if (joins or function in (min, max, sorted, *AVERAGES)) and len(args) == 1 and is_iterator(args[0]):
             args = (list(args[0]),)
         if function not in FUNCTIONS:
             unknown = self._text_of((args, kwargs))
@@ -312,10 +313,6 @@ def _looks_at_items(function: Any) -> bool:
     owner = getattr(function, "__self__", None)
     home = getattr(function, "__module__", None) or type(owner).__module__
     return home not in ("builtins", "collections", "copy") or type(owner) is str or function in (map, filter)
-
-
-def _is_iterator(value: Any) -> bool:
-    return hasattr(type(value), "__next__") and type(value) is not Unknown
 
 
 def _changes_containers(module: str) -> bool:

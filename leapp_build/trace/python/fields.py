@@ -50,7 +50,7 @@ _BUILT_IN = {
 _MOST_TEXTS = 1024
 _IN_PYTHON = 1 << 9
 _TEXTS: dict[Any, Any] = {}
-_CONTAINERS = (*SEQUENCES, dict, set)
+CONTAINERS = (*SEQUENCES, dict, set)
 _Result = TypeVar("_Result")
 
 
@@ -159,7 +159,7 @@ def _is_special(name: str) -> bool:
 
 
 def _has_methods_that_change(owner: Any) -> bool:
-    return isinstance(owner, _CONTAINERS) or (hasattr(type(owner), "__next__") and not hasattr(owner, "write"))
+    return isinstance(owner, CONTAINERS) or (hasattr(type(owner), "__next__") and not hasattr(owner, "write"))
 
 
 def _one_text(item: Any) -> Any:
@@ -169,7 +169,7 @@ def _one_text(item: Any) -> Any:
 
 @_by_class
 def base_of(kind: Any) -> Any:
-    bases = (collections.OrderedDict, *_CONTAINERS, tuple)
+    bases = (collections.OrderedDict, *CONTAINERS, tuple)
     return next((base for base in bases if issubclass(kind, base)), None)
 
 

@@ -19,11 +19,11 @@ from leapp_build.aten.private.modules import HOOKS
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.numpy import bridge
 from leapp_build.trace.python import limits
-from leapp_build.trace.python.addresses import CONTAINERS, Addresses
+from leapp_build.trace.python.addresses import Addresses
 from leapp_build.trace.python.arithmetic import any_traced
 from leapp_build.trace.python.choices import OneOf, chosen, held_in, is_choice, wrapped
 from leapp_build.trace.python.effects import Reach, reach_of
-from leapp_build.trace.python.fields import fields_of
+from leapp_build.trace.python.fields import CONTAINERS, fields_of
 from leapp_build.trace.python.heap import WHICH, Snapshot
 from leapp_build.trace.python.journal import overwrite
 from leapp_build.trace.python.leaves import BOOL, FLOAT, INT, Kind, Leaf, made

@@ -223,9 +223,13 @@ def _changes_objects(arguments: Any) -> bool:
     return (paths := _paths()) is not None and any(changing_code_in(arguments, paths.start))
 
 
+def is_iterator(value: Any) -> bool:
+    return hasattr(type(value), "__next__") and type(value) is not Unknown
+
+
 def _drained(items: Any) -> Any:
     """An iterator may do more than give items."""
-    return list(items) if hasattr(type(items), "__next__") and type(items) is not Unknown else items
+    return list(items) if is_iterator(items) else items
 
 
 def _refuse_use(unknown: Unknown) -> None:
