@@ -6,18 +6,18 @@ Run `python tools/manifest_docs.py` after a change to schemas/leapp.schema.json 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
-from leapp_build.backends.registry import GROUP, find_backend
+from leapp_build.backends import registry
+from leapp_build.backends.registry import find_backend
 from leapp_build.manifest.document import flow
 from leapp_build.manifest.items import Schema, types_of
 from leapp_build.manifest.schema import SCHEMA_FILE, VARIABLE, editor_schema, schema_text
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference" / "manifest.md"
 MARKER = "<!-- The rest is written by tools/manifest_docs.py from the schema. -->\n"
-BUILT_IN = sorted(point.name for point in distribution("leapp-build").entry_points.select(group=GROUP))
+BUILT_IN = sorted(registry.BUILT_IN)
 _TYPES = {"string": "text", "object": "mapping", "array": "list"}
 _SHARED = {
     "Settings": ("backend", "backend_params", "validation", "target", "deps", "env", "gpus"),
