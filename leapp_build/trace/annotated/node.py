@@ -16,7 +16,8 @@ from leapp_build.ir.samples import Run, Tick, widened
 from leapp_build.ir.trace import NodeTrace
 from leapp_build.trace.annotated.axes import NodeAxes
 from leapp_build.trace.annotated.findings import branch_runs, findings, notes_on
-from leapp_build.trace.annotated.python_check import PythonCheck, from_another_node
+from leapp_build.trace.annotated.python_check import PythonCheck
+from leapp_build.trace.annotated.reruns import from_another_node
 from leapp_build.trace.annotated.simulator_check import SimulatorCheck
 from leapp_build.trace.annotated.verdict import carried_by, confirms
 from leapp_build.trace.noise.ports import Drawn, name_noise, noise_notes, noise_refusals, noise_samples

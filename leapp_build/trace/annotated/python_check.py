@@ -6,47 +6,35 @@ another result next time, and changes nothing but tensors. Any other tick is run
 
 from __future__ import annotations
 
-import ast
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 from leapp_build.errors import Diagnostic, Location
-from leapp_build.trace.frames import shown_path, stack
-from leapp_build.trace.python.around import from_input_to_input
-from leapp_build.trace.python.definitions import names_in
-from leapp_build.trace.python.explore import Explored, Plan, Subject, changed_reading, explore, too_large
+from leapp_build.trace.annotated.reruns import MAKE_INPUT, Reruns, changed_outside
+from leapp_build.trace.annotated.tick_code import TickCode
+from leapp_build.trace.python.explore import Explored, Subject, changed_reading, too_large
 from leapp_build.trace.python.fields import MISSING
-from leapp_build.trace.python.fragment import Fragment
 from leapp_build.trace.python.heap import Snapshot, TooLarge
 from leapp_build.trace.python.late_changes import Suspect, may_change
 from leapp_build.trace.python.outline import Address, changed_slots
 from leapp_build.trace.python.outside import Outside, changed_by, changes_outside
 from leapp_build.trace.python.paths import unrecorded
 from leapp_build.trace.python.replay import Interface
-from leapp_build.trace.python.runtime import Runtime
 from leapp_build.trace.python.sharing import Spans
 from leapp_build.trace.python.stops import Refusal
-from leapp_build.trace.python.unknown import Unknown
-from leapp_build.trace.python.variables import read
-from leapp_build.trace.python.watch import Repeat, Running, Watch
+from leapp_build.trace.python.watch import Repeat, Watch
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.escapes import Escape
 from leapp_build.trace.recorder.hidden_state import TWO_TICKS, FirstTick
 from leapp_build.trace.recorder.modules import Modules
 from leapp_build.trace.recorder.object_scan import span_of
-from leapp_build.trace.recorder.values import Constant, NodeTick, Phase, ancestry, same_data
+from leapp_build.trace.recorder.values import Constant, NodeTick, ancestry, same_data
 
-_IN_ONE_FUNCTION = (
-    "call `input_tensors` and `output_tensors` from one function whose source file is present, or declare the node "
-    "in leapp.yaml"
-)
-_CHANGES_OUTSIDE = "an output depends on `{}`, which changes between the node's ticks and is not an input"
 _MAY_CHANGE = "this may change `{}` between the node's ticks, and the export keeps it as it was in the trace"
 _MAY_RESET = "this may set `{}` anew between the node's ticks, as for a new episode, and the export does not"
 _RESET_IT = "where the robot is to start anew too, reset the model's state there"
-_MAKE_INPUT = "pass it through `annotate.input_tensors`, or change it inside the node"
 
 
 class PythonCheck:
@@ -57,19 +45,17 @@ class PythonCheck:
         self._probes, self._checks = probes, checks
         checks.append(self)
         self.notes: list[Diagnostic] = []
-        self._lines = range(0)
         self._recorder, self._assume, self.watch = recorder, assume, Watch(repeat)
         recorder.watches.append(self.watch.before_write)
         self.found: Explored | Refusal | None = None
         self.assumptions: list[Escape] = []
         self._changed: list[str] = []
         """The Python values that the first tick changed or, once there is one, the second."""
-        self._subject: Subject | None = None
+        self._code = TickCode(self.watch)
+        self._reruns: Reruns
         self._closed: Snapshot | None = None
-        self._running: Running | None = None
-        self._fragment: Fragment | None = None
         self._truths: dict[Any, set[bool | None]] = {}
-        self._is_needed = self._follows_loop = False
+        self._is_needed = False
         self._ticks = 1
         self._outside = Outside()
 
@@ -81,15 +67,15 @@ class PythonCheck:
         if tick.first:
             subject = Subject(self._recorder, self.watch, interface, modules, tick, self._assumed, self._probes)
             self._at_first_outputs(subject, first)
-        elif self.has_branches and self._running is not None:
+        elif self.has_branches and self._code.running is not None:
             with unrecorded(), contextlib.suppress(TooLarge):
-                self._running.update(self._variables())
+                self._code.running.update(self._code.variables)
                 self._closed = self.watch.start.again()
                 self.watch.written.clear()
         elif self._ticks == 2 and self._changed and self._closed and isinstance(self.found, Refusal):
             with unrecorded(), contextlib.suppress(TooLarge):
-                if self._running is not None:
-                    self._running.update(self._variables())
+                if self._code.running is not None:
+                    self._code.running.update(self._code.variables)
                 self._changed = self._changes(self._closed, self._closed.again(), None)
 
     def at_inputs(self) -> None:
@@ -146,42 +132,44 @@ class PythonCheck:
         return bool(next(iter(truths)) if len(truths) == 1 else escape.truth)
 
     def _at_first_outputs(self, subject: Subject, first: FirstTick) -> None:
-        self._subject, watch = subject, self.watch
+        self._reruns, watch = Reruns(subject, self._code), self.watch
         for escape in subject.tick.escapes:
             self._truths.setdefault(escape.places, set()).add(escape.truth)
         with unrecorded(), contextlib.suppress(TooLarge):
-            self._find_fragment()
+            self._code.find()
             self._closed = watch.start.again()
             self._changed = self._changes(watch.start, self._closed, first)
             watch.written.clear()
-            self._is_needed = watch.opaque.may_have_changed(watch.codes, self._statements()) or watch.calls_out
+            self._is_needed = watch.opaque.may_have_changed(watch.codes, self._code.statements) or watch.calls_out
             self._is_needed |= bool(self._changed or first.unconfirmed or watch.start.moved())
         self._is_needed |= self._decides(subject, first)
         if watch.is_too_large or self._closed is None:
             self.found = Refusal(too_large(), certain=False)
-        elif watch.latches:
-            self.found = Refusal(watch.latches[0])
+        elif watch.latch:
+            self.found = Refusal(watch.latch)
         elif self._is_needed:
-            self.found = self._explore(Outside())
+            self.found = self._reruns.tick(Outside())
 
     def _between_ticks(self) -> None:
-        running, closed = self._running, self._closed
+        running, closed = self._code.running, self._closed
         if running is None or closed is None or self.watch.is_too_large:
             return
         code, is_needed, suspects = running.frame.f_code, False, dict[Address, Location]()
         late, state = dict[Address, Suspect](), set[Address]()
         with unrecorded(), contextlib.suppress(TooLarge):
-            running.update(self._variables().union(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]))
+            running.update(self._code.variables.union(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]))
             outside = changes_outside(self.watch, closed, self._recorder)
             changed = list(outside.values)
             self._closed = closed.again() if self._changed else closed
-            mentioned = self._mentioned()
+            mentioned = self._code.mentioned()
             by_others = self._changed_by_other_nodes(mentioned) if self._ticks == 2 else Outside()
             late = self._may_change(mentioned, outside) if self._ticks == 2 else {}
             state = self._own_state(closed) if late else state
             suspects = {at: each.where for at, each in late.items() if each.is_evident and at not in state}
-            by_others.values += [each for each, at in suspects.items() if any(c._has_line(at) for c in self._checks)]
-            outside.values = [each for each in changed if self._last_name(each) in mentioned]
+            by_others.values += [
+                each for each, at in suspects.items() if any(c._code.has_line(at) for c in self._checks)
+            ]
+            outside.values = [each for each in changed if _last_name(self.watch.start, each) in mentioned]
             outside = outside.joined(by_others)
             has_new_values = bool(by_others.arrays) or not set(outside.values) <= set(self._outside.values)
             if self._ticks > 2:
@@ -191,69 +179,64 @@ class PythonCheck:
             self._outside = outside
             is_needed = has_new_values or (self._is_needed and self._bears_on_result(outside))
         if is_needed:
-            self.found = self._explore(outside, changed)
-        if isinstance(self.found, Refusal) and self.found.certain:
-            return
+            self.found = self._reruns.tick(outside, changed)
+        if not (isinstance(self.found, Refusal) and self.found.certain):
+            self._settle_late_changes(late, suspects, state, outside, changed)
+
+    def _settle_late_changes(
+        self,
+        late: dict[Address, Suspect],
+        suspects: dict[Address, Location],
+        state: set[Address],
+        outside: Outside,
+        changed: Sequence[Address],
+    ) -> None:
+        """Each that an output depends on is exported with the loop around the node, or gets a warning."""
         others = [at for at, each in late.items() if at not in suspects and (at in state or not each.is_same_each_time)]
-        for address in self._depended_on(others, outside):
+        for address in self._reruns.depended_on(others, outside):
             name, suspect = self.watch.start.name_of(*address), late[address]
-            if address in state and (suspect.is_in_outer_loop or not self._follows_loop):
+            if address in state and (suspect.is_in_outer_loop or not self._reruns.follows_loop):
                 self.notes.append(Diagnostic(_MAY_RESET.format(name), suspect.where, _RESET_IT, "warning"))
             elif suspect.is_in_outer_loop:
-                self.notes.append(Diagnostic(_MAY_CHANGE.format(name), suspect.where, _MAKE_INPUT, "warning"))
+                self.notes.append(Diagnostic(_MAY_CHANGE.format(name), suspect.where, MAKE_INPUT, "warning"))
             else:
                 suspects[address] = suspect.where
         if suspects:
-            whole = self.found if self._follows_loop else self._explore_loop(outside, changed)
+            whole = self.found if self._reruns.follows_loop else self._reruns.loop(outside, changed)
             self.found, whole = whole or self.found, whole if isinstance(whole, Explored) else None
+            function = self._code.running and self._code.running.frame.f_code.co_name
             followed = whole.state.paths.facts.slots if whole else {}
             self.notes += [
-                Diagnostic(_MAY_CHANGE.format(self.watch.start.name_of(*each)), where, _MAKE_INPUT, "warning")
+                Diagnostic(_MAY_CHANGE.format(self.watch.start.name_of(*each)), where, MAKE_INPUT, "warning")
                 for each, where in suspects.items()
-                if each not in followed and not (whole and self.watch.function_at(where) == code.co_name)
+                if each not in followed and not (whole and self.watch.function_at(where) == function)
             ]
 
     def _changed_by_other_nodes(self, mentioned: frozenset[str]) -> Outside:
         """On any of their paths, which the traced ticks may not have taken."""
         others = [each.found for each in self._checks if each is not self and isinstance(each.found, Explored)]
         found = changed_by([each.state for each in others], self.watch, self._recorder)
-        found.values = [each for each in found.values if self._last_name(each) in mentioned]
-        found.arrays = {key: each for key, each in found.arrays.items() if self._last_name(each[0]) in mentioned}
+        found.values = [each for each in found.values if _last_name(self.watch.start, each) in mentioned]
+        found.arrays = {
+            key: each for key, each in found.arrays.items() if _last_name(self.watch.start, each[0]) in mentioned
+        }
         return found
 
     def _may_change(self, mentioned: frozenset[str], outside: Outside) -> dict[Address, Suspect]:
         """What the node may read, and the code around it has not changed but may yet."""
-        assert self._running is not None
+        assert self._code.running is not None
         known = {*outside.values, *(address for address, _ in outside.arrays.values())}
-        found = may_change(self.watch, self._running, self._lines, mentioned).items()
-        if any(each is not self and each._place() == self._place() for each in self._checks):
+        found = may_change(self.watch, self._code.running, self._code.lines, mentioned).items()
+        if any(each is not self and each._code.place == self._code.place for each in self._checks):
             # The same lines serve several nodes, so what a loop sets may be what tells them apart.
             return {at: each for at, each in found if each.is_evident and at not in known}
-        unread = {id(cell) for name, cell in self._running.cells.items() if name not in self._variables()}
+        unread = {id(cell) for name, cell in self._code.running.cells.items() if name not in self._code.variables}
         return {at: each for at, each in found if at[0] not in unread and (each.is_in_outer_loop or at not in known)}
 
     def _own_state(self, closed: Snapshot) -> set[Address]:
         start, facts = self.watch.start, self.found.state.paths.facts if isinstance(self.found, Explored) else None
         written = (slot for number in self.watch.saved for slot in start.slots_holding(start.arrays[number]))
         return {*changed_slots(start, closed), *written, *(facts.slots if facts else ())}
-
-    def _depended_on(self, addresses: list[Address], outside: Outside) -> Iterator[Address]:
-        """Those that an output depends on, as runs show in which they hold an Unknown."""
-        while addresses and self._fragment is not None:
-            plan = Plan(self._maker(self._fragment), False, self._unknown(addresses), outside.renewed)
-            found = self._try(plan, Outside())
-            message = found.problem.message if isinstance(found, Refusal) else ""
-            names = {each: self.watch.start.name_of(*each) for each in addresses}
-            named = [each for each in addresses if message.startswith(_CHANGES_OUTSIDE.format(names[each]))]
-            yield from named
-            addresses = [each for each in addresses if named and each not in named]
-
-    def _place(self) -> tuple[Any, range]:
-        return self._running and self._running.frame.f_code, self._lines
-
-    def _has_line(self, where: Location) -> bool:
-        path = self._running and shown_path(self._running.frame.f_code.co_filename)
-        return where.file == path and where.line in self._lines
 
     def _check_constants(self) -> None:
         """Compiled code writes behind our back, as a simulator does into its own arrays."""
@@ -266,29 +249,16 @@ class PythonCheck:
                     holders = found.state.paths.old.meeting(span_of(value.place))
                     if holders and id(holders[0]) not in self.watch.saved and not same_data(value.data, value.place):
                         name = self.watch.start.name_of(id(holders[0]))
-                        self.found = Refusal(Diagnostic(_CHANGES_OUTSIDE.format(name), value.origin.where, _MAKE_INPUT))
+                        self.found = Refusal(changed_outside(name, value.origin.where))
                         return
-
-    def _find_fragment(self) -> None:
-        lines = {id(frame): frame.f_lineno for frame in stack()}
-        for running in self.watch.running:
-            code = running.frame.f_code
-            if id(running.frame) in lines and (code.co_name == "<module>" or not code.co_name.startswith("<")):
-                self._running, self._fragment = running, Fragment.of_tick(code, running.line, lines[id(running.frame)])
-                self._lines = range(running.line, lines[id(running.frame)] + 1)
-                running.update(self._variables())
-                return
-
-    def _variables(self) -> frozenset[str]:
-        return self._fragment.shared if self._fragment else frozenset()
 
     def _changes(self, start: Snapshot, end: Snapshot, first: FirstTick | None) -> list[str]:
         """All but a tensor of its own that is replaced by one of the same form, which the recording follows."""
         slots, found = list(changed_slots(start, end)), []
         held = [item for content in start.contents.values() for item in content.fields.values()] if slots else []
         spans = Spans(item for item in held if id(item) in start.arrays)
-        names = self._running and self._running.frame.f_globals
-        is_script = self._running is not None and names is self._running.frame.f_locals
+        names = self._code.running and self._code.running.frame.f_globals
+        is_script = self._code.running is not None and names is self._code.running.frame.f_locals
 
         def is_followed(before: Any, after: Any) -> bool:
             span = span_of(before) if id(before) in start.arrays and type(before) is type(after) else None
@@ -299,7 +269,7 @@ class PythonCheck:
         for number, *key in slots:
             old, new = start.contents[number].fields, end.contents[number].fields
             is_variable = is_script and key and getattr(start.contents[number].holder, "names", None) is names
-            if is_variable and key[0] not in self._variables():
+            if is_variable and key[0] not in self._code.variables:
                 continue
             pairs = ((old.get(each, MISSING), new.get(each, MISSING)) for each in key or {**old, **new})
             if not key or any(before is not after and not is_followed(before, after) for before, after in pairs):
@@ -313,122 +283,13 @@ class PythonCheck:
         on_inputs = any(each.if_state is None and each.kind in ("branch", "escape") for each in escapes)
         return on_inputs or tick.has_checks or any(value in first.hidden for value in on_state)
 
-    def _statements(self) -> Sequence[ast.stmt]:
-        if (fragment := self._fragment) is None:
-            return ()
-        return fragment.in_tick if fragment.in_tick and self._running is self.watch.running[0] else fragment.body
-
-    def _mentioned(self) -> frozenset[str]:
-        nodes = self._statements()
-        attributes = {node.attr for each in nodes for node in ast.walk(each) if isinstance(node, ast.Attribute)}
-        texts = {str(node.value) for each in nodes for node in ast.walk(each) if isinstance(node, ast.Constant)}
-        codes = [*self.watch.codes, *(each.frame.f_code for each in self.watch.running if each is not self._running)]
-        codes = codes[: len(self.watch.codes) + self.watch.running.index(self._running)]  # type: ignore[arg-type]
-        return read(*nodes).union(attributes, texts, *map(names_in, codes), *(code.co_freevars for code in codes))
-
-    def _last_name(self, address: Address) -> str:
-        return next(
-            (step for step in reversed(self.watch.start.name_of(*address).split(".")) if not step.isdigit()), ""
-        )
-
     def _bears_on_result(self, outside: Outside) -> bool:
         if not isinstance(self.found, Explored):
             return bool(outside.renewed)
         facts = self.found.state.paths.facts
         renews = outside.renewed & {*facts.slots, *(slot[0] for slot in facts.slots), *facts.memory}
-        return bool(renews or self._read_from_outside(self.found, outside))
-
-    def _explore(self, outside: Outside, changed: Sequence[Address] = ()) -> Explored | Refusal:
-        subject, running, repeat = self._subject, self._running, self.watch.repeat
-        assert subject is not None
-        if repeat is not None:
-            return self._try(Plan(lambda _: repeat.run), outside)
-        found: Explored | Refusal = Refusal(
-            Diagnostic("the node's statements cannot be run again", hint=_IN_ONE_FUNCTION), False
-        )
-        if running is None:
-            return found
-        unknown = self._unknown(outside.values)
-        if self._fragment is not None:
-            plan = Plan(self._maker(self._fragment), False, unknown, outside.renewed)
-            passes_values = bool(unknown) and not (running is self.watch.running[0] and self._fragment.in_tick)
-            found = self._try(replace(plan, starts_early=passes_values), outside)
-            if passes_values and isinstance(found, Refusal) and not found.certain:
-                found = self._try(plan, outside)
-        # What the loop does between two ticks may be what the node lacks, as in `counter += 1` or `last = action`.
-        lacks = isinstance(found, Refusal) and (
-            found.problem.hint in (_MAKE_INPUT, _IN_ONE_FUNCTION) or "update_state" in found.problem.hint
-        )
-        self._follows_loop = False
-        return (self._explore_loop(outside, changed) if lacks else None) or found
-
-    def _explore_loop(self, outside: Outside, changed: Sequence[Address]) -> Explored | None:
-        """`changed` is all that was seen to change between the ticks. What the loop does not explain is unknown."""
-        if (running := self._running) is None or not (loop := from_input_to_input(running)):
-            return None
-        whole = self._try(plan := Plan(self._maker(loop), whole_loop=True), Outside())
-        if isinstance(whole, Explored):
-            facts = whole.state.paths.facts
-            explained = {*facts.slots, *facts.memory, *((key,) for key in facts.memory)}
-            values = [each for each in (*outside.values, *changed) if not explained & {each, each[:1]}]
-            arrays = {key: each for key, each in outside.arrays.items() if not explained & {each[0], each[0][:1]}}
-            if values:
-                whole = self._try(replace(plan, unknown=self._unknown(values)), Outside(values, arrays))
-            else:
-                with unrecorded():
-                    whole = self._read_from_outside(whole, Outside(values, arrays)) or whole
-        self._follows_loop = isinstance(whole, Explored)
-        return whole if isinstance(whole, Explored) else None
-
-    def _maker(self, fragment: Fragment) -> Callable[[Runtime], Callable[[], Any]]:
-        running = self._running
-        assert running is not None
-        return lambda runtime: fragment.function(runtime, running.frame.f_globals, running.cells)
-
-    def _unknown(self, addresses: Sequence[Address]) -> dict[Address, Unknown]:
-        start, found = self.watch.start, dict[Address, Unknown]()
-        for address in addresses:
-            slots = [address] if address[1:] else start.slots_holding(start.contents[address[0]].holder)
-            name = start.name_of(*address)
-            unknown = Unknown(Diagnostic(_CHANGES_OUTSIDE.format(name), self.watch.line_of(name), _MAKE_INPUT))
-            found |= {slot: unknown for slot in slots if not start.contents[slot[0]].is_frozen}
-        return found
-
-    def _try(self, plan: Plan, outside: Outside) -> Explored | Refusal:
-        assert self._subject is not None
-        try:
-            explored = explore(self._subject, plan)
-        except Refusal as refusal:
-            return refusal.with_traceback(None)
-        with unrecorded():
-            return self._read_from_outside(explored, outside) or self._read_from_other_node(explored) or explored
-
-    def _read_from_outside(self, explored: Explored, outside: Outside) -> Refusal | None:
-        changed = {id(array): address for address, array in outside.arrays.values()}
-        spans, start = Spans(array for _, array in outside.arrays.values()), self.watch.start
-        for value in explored.live:
-            if isinstance(value, Constant) and value.layout and (arrays := spans.meeting(value.layout[:2])):
-                name = start.name_of(*changed[id(arrays[0])])
-                return Refusal(Diagnostic(_CHANGES_OUTSIDE.format(name), value.origin.where, _MAKE_INPUT))
-        names = {start.name_of(*address) for address in changed.values()}
-        for port in explored.ports:
-            if port.path in names:
-                return Refusal(Diagnostic(_CHANGES_OUTSIDE.format(port.path), port.value.origin.where, _MAKE_INPUT))
-        return None
-
-    def _read_from_other_node(self, explored: Explored) -> Refusal | None:
-        assert self._subject is not None
-        memory, node = self._subject.recorder.memory, self._subject.tick.node
-        for value in explored.live:
-            if isinstance(value, Constant) and value.place is not None:
-                for held in memory.held(value.place, Phase.SETTLED):
-                    if held.source is not None and held.source.node != node:
-                        return Refusal(from_another_node(held.source.node, node, value))
-        return None
+        return bool(renews or self._reruns.read_from_outside(self.found, outside))
 
 
-def from_another_node(other: str, node: str, value: Any) -> Diagnostic:
-    message = f"this uses a value of the node `{other}` that is not an input of `{node}`"
-    return Diagnostic(
-        message, value.origin.where, "make it an output there, and pass it through `annotate.input_tensors` here"
-    )
+def _last_name(start: Snapshot, address: Address) -> str:
+    return next((step for step in reversed(start.name_of(*address).split(".")) if not step.isdigit()), "")

@@ -12,6 +12,7 @@ from torch import Tensor
 from leapp_build.trace.numpy import bridge, follow, memory, rotation
 from leapp_build.trace.numpy.compiled_call_guard import CompiledCallGuard
 from leapp_build.trace.numpy.reentrancy import own_work, this_thread
+from leapp_build.trace.recorder.escapes import CompiledCode
 
 
 def new_guard() -> CompiledCallGuard:
@@ -56,5 +57,5 @@ class _TracedValues:
             if callee != "__reduce_ex__":  # `copy` calls it, and then copies the array in the open.
                 arrays = rotation.quaternions_in(arrays)
             reached = [each for each in arrays if issubclass(type(each), self.types)]
-            bridge.escape([*reached, *self._exposed.values()], f"compiled code (`{callee}`)")
+            bridge.escape([*reached, *self._exposed.values()], CompiledCode.named(callee))
             self._exposed.clear()

@@ -15,6 +15,7 @@ import torch
 
 from leapp_build.trace.numpy import memory
 from leapp_build.trace.numpy.reentrancy import own_work
+from leapp_build.trace.recorder.escapes import CompiledCode
 from leapp_build.trees import map_leaves
 
 
@@ -113,7 +114,7 @@ class TracedScalar:
     __complex__ = _leaving("`complex()`", complex)
     __index__ = _leaving("its use as a Python integer", operator.index)
     __hash__ = _leaving("`hash()`", hash)
-    __array__ = _leaving("compiled code", lambda value, dtype=None, copy=None: np.array(value, dtype))
+    __array__ = _leaving(CompiledCode("compiled code"), lambda value, dtype=None, copy=None: np.array(value, dtype))
     __reduce_ex__ = _leaving("`pickle`", lambda value, protocol: value.__reduce_ex__(protocol))
     __repr__, __str__, __format__ = _shown(repr), _shown(str), _shown(format)
 

@@ -18,6 +18,7 @@ from leapp_build.trace.numpy.follow import assign, compute, is_followed, nativel
 from leapp_build.trace.numpy.reentrancy import Handler
 from leapp_build.trace.numpy.scalar import TracedScalar
 from leapp_build.trace.recorder import hooks
+from leapp_build.trace.recorder.escapes import CompiledCode
 
 _OPTIONS = {"casting", "dtype", "order", "subok"}
 """Those that show in the result, so that a translation need not read them."""
@@ -62,7 +63,7 @@ def call(native: Callable[..., Any], ufunc: np.ufunc, /, *args: Any, **kwargs: A
     outs, where = args[ufunc.nin :] or options.pop("out", None), options.pop("where", True)
     out, *other_outs = outs if isinstance(outs, tuple) else (outs,)
     if not _is_known(ufunc):
-        return unfollowed(f"compiled code ({name})", native, ufunc, *args, **kwargs)
+        return unfollowed(CompiledCode.named(ufunc.__name__), native, ufunc, *args, **kwargs)
     leaves_garbage = where is not True and not isinstance(out, np.ndarray)
     if leaves_garbage or options.keys() - _OPTIONS or any(each is not None for each in other_outs):
         return unfollowed(f"{name} with these arguments", native, ufunc, *args, **kwargs)
@@ -80,7 +81,7 @@ def _method(translation: Callable[..., Tensor]) -> Handler:
         if any(map(_overrides, args)):
             return native(ufunc, *args, **kwargs)
         if not _is_known(ufunc):
-            return unfollowed(f"compiled code (`{ufunc.__name__}`)", native, ufunc, *args, **kwargs)
+            return unfollowed(CompiledCode.named(ufunc.__name__), native, ufunc, *args, **kwargs)
         out = kwargs.pop("out", None)
         out = out[0] if isinstance(out, tuple) else out
         if isinstance(out, np.ndarray):

@@ -27,7 +27,7 @@ from leapp_build.trace.python.effects import changing_code_in, program_code_in
 from leapp_build.trace.python.fields import has_fields
 from leapp_build.trace.python.identity import id_of
 from leapp_build.trace.python.leaves import leaf_of
-from leapp_build.trace.python.libraries import changes_by_itself, is_clock
+from leapp_build.trace.python.libraries import Role, changes_by_itself, is_clock
 from leapp_build.trace.python.opaque import latched
 from leapp_build.trace.python.paths import Paths, unrecorded
 from leapp_build.trace.python.reach import cached_codes
@@ -52,7 +52,7 @@ from leapp_build.trace.python.unknown import (
     stepped,
 )
 from leapp_build.trace.python.watch import tensor_on
-from leapp_build.trace.recorder.escapes import Escape, running_frames
+from leapp_build.trace.recorder.escapes import CompiledCode, Escape, running_frames
 from leapp_build.trace.recorder.numbers import TracedNumber
 from leapp_build.trace.recorder.values import Form
 
@@ -89,7 +89,7 @@ class Calls(threading.local):
         if function is os._exit or function is os.abort:
             return sys.exit
         role = role_of(function)
-        if (own := self._stand_in(function)) is not None:
+        if (own := self._stand_in(function, role)) is not None:
             return own
         if role == "program":
             if type(plain := function.__func__ if type(function) is MethodType else function) is FunctionType:
@@ -120,7 +120,7 @@ class Calls(threading.local):
         keeps = isinstance(owner, list | dict | set | collections.deque) or function is setattr
         return functools.partial(self._absorbing, function) if self.has_unknowns and not keeps else function
 
-    def _stand_in(self, function: Any) -> Any:
+    def _stand_in(self, function: Any, role: Role) -> Any:
         """For the few calls that need more than their role says."""
         if self.paths is None:
             return None
@@ -134,7 +134,7 @@ class Calls(threading.local):
         if type(function) is BuiltinFunctionType and cached_codes(function.__self__) and "clear" in function.__name__:
             self.paths.refuse("this empties a cache, which the trace cannot look into", "keep it in an attribute")
         if type(plain) in (FunctionType, BuiltinFunctionType, type) and plain.__name__ in _SEEDS:
-            return functools.partial(self._seed, function) if role_of(function) == "computes" else None
+            return functools.partial(self._seed, function) if role == "computes" else None
         return None
 
     def _mapped(self, function: Any, each: Any, *items: Any) -> Any:
@@ -211,7 +211,7 @@ class Calls(threading.local):
     def _result_of(self, function: Any, where: Location | None, takes_traced: bool) -> Unknown:
         name = name_of(function)
         if takes_traced:
-            return self.unknown(Escape.here("escape", f"compiled code (`{name}`)", running_frames()).problem)
+            return self.unknown(Escape.here("escape", CompiledCode.named(name), running_frames()).problem)
         owner = getattr(function, "__self__", None)
         homes = (getattr(each, "__module__", None) for each in (function, owner, type(owner)))
         varies = any(changes_by_itself(str(home)) for home in homes)

@@ -227,26 +227,26 @@ def _round(
         if any(given.kind.form.trials for given in subject.interface.inputs.values()):
             paths.tape.on_variation()
         for number, _ in enumerate(state.modes):  # The list grows as the runs find modes.
-            if number > limits.MOST_COMBINATIONS and state.has_traced_keys and _unexplained(paths):
+            if number > limits.MOST_COMBINATIONS and state.has_traced_keys and (unexplained := _unexplained(paths)):
                 # Each run would make a new mode, unless the keys can be tried one by one.
-                if _unexplained(paths) <= facts.need_integers:
+                if unexplained <= facts.need_integers:
                     _refuse_escapes(paths)
-                facts.need_integers |= _unexplained(paths)
+                facts.need_integers |= unexplained
                 raise Restart
-            if not state.has_learnt:
+            if not paths.has_learnt:
                 paths.each(number, once)
-            while state.long and not state.has_learnt:
+            while state.growth.long and not paths.has_learnt:
                 _watch_growth(state, replay, runtime, sandbox, run)
     unexplained = _unexplained(paths)
-    if not state.has_learnt:
+    if not paths.has_learnt:
         with unrecorded():
             if facts.ranges is None and (unexplained or paths.wants_ranges):
-                facts.ranges, state.has_learnt = ranges_of(state), bool(state.registers or paths.wants_ranges)
+                facts.ranges, paths.has_learnt = ranges_of(state), bool(state.registers or paths.wants_ranges)
             elif facts.ranges and not all_hold(state, facts.ranges):
-                facts.ranges, state.has_learnt = {}, True
-        state.has_learnt |= not unexplained <= facts.need_integers
+                facts.ranges, paths.has_learnt = {}, True
+        paths.has_learnt |= not unexplained <= facts.need_integers
         facts.need_integers |= unexplained
-    if state.has_learnt:
+    if paths.has_learnt:
         raise Restart
     if not state.transitions:
         failure = paths.failures[0] if paths.failures else Diagnostic("")
@@ -263,7 +263,7 @@ def _unexplained(paths: Paths) -> set[Any]:
 
 def _watch_growth(state: State, replay: Replay, runtime: Runtime, sandbox: Sandbox, run: Callable[[], Any]) -> None:
     """Plain ticks, each on the data that made it longer, show much sooner than traced ones that it has no bound."""
-    if (step := state.growth_of(address := state.long.pop())) is None:
+    if (step := state.growth.step_of(address := state.growth.long.pop(), state.transitions)) is None:
         return
     with unrecorded():
         data = Coverage(state, Joined(state), replay).data_for(step)
@@ -272,7 +272,7 @@ def _watch_growth(state: State, replay: Replay, runtime: Runtime, sandbox: Sandb
     with replaced(runtime, {"paths": None}):
         run_plainly(replay, sandbox, run, data, starts)
     with unrecorded():
-        state.check_length(address)
+        state.growth.check_length(address, state.outline(state.paths.start.again()))
 
 
 def _finish(state: State, replay: Replay, runtime: Runtime) -> Explored:

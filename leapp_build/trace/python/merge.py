@@ -145,8 +145,8 @@ class Merge:
     def _structure(self, end: End, outline: Outline) -> Hashable:
         end.leaves = outline.leaves
         end.shared = shared_leaves(end.leaves, end.snapshot, end.dead)
-        if with_memory := {address: leaf.held for address, leaf in end.leaves.items() if leaf.kind.has_memory}:
-            end.shared |= {address for address, held in with_memory.items() if self._copied.meeting(span_of(held))}
+        with_memory = ((address, leaf.held) for address, leaf in end.leaves.items() if leaf.kind.has_memory)
+        end.shared |= {address for address, held in with_memory if self._copied.meeting(span_of(held))}
 
         def loosely(address: Address, part: Any) -> Any:
             if not isinstance(part, Leaf):

@@ -60,11 +60,10 @@ def attached_to(array: Any) -> list[Any]:
     """Its own attributes, and a tensor's gradient."""
     if not isinstance(array, torch.Tensor | np.ndarray):
         return []
-    own, is_plain = getattr(array, "__dict__", None), type(array) in (torch.Tensor, torch.nn.Parameter)
-    return [
-        own or (None if is_plain else own),
-        array.grad if isinstance(array, torch.Tensor) and array.is_leaf else None,
-    ]
+    own = getattr(array, "__dict__", None)
+    if not own and type(array) in (torch.Tensor, torch.nn.Parameter):
+        own = None  # A network would add an empty dict for each of its weights to every snapshot.
+    return [own, array.grad if isinstance(array, torch.Tensor) and array.is_leaf else None]
 
 
 def cached_codes(value: Any) -> list[CodeType]:

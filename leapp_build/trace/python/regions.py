@@ -13,11 +13,12 @@ from types import CellType, FrameType, FunctionType
 from typing import Any
 
 from leapp_build.trace.python import limits
+from leapp_build.trace.python.forks import Statement
 from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.libraries import role_of_frame
 from leapp_build.trace.python.merge import End, Merge
 from leapp_build.trace.python.opaque import changed_among, new_buffers
-from leapp_build.trace.python.paths import Paths, Statement, unrecorded
+from leapp_build.trace.python.paths import Paths, unrecorded
 from leapp_build.trace.python.rewrite.functions import is_closure
 from leapp_build.trace.python.rewrite.templates import Site
 from leapp_build.trace.python.steps import END, has_positions, item_at

@@ -14,7 +14,7 @@ from leapp_build.trace.frames import user_location
 from leapp_build.trace.python.journal import overwrite
 from leapp_build.trace.python.leaves import Kind, leaf_of, made
 from leapp_build.trace.python.paths import Paths, unrecorded
-from leapp_build.trace.python.stops import Finished, Refusal
+from leapp_build.trace.python.stops import Finished, OutputMissing
 from leapp_build.trace.python.unknown import Unknown, refusal_of
 from leapp_build.trace.python.watch import tensor_on
 from leapp_build.trace.recorder.values import Form, Input, Value
@@ -98,7 +98,7 @@ class Replay:
         if missing := [name for name in names if name not in self.results]:
             message = f"on some path through it, `{self.interface.node}` does not give its output `{missing[0]}`"
             hint = "reach `output_tensors` and `update_state` on every side of a branch"
-            paths.end(Refusal(Diagnostic(message, user_location(), hint), certain=False))
+            paths.end(OutputMissing(Diagnostic(message, user_location(), hint), certain=False))
         with unrecorded():
             results = {name: self._result(self.results[name]) for name in names}
             self.results.clear()

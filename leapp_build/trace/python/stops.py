@@ -38,5 +38,9 @@ class Refusal(Stop):
         self.problem, self.certain = problem, certain
 
 
+class OutputMissing(Refusal):
+    """The tick's statements end, on some path, before they have given every output."""
+
+
 class TooManyUnlike(Stop):
     """Paths that cannot be merged multiply, so blocks and loops must be run a step at a time."""

@@ -11,6 +11,8 @@ from typing import Any, NoReturn
 from leapp_build.trace.python.stops import TailTooShort
 from leapp_build.trace.recorder.core import Recorder
 
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv")
+
 
 class Tail:
     """No list, since compiled code would take its items for all that there are."""
@@ -80,19 +82,5 @@ for _name, _margin in {"lt": 0, "ge": 0, "le": 1, "gt": 1, "eq": 1, "ne": 1}.ite
     setattr(AtLeast, f"__{_name}__", _comparison(getattr(operator, _name), _margin))
 for _name in ("iter", "setitem", "delitem", "add", "radd", "iadd", "contains", "reversed", "repr", "eq"):
     setattr(Tail, f"__{_name}__", lambda *_: _need(math.inf))
-for _name in (
-    "hash",
-    "index",
-    "float",
-    "repr",
-    "add",
-    "radd",
-    "sub",
-    "rsub",
-    "mul",
-    "rmul",
-    "mod",
-    "truediv",
-    "rtruediv",
-):
+for _name in ("hash", "index", "float", "repr", "mod", *_ARITHMETIC, *(f"r{name}" for name in _ARITHMETIC)):
     setattr(AtLeast, f"__{_name}__", lambda *_: _need(math.inf))

@@ -206,7 +206,7 @@ class Joined:
             by_mode = {mode: by_kind[part] for mode, part in parts.items()}
             value = Input(form, self._tape.origin(), self._state.paths.tick)
             initial = torch.tensor(by_mode.get(0, 0), dtype=form.dtype)
-            path = self._state.name_of(address)
+            path = self._state.slots.name_of(address)
             yield address, StatePort(value, path, initial, value, suffix, table, by_mode, None, address[0], address)
 
     def _shown(self, part: Any) -> str:
@@ -217,7 +217,9 @@ class Joined:
         if isinstance(part, Holder):
             return f"a {part.kind.__name__} of {len(part.keys)}"
         if isinstance(part, Same):
-            return self._state.name_of(part.place if isinstance(part.place, tuple) else (part.place,)) or "an object"
+            return (
+                self._state.slots.name_of(part.place if isinstance(part.place, tuple) else (part.place,)) or "an object"
+            )
         return f"{str(part.form.dtype).removeprefix('torch.')} {list(part.form.shape)}"
 
     def _next_selector(self, port: StatePort, number: int) -> Value:
@@ -241,7 +243,7 @@ class Joined:
         for key, value in self._state.memory.items():
             following = self.choose({number: each.memory[key] for number, each in enumerate(self._transitions)})
             tensor = self._state.paths.facts.memory[key][0]
-            yield StatePort(value, self._state.name_of((key,)), tensor.clone(), following, holder=key)
+            yield StatePort(value, self._state.slots.name_of((key,)), tensor.clone(), following, holder=key)
 
     def _register(self, register: Register) -> StatePort:
         initial, choices = self._content(register, 0), {}
@@ -251,7 +253,7 @@ class Joined:
                 choices[number] = rows.get(None, register.value)
             else:
                 choices[number] = self._packed(register, rows, transition.mode)
-        path = self._state.name_of(register.address)
+        path = self._state.slots.name_of(register.address)
         port = StatePort(register.value, path, initial, self.choose(choices), register=register)
         port.holder, facts = register.address[0], self._state.paths.facts
         if options := facts.options.get(register.address):

@@ -72,7 +72,8 @@ class Watch:
         """Whether the tick called something that may act on the world or give another result each time."""
         self.saved: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         """The memory that has been written since the tick began, with what it held then."""
-        self.latches: list[Diagnostic] = []
+        self.latch: Diagnostic | None = None
+        """The problem, if a cache has kept a traced value."""
         self.written: set[int] = set()
         self._spans, self._counted = Spans(()), 0
         self.opaque = OpaqueObjects(self.start)
@@ -159,7 +160,7 @@ class Watch:
             self.start.add([(code.co_name, result)] if has_fields(result) else [])
             arguments = [frame.f_locals.get(name) for name in code.co_varnames[: code.co_argcount]]
             if any_traced(result) and not any_traced(arguments):
-                self.latches.append(latched(code.co_name, location(code.co_filename, frame.f_lineno)))
+                self.latch = self.latch or latched(code.co_name, location(code.co_filename, frame.f_lineno))
 
     def _add_frame(self, frame: FrameType) -> None:
         code, variables = frame.f_code, frame.f_locals

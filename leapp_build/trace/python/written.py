@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 import torch
 
 from leapp_build.ir.tensors import Array
 from leapp_build.trace.numpy import bridge
-from leapp_build.trace.python.outline import Address
 from leapp_build.trace.python.paths import Paths
+from leapp_build.trace.python.slots import Slots
 from leapp_build.trace.recorder.layout import Layout
 from leapp_build.trace.recorder.object_scan import span_of
 from leapp_build.trace.recorder.values import Value
@@ -28,9 +25,9 @@ def trace_written(paths: Paths, tensor: torch.Tensor, addresses: Array, value: V
         memory.write(tensor, some, own[places])
 
 
-def learn_written(paths: Paths, refuse: Callable[[Address, str, str], Any]) -> bool:
-    """Add what the running path wrote to the facts. The result says whether any of it was new."""
-    facts, is_new = paths.facts, False
+def learn_written(paths: Paths, slots: Slots) -> None:
+    """Add what the running path wrote to the facts."""
+    facts = paths.facts
     for place, scattered in paths.journal.memory.written:
         layout = Layout.of(place)
         addresses = layout.addresses() if scattered is None else scattered
@@ -39,16 +36,17 @@ def learn_written(paths: Paths, refuse: Callable[[Address, str, str], Any]) -> b
             continue
         for holder in sorted(holders, key=lambda each: -np.diff(span_of(each) or (0, 0))[0]):
             if isinstance(holder, np.ndarray) and holder.dtype.names:
-                refuse((id(holder),), "is a structured array that is written into", "keep an array for each field")
+                slots.refuse(
+                    (id(holder),), "is a structured array that is written into", "keep an array for each field"
+                )
             tensor = holder.detach() if isinstance(holder, torch.Tensor) else bridge.as_tensor(holder)
             if Layout.of(tensor).repeats or tensor.dtype != place.dtype:
                 continue
             inside = np.isin(addresses, Layout.of(tensor).addresses())
             known = facts.memory.get(id(holder), (tensor, addresses[:0]))[1]
             if len(both := np.union1d(known, addresses[inside])) > len(known):
-                facts.memory[id(holder)], is_new = (tensor, both), True
+                facts.memory[id(holder)], paths.has_learnt = (tensor, both), True
             if not len(addresses := addresses[~inside]):
                 break
         else:
-            refuse((id(holders[0]),), "is written through a view that does not fit its elements", "write into it")
-    return is_new
+            slots.refuse((id(holders[0]),), "is written through a view that does not fit its elements", "write into it")

@@ -40,6 +40,14 @@ _MESSAGES: dict[Kind, tuple[str, str]] = {
 }
 
 
+class CompiledCode(str):
+    """A way out of the graph that may also write into what it is given."""
+
+    @staticmethod
+    def named(name: str) -> CompiledCode:
+        return CompiledCode(f"compiled code (`{name}`)")
+
+
 @dataclass(frozen=True)
 class Escape:
     problem: Diagnostic

@@ -11,7 +11,7 @@ import torch
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.frames import user_location
 from leapp_build.trace.recorder.boundaries import BetweenNodes
-from leapp_build.trace.recorder.escapes import Escape, Kind, running_frames
+from leapp_build.trace.recorder.escapes import CompiledCode, Escape, Kind, running_frames
 from leapp_build.trace.recorder.handlers import handler_of
 from leapp_build.trace.recorder.memory import Memory
 from leapp_build.trace.recorder.print_or_assert import is_harmless
@@ -72,7 +72,7 @@ class Exits:
         may_be_state = bool(tape.open) and tape.open[-1].first and self.paths is None
         if isinstance(what, torch.Tensor):
             if not (may_be_state or self.is_traced(what)):
-                if how.startswith("compiled") and self.memory.find(what) and self.memory.block(what).shadow is None:
+                if type(how) is CompiledCode and self.memory.find(what) and self.memory.block(what).shadow is None:
                     self.memory.erase(what)  # It may be there to take a result, and is too large to watch for that.
                 return
             what = self.memory.read(what)
