@@ -30,11 +30,13 @@ out = max(obs[0], obs[1])
 out = [1.0, 2.0][(q[:2]).argmax()]
 out = q[: q.argmax() + 1].sum()
 out = 0.5 in q
+some = q[q > 0]; out = [1.0] * len(some)
 out = np.allclose(q, 0, atol=1.5)
 """.strip().splitlines()
 ESCAPES = """
 out = np.zeros(q.argmax() + 1).size
-some = q[q > 0]; out = [0.0] * len(some)
+some = np.tile(q, 11)[np.tile(q, 11) > 0]; out = [0.0] * len(some)
+out = np.delete(q, np.flatnonzero(q > 9))
 out = struct.unpack("6f", obs.tobytes())
 out = struct.unpack("6f", obs)
 out = memoryview(obs)[0]

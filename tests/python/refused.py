@@ -4,6 +4,7 @@ import collections
 import concurrent.futures
 import contextvars
 import functools
+import io
 import itertools
 import math
 import queue
@@ -355,3 +356,70 @@ class GrowsOnRareInputs:
         if x[0] > 5:
             self.peaks.append(x[1].item())  # here
         return x + sum(self.peaks)
+
+
+class _Listens:
+    words = "`Queue`"
+
+    def __init__(self):
+        self.beats = queue.Queue()
+        for beat in range(300):
+            self.beats.put(beat)
+
+    def beat(self):
+        self.beats.get_nowait()  # here
+
+
+class StopsAfterThreeTries(_Listens):
+    def step(self, x):
+        for _ in range(3):
+            try:
+                self.beat()
+                return x * 2
+            except queue.Empty:
+                continue
+        return x * 0
+
+
+class StopsIfAHelperFails(_Listens):
+    def step(self, x):
+        try:
+            self.beat()
+        except Exception:
+            return x * 0
+        return x * 2
+
+
+class LooksAtTheError(_Listens):
+    def step(self, x):
+        try:
+            self.beat()
+        except OSError as error:
+            if error.errno != 11:
+                raise error
+            return x * 0
+        return x * 2
+
+
+class WritesToTheRowThatAClockPicks:
+    words = "time.time"
+
+    def __init__(self):
+        self.gains = torch.ones(2, 4)
+
+    def step(self, x):
+        if x[0] > 5:
+            self.gains[int(time.time()) % 2].zero_()  # here
+        return x * self.gains.sum(0)
+
+
+class ReceivesIntoItsState:
+    words = "may write into"
+
+    def __init__(self):
+        self.link, self.command = io.BytesIO(bytes(16_000)), np.zeros(4, np.float32)
+
+    def step(self, x: np.ndarray):
+        self.link.readinto(self.command)  # here
+        self.command *= 0.5
+        return x + self.command if x[0] > 0 else x

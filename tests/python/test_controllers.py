@@ -3,9 +3,10 @@ import runpy
 import sys
 
 import pytest
+import torch
 
 from leapp_build.trace.python.rewrite.functions import rewritten
-from tests.python import branching, filtered, indirect, per_joint, refused, stateful
+from tests.python import branching, filtered, held, indirect, per_joint, refused, selections, stateful
 from tests.python.harness import annotated, assert_faithful, declared
 
 
@@ -19,9 +20,22 @@ PARTS = ("Command", "Gait", "Leg", "Phase", "Preset", "Sequence", "Terms")
 
 
 @pytest.mark.parametrize("front", [declared, annotated])
-@pytest.mark.parametrize("make", controllers(branching, stateful, per_joint, indirect, filtered))
+@pytest.mark.parametrize("make", controllers(branching, stateful, per_joint, indirect, filtered, held, selections))
 def test_the_graph_equals_the_python(make, front):
     assert_faithful(front(make), make)
+
+
+def test_the_numbers_that_a_trace_leaves_behind_are_pythons_own():
+    class Delays:
+        last = (0.0, 0.0)
+
+        def step(self, x):
+            y, self.last = torch.tensor(self.last), (x[0].item(), self.last[0])
+            return y
+
+    controller = Delays()
+    annotated(lambda: controller)
+    assert [*map(type, controller.last)] == [float, float]
 
 
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="Python 3.12 added type parameters")

@@ -18,7 +18,7 @@ from leapp_build.trace.python.explore import Explored, Subject, changed_reading,
 from leapp_build.trace.python.fields import MISSING
 from leapp_build.trace.python.heap import Snapshot, TooLarge
 from leapp_build.trace.python.late_changes import Suspect, may_change
-from leapp_build.trace.python.outline import Address, changed_slots
+from leapp_build.trace.python.outline import Address, changed_slots, make_numbers_plain
 from leapp_build.trace.python.outside import Outside, changed_by, changes_outside
 from leapp_build.trace.python.paths import unrecorded
 from leapp_build.trace.python.replay import Interface
@@ -86,6 +86,12 @@ class PythonCheck:
             self._check_constants()
         if not self.has_branches and self.watch.before_write in self._recorder.watches:
             self._recorder.watches.remove(self.watch.before_write)  # The recording compares each tick with the first.
+
+    def at_end(self) -> None:
+        """The program goes on without the recorder, where `torch.tensor([number])` takes only Python's own."""
+        if self._changed or self.has_branches:
+            with contextlib.suppress(TooLarge):
+                make_numbers_plain(self.watch.start.again())
 
     def consequence(
         self, refusal: Refusal, recorded: Sequence[Diagnostic], escapes: Collection[Escape]
@@ -204,12 +210,11 @@ class PythonCheck:
         if suspects:
             whole = self.found if self._reruns.follows_loop else self._reruns.loop(outside, changed)
             self.found, whole = whole or self.found, whole if isinstance(whole, Explored) else None
-            function = self._code.running and self._code.running.frame.f_code.co_name
             followed = whole.state.paths.facts.slots if whole else {}
             self.notes += [
                 Diagnostic(_MAY_CHANGE.format(self.watch.start.name_of(*each)), where, MAKE_INPUT, "warning")
                 for each, where in suspects.items()
-                if each not in followed and not (whole and self.watch.function_at(where) == function)
+                if each not in followed and not (whole and late[each].is_in_own_loop)
             ]
 
     def _changed_by_other_nodes(self, mentioned: frozenset[str]) -> Outside:
@@ -225,11 +230,16 @@ class PythonCheck:
     def _may_change(self, mentioned: frozenset[str], outside: Outside) -> dict[Address, Suspect]:
         """What the node may read, and the code around it has not changed but may yet."""
         assert self._code.running is not None
-        known = {*outside.values, *(address for address, _ in outside.arrays.values())}
+        start, known = self.watch.start, {*outside.values, *(address for address, _ in outside.arrays.values())}
+        changed = [
+            *(array for _, array in outside.arrays.values()),
+            *(start.contents[at[0]].holder for at in outside.values if not at[1:]),
+        ]
+        known.update(*map(start.slots_holding, changed))
         found = may_change(self.watch, self._code.running, self._code.lines, mentioned).items()
         if any(each is not self and each._code.place == self._code.place for each in self._checks):
             # The same lines serve several nodes, so what a loop sets may be what tells them apart.
-            return {at: each for at, each in found if each.is_evident and at not in known}
+            return {at: each for at, each in found if (each.is_evident or each.is_conditional) and at not in known}
         unread = {id(cell) for name, cell in self._code.running.cells.items() if name not in self._code.variables}
         return {at: each for at, each in found if at[0] not in unread and (each.is_in_outer_loop or at not in known)}
 
@@ -280,8 +290,12 @@ class PythonCheck:
         tick = subject.tick
         escapes = [each for each in (*tick.escapes, *tick.checks) if each.is_inside and self._assumed(each) is None]
         on_state = ancestry([each.if_state for each in escapes if each.if_state], first.parents)
-        on_inputs = any(each.if_state is None and each.kind in ("branch", "escape") for each in escapes)
-        return on_inputs or tick.has_checks or any(value in first.hidden for value in on_state)
+        has_axes = any(given.kind.form.trials for given in subject.interface.inputs.values())
+        kinds = ("branch", "escape") if has_axes else ("branch", "escape", "size")
+        on_inputs = any(each.if_state is None and each.kind in kinds for each in escapes)
+        return (
+            on_inputs or tick.has_checks or tick.freezes_a_selection or any(value in first.hidden for value in on_state)
+        )
 
     def _bears_on_result(self, outside: Outside) -> bool:
         if not isinstance(self.found, Explored):

@@ -265,6 +265,8 @@ class Session:
                 running.settle(self._kept_ticks)
             for running in self._latest.values():
                 running.retire()
+            for check in self._checks:
+                check.at_end()
         self._recorder.watches.clear()
         self._latest.clear()
 

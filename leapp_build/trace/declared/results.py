@@ -36,6 +36,8 @@ def pick_outputs(result: Any, recipe: DeclaredRecipe) -> dict[str, Any]:
             names = ", ".join(f"`{each.name}`" for each in outputs)
             problem = f"the node `{recipe.name}` declares the outputs {names}, but returns {_summary(result)}"
             hint = "name each value in order, or give each output a `select`: a key, attribute or index"
+            if result is None:
+                hint = "return a value on every path; an attribute that starts as None may need a first value"
             raise TraceError(problem, where=recipe.where, hint=hint)
     picked = {}
     for index, output in enumerate(outputs):

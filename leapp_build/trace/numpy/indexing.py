@@ -28,6 +28,7 @@ from leapp_build.trace.numpy.follow import (
 from leapp_build.trace.numpy.memory import Array
 from leapp_build.trace.numpy.reentrancy import own_work
 from leapp_build.trace.numpy.scalar import TracedScalar
+from leapp_build.trace.recorder import hooks
 
 _NAME = "indexing"
 
@@ -98,6 +99,11 @@ def put(native: Callable[..., Any], array: Array, key: Any, value: Any) -> Any:
     if _names_field(key):
         return put(native, array[key], ..., value)
     items = _items(key)
+    if hooks.fixes_sizes() and np.ndim(plain(value)):
+        # The value has as many items as this path says that the mask selects, which its data need not.
+        items = tuple(
+            each for item in items for each in (np.nonzero(item) if _width(item) and _is_mask(item) else [item])
+        )
     run = functools.partial(natively, native, (array, items, value), {})
     if memory.varying(array) is None and all(map(_is_basic, items)):
         region = _region(array, items)

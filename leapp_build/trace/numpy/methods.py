@@ -109,7 +109,7 @@ def _sized(of_tensor: Callable[[Tensor], Any]) -> Handler:
 
 def _iterate(native: Callable[..., Any], a: Array) -> Any:
     if memory.varying(a) is not None:
-        len(a)  # The number of rounds is a size that the recorder must hear of.
+        operator.index(len(a))  # The number of rounds is a size that the recorder must hear of.
     return native(a)
 
 

@@ -38,6 +38,7 @@ from leapp_build.trace.recorder import replacements
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.functions import FunctionMode
 from leapp_build.trace.recorder.numbers import TracedNumber
+from leapp_build.trace.recorder.selections import with_fixed_sizes
 from leapp_build.trace.warp import front as warp_front
 
 _SIZED_FUNCTIONS = ("zeros", "ones", "empty", "rand", "randn")
@@ -69,7 +70,7 @@ def declared_node() -> Iterator[Patch]:
 def session(recorder: Recorder) -> Iterator[Patch]:
     """From `start` to `stop`."""
 
-    record = with_noise(recorder.dispatch)
+    record = with_noise(with_fixed_sizes(recorder, recorder.dispatch))
 
     def dispatch(*call: Any) -> Any:
         with own_work():  # The recorder's own use of NumPy is not the program's.

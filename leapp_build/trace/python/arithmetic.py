@@ -123,7 +123,8 @@ def either(paths: Paths, test: Any, then: Any, otherwise: Any) -> Any:
     with unrecorded():
         truth, *sides = filter(None, (leaf_of(each, paths.recorder) for each in (test, then, otherwise)))
         is_blurred = sides[0].kind != sides[1].kind
-        if not (is_blurred and user_location() in paths.facts.keep_types):
+        is_alike = not (is_blurred and any(side.kind.wraps_around for side in sides))
+        if is_alike and not (is_blurred and user_location() in paths.facts.keep_types):
             holds = paths.logic.formula(truth.value, bool(truth.data))
             conditions = [holds, paths.logic.unless(TRUE, holds)]
             result = merged(paths.recorder, paths.logic, conditions, sides, int(not truth.data))

@@ -24,7 +24,7 @@ from leapp_build.trace.python.arithmetic import AVERAGES, FUNCTIONS, any_traced,
 from leapp_build.trace.python.choices import all_known
 from leapp_build.trace.python.conditions import TRUE
 from leapp_build.trace.python.effects import changing_code_in, program_code_in
-from leapp_build.trace.python.fields import has_fields
+from leapp_build.trace.python.fields import CONTAINERS, has_fields
 from leapp_build.trace.python.identity import id_of
 from leapp_build.trace.python.leaves import leaf_of
 from leapp_build.trace.python.libraries import Role, changes_by_itself, is_clock
@@ -32,6 +32,7 @@ from leapp_build.trace.python.opaque import latched
 from leapp_build.trace.python.paths import Paths, unrecorded
 from leapp_build.trace.python.reach import cached_codes
 from leapp_build.trace.python.sandbox import Sandbox, may_fill_arrays, name_of, role_of
+from leapp_build.trace.python.sharing import overlap
 from leapp_build.trace.python.stops import Refusal
 from leapp_build.trace.python.subscripts import (
     by_keys,
@@ -43,22 +44,27 @@ from leapp_build.trace.python.subscripts import (
 )
 from leapp_build.trace.python.tail import AtLeast, Tail
 from leapp_build.trace.python.unknown import (
+    TracedText,
     Unknown,
     first_unknown,
     is_compiled,
     is_iterator,
     may_raise,
+    method_name,
+    one_of,
     picked_from,
     stepped,
 )
 from leapp_build.trace.python.watch import tensor_on
 from leapp_build.trace.recorder.escapes import CompiledCode, Escape, running_frames
 from leapp_build.trace.recorder.numbers import TracedNumber
+from leapp_build.trace.recorder.object_scan import span_of
 from leapp_build.trace.recorder.values import Form
 
 _TEXTS = (str, repr, format, ascii)
 _ASK_FOR_A_TYPE = (type, isinstance, hasattr, torch.is_tensor, np.isscalar)
 _SEEDS = ("seed", "manual_seed", "default_rng", "RandomState", "Random")
+_STORE = ("setattr", "setitem", "init")
 _AS_INPUT = "make it an input of the node, or count the ticks in place of reading a clock"
 
 
@@ -82,7 +88,7 @@ class Calls(threading.local):
         return found
 
     def _callee(self, function: Any) -> Any:
-        if type(function) is Unknown and is_compiled(function):
+        if type(function) is Unknown and (is_compiled(function) or "into" in method_name(function)):
             return functools.partial(self._call_unknown, function)
         if self.sandbox is None or type(function) is Unknown:
             return function
@@ -117,7 +123,8 @@ class Calls(threading.local):
             return functools.partial(self._add, owner)
         if type(owner) in (list, tuple, collections.deque) and function.__name__ == "count":
             return lambda wanted: count_of(owner, wanted)
-        keeps = isinstance(owner, list | dict | set | collections.deque) or function is setattr
+        kind = type(owner) if owner is not None else getattr(function, "__objclass__", object)
+        keeps = issubclass(kind, CONTAINERS) or getattr(function, "__name__", "").strip("_") in _STORE
         return functools.partial(self._absorbing, function) if self.has_unknowns and not keeps else function
 
     def _stand_in(self, function: Any, role: Role) -> Any:
@@ -197,7 +204,13 @@ class Calls(threading.local):
         result = self._result_of(function, where, paths is not None and any_traced((args, kwargs)))
         if not acts or is_clock(function) or function is time.sleep:
             return result
-        if paths and self.is_in_node() and (handed := next(changing_code_in((args, kwargs), paths.start), None)):
+        owner = getattr(function, "__self__", None)
+        given = (
+            args,
+            kwargs,
+            owner.run if isinstance(owner, threading.Thread) and function.__name__ == "start" else None,
+        )
+        if paths and self.is_in_node() and (handed := next(changing_code_in(given, paths.start), None)):
             self._refuse_unless_assumed(
                 f"this hands `{name_of(handed)}` to `{name}`, and what that changes when it runs cannot be followed",
                 f"call it directly; or, if no output depends on what it changes, add `{where}` to the node's `assume`",
@@ -221,9 +234,18 @@ class Calls(threading.local):
         return self.unknown(Diagnostic(message, where, hint), varies)
 
     def _call_unknown(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """A traced array is on its way to the robot. Any other may be there to take a result."""
-        self._fill("a compiled method", [each for each in (*args, *kwargs.values()) if not is_traced(each)])
+        """An array that this tick has computed is on its way to the robot. Any other may be there to take a result."""
+        given = (*args, *kwargs.values())
+        is_filled = "into" in method_name(method)
+        self._fill("a compiled method", [each for each in given if is_filled or not self._is_computed(each)])
         return method(*program_code_in((args, kwargs)))
+
+    def _is_computed(self, value: Any) -> bool:
+        if self.paths is None or not is_traced(value):
+            return False
+        with unrecorded():
+            span, entries = span_of(value), self.paths.journal.entries
+            return not self.paths.old.meeting(span) or any(overlap(span, span_of(each.place)) for each in entries)
 
     def _fill(self, name: str, arguments: list[Any]) -> None:
         """The call is not made, so what it would have left in these arrays is unknown."""
@@ -258,7 +280,7 @@ class Calls(threading.local):
             items = list(args[0] if len(args) == 1 else args)
             keys = [self.callee(kwargs["key"])(item) for item in items]
             unknown = first_unknown(keys)
-            return by_keys(self.paths, function, items, keys, kwargs) if unknown is None else unknown
+            return by_keys(self.paths, function, items, keys, kwargs) if unknown is None else one_of(unknown, items)
         joins = getattr(function, "__name__", "") == "join"
         if (joins or function in (min, max, sorted, *AVERAGES)) and len(args) == 1 and is_iterator(args[0]):
             args = (list(args[0]),)
@@ -266,7 +288,9 @@ class Calls(threading.local):
             unknown = self._text_of((args, kwargs))
             return function(*args, **kwargs) if unknown is None else unknown
         if (unknown := first_unknown((args, kwargs))) is not None:
-            return stepped(unknown) if function in (min, max, sorted, any, all, int, float) else unknown
+            if function in (min, max, sorted):
+                return one_of(stepped(unknown), args[0] if type(args[0]) in (list, tuple) else args)
+            return stepped(unknown) if function in (any, all, int, float) else may_raise(unknown, ValueError, TypeError)
         takes = not kwargs or function not in (min, max, int, *AVERAGES)
         if takes and any_traced((args, kwargs)) and not (function is int and args[1:]):
             if self.paths.assumed(Escape.here("escape", "", running_frames())) is not None:
@@ -303,7 +327,7 @@ class Calls(threading.local):
         if (unknown := first_unknown(values)) is not None or not any_traced(values):
             return unknown
         message = "an output depends on this text, which is made of a value that changes from tick to tick"
-        return self.unknown(Diagnostic(message, user_location(), "decide by the number itself"))
+        return self.unknown(TracedText(message, user_location(), "decide by the number itself"))
 
 
 def _looks_at_items(function: Any) -> bool:

@@ -19,9 +19,10 @@ from leapp_build.trace.python.libraries import role_of_file
 from leapp_build.trees import leaves
 
 _OF_CODE = ("__code__", "__globals__")
-_CHANGE_THEIR_OWNER = (
-    *("add", "append", "appendleft", "clear", "discard", "extend", "fill", "insert", "pop", "popleft", "put"),
-    *("remove", "reverse", "rotate", "setattr", "setdefault", "sort", "update", "copyto", "heappush", "heappop"),
+_WRITE_INTO_ARRAYS = ("copyto", "fill", "partition", "put", "resize", "sort")
+_CHANGE_OTHER_OBJECTS = (
+    *("add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop", "popleft", "remove", "reverse"),
+    *("rotate", "setattr", "setdefault", "update", "heappush", "heappop", "load_state_dict"),
 )
 
 
@@ -56,7 +57,10 @@ def reach_of(values: Any, is_old: Callable[[int], bool]) -> Reach:
 
 
 def program_code_in(arguments: Any) -> Iterator[Any]:
-    return filter(is_program_code, leaves(arguments))
+    """An object that can be called counts as its `__call__`."""
+    return filter(
+        is_program_code, (each if is_program_code(each) else type(each).__call__ for each in leaves(arguments))
+    )
 
 
 def changing_code_in(arguments: Any, start: Snapshot) -> Iterator[Any]:
@@ -75,8 +79,12 @@ def changing_code_in(arguments: Any, start: Snapshot) -> Iterator[Any]:
 
 
 def changes_its_owner(method: str) -> bool:
-    """Of Python's containers, of arrays and of tensors."""
-    return method in _CHANGE_THEIR_OWNER or method.endswith("_")
+    """Of Python's containers, of modules, of arrays and of tensors."""
+    return method in _CHANGE_OTHER_OBJECTS or writes_into_array(method)
+
+
+def writes_into_array(method: str) -> bool:
+    return method in _WRITE_INTO_ARRAYS or method.endswith("_")
 
 
 def _stores(code: CodeType) -> bool:

@@ -138,7 +138,7 @@ def _until_nothing_is_learnt(facts: Facts, run_round: Callable[[], Explored]) ->
                 facts.read_further(math.inf)
             elif not facts.read_log(refusal.problem):
                 first = first or refusal
-                if not facts.read_doubtful_logs():
+                if not (facts.read_doubtful_logs() or facts.look_closer(refusal)):
                     raise first from None
     raise Refusal(Diagnostic("each run of the tick finds more state"), certain=False)
 

@@ -13,7 +13,8 @@ from leapp_build.trace.python import limits
 from leapp_build.trace.python.leaves import Kind, Leaf
 from leapp_build.trace.python.outline import Address
 from leapp_build.trace.python.readings import Field, Reading
-from leapp_build.trace.python.unknown import Unknown, refusal_of
+from leapp_build.trace.python.stops import BadOutput, Refusal
+from leapp_build.trace.python.unknown import TracedText, Unknown, refusal_of
 
 NUMERIC = object()
 """The choice that stands for any number or tensor."""
@@ -27,6 +28,8 @@ class Facts:
     """The leaves that do not always hold the same."""
     floats: set[Address] = field(default_factory=set)
     """Numbers that are an int at one time and a float at another."""
+    float32: set[Address] = field(default_factory=set)
+    """Numbers that are a float32 at one time and Python's at another."""
     listed: set[Address] = field(default_factory=set)
     """Integers whose value Python needs to know, so that each value is a mode of its own."""
     listed_flags: set[Address] = field(default_factory=set)
@@ -76,6 +79,13 @@ class Facts:
     """The sites that change a buffer which an earlier statement made, and which cannot be put back."""
     not_in_steps: set[Any] = field(default_factory=set)
     """The sites that keep an iterator from one step to the next, which cannot be put back."""
+    needs_sizes: bool = False
+    fixes_sizes: bool = False
+    """Whether Python needs the size of what a mask selects, and whether each count of its true elements is then a path of its own."""
+    leaves_first_mode: bool | None = None
+    """Whether no tick but the first is in the first mode, whose numbers are then known. None until that is tried."""
+    keeps_texts: bool = False
+    """Whether a slot that holds a text of a traced value is known to hold one, though not which."""
     merges_choices: bool = False
     runs_in_steps: bool = False
     choices: list[Any] = field(default_factory=lambda: [NUMERIC])
@@ -100,6 +110,25 @@ class Facts:
             return False
         self.readings.append(found.taken.setdefault(found.path, Reading(found, found.read(), problem.where)))
         return True
+
+    def look_closer(self, refusal: Refusal) -> bool:
+        """Turn on a way of running that may get past the refusal, and that is too costly to start with."""
+        if isinstance(refusal.problem, TracedText) and not self.keeps_texts:
+            self.keeps_texts = True
+            self.unknown = {
+                at: each for at, each in self.unknown.items() if not isinstance(refusal_of(each).problem, TracedText)
+            }
+        elif self.needs_sizes and not self.fixes_sizes:
+            self.fixes_sizes = True
+        elif (not refusal.certain or isinstance(refusal, BadOutput)) and self.leaves_first_mode is None:
+            self.leaves_first_mode = True
+        else:
+            return False
+        return True
+
+    def read_guessed_logs(self) -> bool:
+        """Each test of a supposed log goes both ways, where those of the real container may not fork at all."""
+        return any([self.read_log(problem) for problem in self.guessed_at - self.local_logs])  # noqa: C419
 
     def read_doubtful_logs(self) -> bool:
         """Any problem may be due to an Unknown that stands for a local list, or to a side that only a guess took."""

@@ -7,7 +7,7 @@ That path is run from the start of the statement, after the objects and tensors 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -16,12 +16,13 @@ from leapp_build.trace.frames import user_location
 from leapp_build.trace.python import limits
 from leapp_build.trace.python.conditions import FALSE, TRUE, Condition
 from leapp_build.trace.python.facts import Facts
+from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.logic import Logic
 from leapp_build.trace.python.merge import End
 from leapp_build.trace.python.rewrite.templates import Site
 from leapp_build.trace.python.stops import Impossible, Refusal, Restart, Stop, TooManyChoices, TooManyUnlike
 
-_FEW_RUNS = 12
+_FEW_RUNS, _FEW_UNLIKE, _MANY_UNLIKE = 12, 8, 128
 
 
 @dataclass
@@ -70,7 +71,8 @@ class Forks:
         """The paths that have jumped to the end of a running statement, or with None to the end of the tick."""
         self.tests = 0
         self.on_excess: Callable[[], None] = lambda: None
-        self.runs, self._has_voided = 0, False
+        self.on_many_unlike: Callable[[Iterable[Snapshot]], None] = lambda _: None
+        self.runs, self._has_voided, self._unlike = 0, False, 0
 
     @property
     def is_void(self) -> bool:
@@ -156,6 +158,14 @@ class Forks:
         region = self._regions[-1]
         if region.is_void and self.runs - region.voided > max(_FEW_RUNS, region.voided - region.began):
             raise Impossible
+
+    def note_unlike(self, ends: Iterable[Snapshot]) -> None:
+        """These paths cannot be merged. Each time that their count doubles, the state looks for the cause."""
+        self._unlike += 1
+        if self._unlike >= _FEW_UNLIKE and self._unlike.bit_count() == 1:
+            self.on_many_unlike(ends)
+        if self._unlike == _MANY_UNLIKE and self.facts.read_guessed_logs():
+            self.end(Restart())
 
     def note_filter(self) -> None:
         if self._regions:

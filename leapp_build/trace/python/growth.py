@@ -75,7 +75,7 @@ class Growth:
     def cut_tails(self) -> None:
         for address in filter(self._facts.tails.get, self._facts.tails):
             held = (fields_of(self._start.contents[address[0]].holder) or {}).get(address[1])
-            if type(held) is list and len(held) >= self._facts.tail_length:
+            if type(held) is list and len(held) > self._facts.tail_length:
                 if self._start.again().slots_holding(held)[1:]:
                     raise TailTooShort(math.inf)
                 assign(self._start, address, Tail(held, self._facts.tail_length))

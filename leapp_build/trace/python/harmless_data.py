@@ -28,7 +28,7 @@ def harmless_data(arguments: Any, level: int) -> Any:
         kind = type(value)
         if kind in (Symbol, TracedNumber):
             return type((value if kind is Symbol else value.symbol).plain)(level)
-        if not is_traced(value) and 0 not in value.shape:
+        if not is_traced(value):
             return value
         if kind is TracedScalar:
             return value.array.dtype.type(level)

@@ -7,26 +7,28 @@ from __future__ import annotations
 
 import ast
 import enum
+import functools
 import inspect
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from types import FunctionType, ModuleType
-from typing import Any, NamedTuple
+from types import CellType, FunctionType, ModuleType
+from typing import Any
 
 import numpy as np
 
 from leapp_build.errors import Location
 from leapp_build.trace.frames import is_user_file, location
-from leapp_build.trace.python.around import called, counter_of, last_name, loops_around
+from leapp_build.trace.python.around import called, counter_of, loops_around
 from leapp_build.trace.python.definitions import definition_of
-from leapp_build.trace.python.effects import changes_its_owner
-from leapp_build.trace.python.fields import fields_of
-from leapp_build.trace.python.fragment import spans
+from leapp_build.trace.python.fields import Globals, fields_of
 from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.outline import Address
-from leapp_build.trace.python.variables import bound, in_scope, read
+from leapp_build.trace.python.sharing import overlap
+from leapp_build.trace.python.stores import THE_WORLD, UNSEEN, VARIABLE, Store, Stores
+from leapp_build.trace.python.variables import bound, in_scope
 from leapp_build.trace.python.watch import Running, Watch
+from leapp_build.trace.recorder.object_scan import span_of
 
 _IN_STEPS = (ast.Compare, ast.IfExp, ast.BoolOp, ast.FloorDiv)
 _STEP_FUNCTIONS = ("min", "max", "int", "round", "floor", "ceil", "clip")
@@ -38,111 +40,111 @@ class Suspect:
     where: Location
     is_evident: bool = False
     """Whether a running function sets a number, a text or an Enum in steps, in so many words."""
+    is_conditional: bool = False
     is_in_outer_loop: bool = False
     is_same_each_time: bool = False
+    is_in_own_loop: bool = False
+    """Whether a run of the loop around the node would run it."""
 
 
-class _Target(NamedTuple):
-    name: str
-    owner: int | None = None
-    """The id of the object whose attribute it is, if that is known."""
-
-
-Found = Iterator[tuple[_Target, Suspect]]
+Found = Iterator[tuple[Store, Suspect]]
 
 
 def may_change(watch: Watch, own: Running, tick: range, names: Collection[str]) -> dict[Address, Suspect]:
     """Of the slots with these names. `tick` are the node's lines in `own`."""
-    found: dict[_Target, Suspect] = {}
+    found: dict[Address, Suspect] = {}
+    slots, place = _Slots(watch.start, names), watch.running.index(own)
     for number, running in enumerate(watch.running):
         running.update(())
-        is_inside = number < watch.running.index(own)
-        lines = tick if running is own else range(running.line, sys.maxsize if is_inside else running.line + 1)
-        if is_user_file(running.frame.f_code.co_filename):
-            for target, suspect in _around(running, lines):
-                if target.name in names and (target not in found or suspect.is_evident > found[target].is_evident):
-                    found[target] = suspect
-    return dict(_slots(watch.start, found))
+        if not is_user_file(running.frame.f_code.co_filename):
+            continue
+        lines = tick if running is own else range(running.line, sys.maxsize if number < place else running.line + 1)
+        is_called_in_a_loop = any(map(loops_around, watch.running[number + 1 :]))
+        for store, suspect in _around(running, lines, is_called_in_a_loop, functools.partial(_follows, watch)):
+            for address, item in slots.of(store):
+                is_evident = suspect.is_evident and isinstance(item, int | float | str | enum.Enum | np.generic)
+                if address not in found or is_evident > found[address].is_evident:
+                    is_own = number <= place and not suspect.is_in_outer_loop
+                    found[address] = replace(suspect, is_evident=is_evident, is_in_own_loop=is_own)
+    return found
 
 
-def _around(running: Running, tick: range) -> Found:
+def _follows(watch: Watch, function: FunctionType, owner: Any) -> bool:
+    """The user's functions, and a library's methods of what the tick uses, such as a policy's `reset`."""
+    members = (
+        inspect.unwrap(each)
+        for base in type(owner).__mro__
+        for each in vars(base).values()
+        if type(each) is FunctionType
+    )
+    return is_user_file(function.__code__.co_filename) or any(
+        getattr(each, "__code__", None) in watch.codes for each in members
+    )
+
+
+def _around(
+    running: Running, tick: range, is_called_in_a_loop: bool, follows: Callable[[FunctionType, Any], bool]
+) -> Found:
     if not (loops := loops_around(running)):
         return
     frame, inner = running.frame, loops[-1]
-    path, names, seen = frame.f_code.co_filename, frame.f_globals | dict(frame.f_locals), set[Any]()
-    nodes: list[Any] = [node for node in in_scope(inner.body) if getattr(node, "lineno", tick.start) not in tick]
-    branches = (node for node in nodes if isinstance(node, ast.If | ast.Match) and not spans(node, tick.start))
-    conditional, moving = set(in_scope(branches)), bound([inner])
-    for node in nodes:
-        assigns = isinstance(node, _ASSIGNMENTS)
-        in_steps = node in conditional or (assigns and _moves_in_steps(node))
-        if in_steps or (assigns and read(node.value) & moving):
-            suspect = Suspect(location(path, node.lineno), is_evident=in_steps and assigns)
-            yield from ((target, suspect) for target in _set_by(node, names))
-        yield from _within_call(node, names, node in conditional, seen)
-    items = bound([inner.target]) - {counter_of(inner)} if isinstance(inner, ast.For) else ()
-    yield from ((_Target(name), Suspect(location(path, inner.lineno))) for name in sorted(items))
-    if outer := [each for each in loops[:-1] if not isinstance(each, ast.FunctionDef)]:
-        within, moving = set(in_scope(inner.body)), bound(outer[:1])
-        for node in (node for node in in_scope(outer[:1]) if node not in within and hasattr(node, "lineno")):
-            is_same = isinstance(node, ast.Assign | ast.AnnAssign) and not read(node.value) & moving
-            suspect = Suspect(location(path, node.lineno), is_in_outer_loop=True, is_same_each_time=is_same)
-            yield from ((target, suspect) for target in _set_by(node, names))
-            for target, suspect in _within_call(node, names, True, seen):
-                yield target, replace(suspect, is_in_outer_loop=True)
+    path, names = frame.f_code.co_filename, frame.f_globals | dict(frame.f_locals)
 
+    def stores_in(block: list[Any], skipped: set[ast.AST]) -> list[Store]:
+        (stores := Stores(follows)).read(block, path, names, skipped, tick)
+        return stores.found
 
-def _within_call(call: ast.AST, names: dict[str, Any], is_conditional: bool, seen: set[Any]) -> Found:
-    """If it is a call of one of the user's functions. `names` are the variables where it stands."""
-    function = _looked_up(call.func, names) if isinstance(call, ast.Call) else None
-    if type(function) is not FunctionType or not is_user_file((code := function.__code__).co_filename):
-        return
-    assert isinstance(call, ast.Call)
-    owner = _looked_up(getattr(call.func, "value", None), names)
-    given = [*([] if isinstance(owner, ModuleType | None) else [owner]), *(_looked_up(arg, names) for arg in call.args)]
-    if (key := (code, id(owner), is_conditional)) in seen or (definition := definition_of(code)) is None:
-        return
-    seen.add(key)
-    own = function.__globals__ | dict.fromkeys(code.co_varnames) | dict(zip(code.co_varnames, given, strict=False))
-    nodes: list[Any] = list(in_scope(ast.iter_child_nodes(definition.node)))
-    conditional = set(in_scope(node for node in nodes if isinstance(node, ast.If | ast.Match)))
-    for node in nodes:
-        if is_conditional or node in conditional or (isinstance(node, _ASSIGNMENTS) and _moves_in_steps(node)):
-            shared = (each for each in _set_by(node, own) if each.name not in code.co_varnames or each.owner)
-            yield from ((target, Suspect(location(code.co_filename, node.lineno))) for target in shared)
-        yield from _within_call(node, own, is_conditional or node in conditional, seen)
-
-
-def _looked_up(node: ast.AST | None, names: dict[str, Any]) -> Any:
-    """What a name or a chain of attributes holds now, with none of the program's code run. Else None."""
-    if isinstance(node, ast.Attribute) and (owner := _looked_up(node.value, names)) is not None:
-        return (fields_of(owner) or {}).get(node.attr, inspect.getattr_static(owner, node.attr, None))
-    return names.get(node.id) if isinstance(node, ast.Name) else None
-
-
-def _set_by(node: ast.AST, names: dict[str, Any]) -> Iterator[_Target]:
-    changed: list[Any] = []
-    if isinstance(node, (*_ASSIGNMENTS, ast.For)):
-        parts = ast.walk(node.target if isinstance(node, ast.For) else node)
-        changed = [each for each in parts if isinstance(getattr(each, "ctx", None), ast.Store)]
-    elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and changes_its_owner(node.func.attr):
-        changed = [] if type(_looked_up(node.func, names)) is FunctionType else [node.func.value]
-    for each in changed:
-        owner = _looked_up(each.value, names) if isinstance(each, ast.Attribute) else None
-        yield _Target(last_name(each), None if isinstance(owner, ModuleType | None) else id(owner))
+    within = set(in_scope(inner.body))
+    stores = stores_in(inner.body, {node for node in within if getattr(node, "lineno", 0) in tick})
+    moving = {THE_WORLD, *bound([inner]), *(f".{each.name}" for each in stores if each.holder is not VARIABLE)}
+    for store in stores:
+        assigns = isinstance(store.node, _ASSIGNMENTS)
+        in_steps = store.is_conditional or (assigns and _moves_in_steps(store.node))
+        if in_steps or store.reads & moving:
+            yield store, Suspect(store.where, in_steps and assigns and not store.depth, store.is_conditional)
+    for name in sorted(bound([inner.target]) - {counter_of(inner)}) if isinstance(inner, ast.For) else ():
+        where = location(path, inner.lineno)
+        yield Store(VARIABLE, name, inner, where, False, frozenset(), 0), Suspect(where)
+    outer = [each for each in loops[:-1] if not isinstance(each, ast.FunctionDef)][:1]
+    for store in stores_in(outer, within):
+        is_same = isinstance(store.node, ast.Assign | ast.AnnAssign) and not (store.depth or store.reads & bound(outer))
+        yield store, Suspect(store.where, False, store.is_conditional, True, is_same)
+    if is_called_in_a_loop and not isinstance(inner, ast.FunctionDef) and (function := definition_of(frame.f_code)):
+        for store in stores_in(vars(function.node)["body"], within.union(in_scope(outer))):
+            yield store, Suspect(store.where, is_in_outer_loop=True, is_same_each_time=True)
 
 
 def _moves_in_steps(node: Any) -> bool:
     return any(isinstance(each, _IN_STEPS) or called(each) in _STEP_FUNCTIONS for each in ast.walk(node.value or node))
 
 
-def _slots(start: Snapshot, suspects: dict[_Target, Suspect]) -> Iterator[tuple[Address, Suspect]]:
-    for number, content in start.contents.items() if suspects else ():
-        for key, item in content.fields.items() if not content.is_frozen else ():
-            name = key[0] if type(key) is tuple else key
-            name = start.name_of(number).rpartition(".")[2] if key == "cell_contents" or type(key) is int else name
-            if suspect := type(name) is str and (suspects.get(_Target(name, number)) or suspects.get(_Target(name))):
-                if isinstance(item, int | float | str | enum.Enum | np.generic):
-                    yield ((number,) if type(key) is int else (number, key)), suspect
-                elif type(key) is not int:
-                    yield (number, key), replace(suspect, is_evident=False)
+class _Slots:
+    """Those of a snapshot that have one of these names."""
+
+    def __init__(self, start: Snapshot, names: Collection[str]) -> None:
+        self._start, self._names = start, names
+
+    @functools.cached_property
+    def _all(self) -> list[tuple[Address, str, Any, Any]]:
+        """Each with its name, its holder and what it holds. An item of a list goes by the name of the list."""
+        found = []
+        for number, content in self._start.contents.items():
+            own = self._start.name_of(number).rpartition(".")[2]
+            for key, item in content.fields.items() if not content.is_frozen else ():
+                name = own if key == "cell_contents" or type(key) is int else key[0] if type(key) is tuple else key
+                if name in self._names or (type(key) is tuple and own in self._names):
+                    found.append(((number,) if type(key) is int else (number, key), name, content.holder, item))
+        return found
+
+    def of(self, store: Store) -> Iterator[tuple[Address, Any]]:
+        span = span_of(store.holder)
+        for address, name, holder, item in self._all:
+            if store.name is None:
+                held = item, (fields_of(holder) or {}).get(address[1]) if address[1:] else None
+                is_hit = any(each is store.holder or (span and overlap(span, span_of(each))) for each in held)
+            elif store.holder is VARIABLE or type(store.holder) is ModuleType:
+                is_hit = name == store.name and type(holder) in (CellType, Globals)
+            else:
+                is_hit = name == store.name and (store.holder is UNSEEN or store.holder is holder)
+            if is_hit:
+                yield address, item

@@ -21,6 +21,9 @@ from leapp_build.trace.recorder.numbers import PYTHON_DTYPES, TracedNumber, numb
 from leapp_build.trace.recorder.values import Form, Value
 from leapp_build.trace.warp import arrays as warp_arrays
 
+_NUMPY_ROUNDS = bool(np.float32(0.7) == 0.7)
+"""Since NumPy 2."""
+
 
 class Kind(NamedTuple):
     family: Literal["number", "scalar", "array", "tensor"]
@@ -34,9 +37,18 @@ class Kind(NamedTuple):
     def has_memory(self) -> bool:
         return self.family in ("array", "tensor")
 
+    @property
+    def rounds_numbers(self) -> bool:
+        """Whether a Python number that meets it becomes a float32 too."""
+        return self.form.dtype == torch.float32 and (self.family == "tensor" or _NUMPY_ROUNDS)
+
+    @property
+    def wraps_around(self) -> bool:
+        return self.form.dtype in (torch.int8, torch.uint8, torch.int16)
+
     def loosely(self) -> Any:
         """Code that takes a number of either kind on one path or the other takes one that stands for both."""
-        return self if self.form.shape or self.family == "array" else self.form.dtype == torch.bool
+        return self if self.form.shape or self.family == "array" or self.wraps_around else self.form.dtype == torch.bool
 
 
 BOOL, INT, FLOAT = (Kind("number", Form(dtype, ())) for dtype in (torch.bool, torch.int64, torch.float64))

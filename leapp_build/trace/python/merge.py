@@ -14,7 +14,7 @@ from leapp_build.trace.python.conditions import Condition
 from leapp_build.trace.python.facts import Facts
 from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.journal import Held, Journal
-from leapp_build.trace.python.leaves import Leaf, common_kind, leaf_of, made
+from leapp_build.trace.python.leaves import FLOAT, Leaf, common_kind, leaf_of, made
 from leapp_build.trace.python.logic import Logic
 from leapp_build.trace.python.outline import Address, Outline, assign, changed_slots, without_repeats
 from leapp_build.trace.python.sharing import Spans
@@ -174,7 +174,10 @@ def merged(recorder: Recorder, logic: Logic, conditions: Sequence[Condition], le
     """An object that is each leaf where its condition holds. It gets the data of the leaf numbered `real`."""
     kind = common_kind([leaf.kind for leaf in leaves])
     values = [recorder.tape.cast(leaf.value, kind.form.dtype) for leaf in leaves]
-    return made(kind, select(logic, conditions, values), leaves[real].data, recorder)
+    value, narrow = select(logic, conditions, values), recorder.tape.float32_numbers
+    if kind == FLOAT and any(leaf.kind.rounds_numbers or leaf.value in narrow for leaf in leaves):
+        narrow.add(value)
+    return made(kind, value, leaves[real].data, recorder)
 
 
 def select(logic: Logic, conditions: Sequence[Condition], values: Sequence[Value]) -> Value:

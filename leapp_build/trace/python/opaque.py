@@ -7,12 +7,15 @@ import ast
 import contextlib
 import dis
 import functools
+import mmap
 import operator
 from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import CodeType, GeneratorType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from leapp_build.errors import Diagnostic, Location
 from leapp_build.trace.python.definitions import names_in
@@ -23,10 +26,14 @@ from leapp_build.trace.python.libraries import changes_by_itself, role_of_module
 from leapp_build.trace.python.outline import Address
 from leapp_build.trace.python.reach import referent_of
 from leapp_build.trace.python.readings import Field, whose_attributes_are_read
-from leapp_build.trace.python.unknown import Source, Unknown
+from leapp_build.trace.python.sharing import Spans
+from leapp_build.trace.python.unknown import Source, Unknown, refusal_of
+from leapp_build.trace.recorder.object_scan import span_of
 
 _STORES = {dis.opmap[name] for name in ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE") if name in dis.opmap}
 _BUFFERS = (bytearray, memoryview, array.array)
+_SHARED_BUFFERS = (bytearray, memoryview, mmap.mmap)
+"""An array that lies in one changes with it."""
 _MOST_BYTES = 1 << 20
 
 
@@ -82,7 +89,11 @@ def unknown_slots(
             problem = Diagnostic(message, line_of(name), f"{hint}, or make its values an input")
             source = Source(holds=Reach.OBJECTS if is_program_code(held) else Reach.NOTHING)
             unknowns[number] = Unknown(problem, certain, True, None if certain else Field(held, name), source)
-    stepped = {number for number in unknowns if _is_iterator(start.opaque[number])}
+    for number in [number for number in unknowns if isinstance(start.opaque[number], _SHARED_BUFFERS)]:
+        with contextlib.suppress(ValueError, BufferError):
+            views = Spans(start.arrays.values()).meeting(span_of(np.frombuffer(start.opaque[number], np.uint8)))
+            unknowns |= {id(each): Unknown(refusal_of(unknowns[number]).problem, False, True) for each in views}
+    stepped = {number for number in unknowns if _is_iterator(start.opaque.get(number))}
     for number, content in reversed(start.contents.items()) if stepped else ():
         if content.is_frozen and (inner := next((n for n in map(id, content.fields.values()) if n in stepped), None)):
             unknowns[number] = unknowns[inner]  # Such as its `__next__`, which no other object can be put into.

@@ -19,8 +19,9 @@ import torch
 from leapp_build.trace.python.fields import MISSING, SEQUENCES, Key, fields_of, put
 from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.leaves import Leaf, leaf_of
-from leapp_build.trace.python.unknown import Unknown
+from leapp_build.trace.python.unknown import Unknown, is_text
 from leapp_build.trace.recorder.core import Recorder
+from leapp_build.trace.recorder.numbers import TracedNumber
 
 Address = tuple[Any, ...]
 """The id of a holder that is older than the paths, and the keys that lead from it to a value."""
@@ -104,7 +105,8 @@ class Outline:
         self.held[address] = value
         self.frozen.update(() if can_be_replaced else [address])
         if kind is Unknown or self.skipped(address):
-            self.parts[address] = Fixed(Unknown, None)
+            has_text = kind is Unknown and is_text(value) and not self.skipped(address)
+            self.parts[address] = Fixed(Unknown, "a text" if has_text else None)
         elif self.asks_for_identity and is_sentinel(value):
             self.parts[address] = Same(number)
         elif can_be_replaced and not issubclass(kind, enum.Enum) and (leaf := leaf_of(value, self.recorder)):
@@ -194,3 +196,14 @@ def assign(snapshot: Snapshot, address: Address, value: Any) -> None:
         return holder
 
     into(snapshot.contents[address[0]].holder, address[1:])
+
+
+def make_numbers_plain(snapshot: Snapshot) -> None:
+    for number, content in snapshot.contents.items():
+        for key, item in content.fields.items():
+            address: Any = number, key
+            while type(item) is TracedNumber and snapshot.contents[address[0]].is_frozen:
+                place = snapshot.found_in[address[0]]
+                item, address = (None, ()) if isinstance(place, str) else (item, (*place, *address[1:]))
+            if type(item) is TracedNumber and not isinstance(content.holder, set | frozenset):
+                assign(snapshot, address, item.symbol.plain)

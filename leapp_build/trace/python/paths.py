@@ -10,7 +10,6 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any, NoReturn
 
-import numpy as np
 import torch
 
 from leapp_build.aten.private.dispatch import without_modes
@@ -29,20 +28,23 @@ from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.journal import Journal
 from leapp_build.trace.python.libraries import role_of_frame
 from leapp_build.trace.python.logic import Logic
-from leapp_build.trace.python.raising import disturbed_loop, is_the_programs_own, lines_of_raise
+from leapp_build.trace.python.raising import (
+    disturbed_loop,
+    is_the_programs_own,
+    kinds_expected,
+    lines_of_raise,
+    made_up,
+    state_of,
+)
 from leapp_build.trace.python.sharing import SharingMemory, SharingTape, Span, Spans, overlap
 from leapp_build.trace.python.stops import Finished, Impossible, Refusal, Restart
+from leapp_build.trace.python.unknown import Unknown
 from leapp_build.trace.recorder.canonical import value_of
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.escapes import Escape, running_frames
-from leapp_build.trace.recorder.handlers import handlers_around
 from leapp_build.trace.recorder.numbers import TracedNumber
 from leapp_build.trace.recorder.object_scan import span_of
 from leapp_build.trace.recorder.values import Form, Input, NodeTick, Value, ancestry, evaluate
-
-_MOST_FAILURES = 2
-"""Of one line on one path, so that a loop which tries until it succeeds comes to an end."""
-_OF_ARITHMETIC = (ArithmeticError, AssertionError, np.linalg.LinAlgError, torch.linalg.LinAlgError)  # type: ignore[attr-defined]
 
 
 @contextlib.contextmanager
@@ -82,7 +84,7 @@ class Paths(Forks):
         """Memory that was read and then written, and that no known object holds."""
         self.touched: dict[int, Any] = {}
         """The program's tensors and arrays that any path has written into."""
-        self.has_faulted = False
+        self.has_faulted, self.fixes_sizes = False, facts.fixes_sizes
         self.old = Spans(start.arrays.values())
         self.guessed: list[Refusal] = []
         self.guess_counts = collections.Counter[Any]()
@@ -116,6 +118,8 @@ class Paths(Forks):
         try:
             self.each_path(attempt, lambda: None)
         finally:
+            needs_a_size = self.tick.freezes_a_selection or any(each.kind == "size" for each in self.tick.escapes)
+            self.facts.needs_sizes |= needs_a_size and self.tape.has_sizes_by_data
             self.forget_run()
 
     def forget_run(self) -> None:
@@ -151,28 +155,31 @@ class Paths(Forks):
             test = self.tape.unknown(Form(torch.bool, ()), problem, (place, self.guess_counts[place]))
             return self.take(self.logic.formula(test, True))
 
-    def may_raise(self, problem: Diagnostic, certain: bool) -> None:
-        """For an operation that is not carried out. Each handler that is meant for it is reached on a path of its own.
-
-        One that takes every exception of a whole block is there for failures, and the export has no such operation.
-        """
+    def may_raise(self, problem: Diagnostic, certain: bool, only: tuple[type, ...] = ()) -> None:
+        """For an operation that is not carried out. Each handler that is meant for it gets a path of its own."""
         if not self.is_open:
             return
         with unrecorded():
             frames = [frame for frame in self.frames() if role_of_frame(frame) == "program"]
-            found = [*handlers_around(frames, self.tick.opened_at)]
-            named = {where for where, kind, _ in found if kind}  # Only some of a function's frames see its variables.
-            found = [each for each in found if each[1] or each[0] not in named]
-            kinds: Any = {kind: 0 for _, kind, is_first in found if is_first or kind not in (Exception, BaseException)}
-        self.guess_counts[place := ("raises", user_location())] += bool(kinds)
-        if self.guess_counts[place] > _MOST_FAILURES:
-            return
-        if None in kinds:
-            self.end(Refusal(problem, certain))
+            kinds = kinds_expected(frames, self.tick.opened_at, only)
+            loop = next((each.site for each in reversed(self.statements) if each.site.is_loop_body), None)
+            may_retry = kinds and loop and loop.is_round
+            state = state_of(frames, self.start, self.recorder, len(self.journal.entries)) if may_retry else None
+        if self.guess_counts[state]:
+            return  # A failure has led back to this very state, so another would show nothing new.
         for kind in kinds:
-            is_error = kind is BaseException or issubclass(kind, Exception)
-            if is_error and not issubclass(kind, _OF_ARITHMETIC) and not self.guess(problem, certain):
-                raise Exception if kind is BaseException else kind.__new__(kind)
+            if kind is None:
+                self.end(Refusal(problem, certain))
+            if not self.guess(problem, certain):
+                self.guess_counts[state] = state is not None
+                raise made_up(kind, Unknown(problem, certain, exists=True))
+
+    def before_in_place(self, number: TracedNumber) -> None:
+        """A tensor with one element that was merged into a number must be itself again to be written into."""
+        for site, (merged, *_) in self.copies:
+            if merged is number:
+                self.facts.keep_types.add(site)
+                self.end(Restart())
 
     def note_field(self, problem: Diagnostic, field: Any) -> None:
         self.facts.fields[problem] = field
@@ -284,7 +291,9 @@ class Paths(Forks):
                 self.facts.keep_types |= blurred
                 self.end(Restart())
             hint = "keep the value a tensor or an array here, or name the branch in the node's `assume`"
-            problem = error.diagnostics[0] if isinstance(error, LeappError) else replace(failure, hint=hint)
+            problem = replace(failure, hint=hint)
+            if isinstance(error, LeappError):
+                problem = replace(own := error.diagnostics[0], message=f"on some path, {own.message}")
             self.end(Refusal(problem, certain=False))
         # What left the graph for the error's own message goes nowhere. Anything else may be why the path raises.
         message = lines_of_raise(error)

@@ -18,7 +18,7 @@ from leapp_build.trace.python.paths import unrecorded
 from leapp_build.trace.python.replay import Replay
 from leapp_build.trace.python.sandbox import Sandbox
 from leapp_build.trace.python.stops import Finished, Stop
-from leapp_build.trace.python.unknown import Unknown
+from leapp_build.trace.python.unknown import Unknown, is_text
 from leapp_build.trace.python.watch import tensor_on
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.values import Value
@@ -51,7 +51,7 @@ def run_plainly(
             paths.recorder.pausing(),
             replaced(Recorder, {"active": None}),
             replaced(np, {"empty": np.zeros, "empty_like": np.zeros_like}),
-            replaced(Unknown, {"__bool__": lambda _: False}),
+            replaced(Unknown, {"__bool__": is_text}),
         ):
             for _ in starts:
                 paths.is_open = False

@@ -146,7 +146,9 @@ class _Merging:
         self._rewind()
         merge = self._new_merge()
         with unrecorded():
-            return merge.groups(ends), merge.keeps_choices_apart
+            if (groups := merge.groups(ends))[1:]:
+                self._paths.note_unlike(group[0].snapshot for group in (*groups[:2], *groups[2:][-1:]))
+        return groups, merge.keeps_choices_apart
 
     def _enter(self, group: list[End]) -> None:
         paths, site, merge = self._paths, self._statement.site, self._new_merge()

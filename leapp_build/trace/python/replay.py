@@ -14,7 +14,7 @@ from leapp_build.trace.frames import user_location
 from leapp_build.trace.python.journal import overwrite
 from leapp_build.trace.python.leaves import Kind, leaf_of, made
 from leapp_build.trace.python.paths import Paths, unrecorded
-from leapp_build.trace.python.stops import Finished, OutputMissing
+from leapp_build.trace.python.stops import BadOutput, Finished, OutputMissing
 from leapp_build.trace.python.unknown import Unknown, refusal_of
 from leapp_build.trace.python.watch import tensor_on
 from leapp_build.trace.recorder.values import Form, Input, Value
@@ -131,6 +131,7 @@ class Replay:
         if type(value) is Unknown:
             self.paths.end(refusal_of(value))
         if (leaf := leaf_of(value, self.paths.recorder)) is None:
-            self.paths.refuse(f"on this path, the output `{name}` is no tensor", "give it one on every side")
+            message = f"on this path, the output `{name}` is no tensor"
+            self.paths.end(BadOutput(Diagnostic(message, user_location(), "give it one on every side")))
         copy: torch.Tensor = made(leaf.kind._replace(family="tensor"), leaf.value, leaf.data, self.paths.recorder)
         return copy

@@ -23,10 +23,11 @@ from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.identity import is_same
 from leapp_build.trace.python.limits import MOST_ROUNDS
 from leapp_build.trace.python.paths import Paths, unrecorded
+from leapp_build.trace.python.raising import STANDS_FOR
 from leapp_build.trace.python.regions import run_statement, run_through
 from leapp_build.trace.python.rewrite.templates import Site
 from leapp_build.trace.python.steps import paired, pairs_items
-from leapp_build.trace.python.stops import Refusal, Restart
+from leapp_build.trace.python.stops import Refusal
 from leapp_build.trace.python.subscripts import (
     SEQUENCES,
     Indexed,
@@ -36,6 +37,7 @@ from leapp_build.trace.python.subscripts import (
 )
 from leapp_build.trace.python.unknown import (
     Source,
+    TracedText,
     Unknown,
     exists,
     first_unknown,
@@ -54,6 +56,7 @@ class Runtime(Calls):
         super().__init__(merges_choices)
         self.runs_in_steps = runs_in_steps
         self._shown: list[Unknown] = []
+        self._caught: dict[int, BaseException] = {}
 
     def region(self, site: Site, closure: FunctionType, items: Any = None) -> Any:
         if self.paths is None:
@@ -147,7 +150,11 @@ class Runtime(Calls):
         return _Marked()
 
     def text(self, text: str) -> Any:
-        return self._shown[0] if _MARK in text and self._shown else text
+        if _MARK not in text or not self._shown:
+            return text
+        if isinstance(problem := refusal_of(self._shown[0]).problem, TracedText) and text.replace(_MARK, ""):
+            return Unknown(problem, exists=True, source=Source(is_text=True))
+        return self._shown[0]
 
     def template(self, left: Any) -> Any:
         """The left side of a `%`."""
@@ -162,14 +169,15 @@ class Runtime(Calls):
         self._note_type_of(value)
         return value
 
-    def in_place(self, target: Any, operand: Any) -> Any:
-        """A tensor with one element that was merged into a number must be itself again to be written into."""
-        if self.paths is not None and type(target) is TracedNumber:
-            for site, (merged, *_) in self.paths.copies:
-                if merged is target:
-                    self.paths.facts.keep_types.add(site)
-                    self.paths.end(Restart())
-        return operand
+    def caught(self, error: BaseException) -> Any:
+        """Nothing is known of one that a call which is not made may raise, such as its `errno`."""
+        if (unknown := vars(error).get(STANDS_FOR)) is None:
+            return error
+        self.has_unknowns, self._caught[id(unknown)] = True, error
+        return unknown
+
+    def raised(self, error: Any) -> Any:
+        return self._caught.get(id(error), Exception) if type(error) is Unknown else error
 
     def next_item(self, name: str) -> Unknown:
         message = f"an output depends on `{name}`, which the loop around the node sets, and which is not an input"

@@ -52,7 +52,6 @@ class SharingTape(Tape):
         super().__init__()
         self._made: dict[Any, Any] = {}
         self.has_sizes_by_data = False
-        self.on_call: Callable[[str, Sequence[Any], list[Value]], None] = lambda *_: None
 
     def once(self, key: Any, make: Callable[[], Any]) -> Any:
         if key not in self._made:

@@ -7,7 +7,7 @@ mode, slot or register, the runs cover every tick there will ever be.
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -41,7 +41,7 @@ from leapp_build.trace.python.outline import (
 from leapp_build.trace.python.paths import Paths
 from leapp_build.trace.python.slots import Slots
 from leapp_build.trace.python.stops import Refusal, Restart, TooManyChoices
-from leapp_build.trace.python.unknown import Source, Unknown, refusal_of
+from leapp_build.trace.python.unknown import Source, Unknown, is_text, refusal_of
 from leapp_build.trace.python.written import learn_written, trace_written
 from leapp_build.trace.recorder.values import Form, Input, Value, same_data
 
@@ -69,7 +69,7 @@ class State:
         self._facts.unknown |= {
             self._addresses.outermost(address): each for address, each in self._facts.unknown.items()
         }
-        self.paths.list_integers = self._list_integers
+        self.paths.list_integers, self.paths.on_many_unlike = self._list_integers, self._give_up_early
 
     def begin(self) -> None:
         """Find the first mode."""
@@ -90,6 +90,7 @@ class State:
             else:
                 overwrite(tensor, plain[self.memory[key]])
         objects: dict[Address, Any] = {}
+        is_known = not number and self._facts.leaves_first_mode
         given_up = [address for address in self._facts.unknown if isinstance(mode.parts.get(address), Holder)]
         for address, part in mode.parts.items():
             if any(address[:-1][: len(holder)] == holder for holder in given_up):
@@ -101,11 +102,13 @@ class State:
             elif isinstance(part, Fixed) and part.kind in (int, bool):
                 assign(mode.snapshot, address, part.value)
             elif isinstance(part, Leaf):
-                register, row = self.register_at(address, part.kind)
+                register, row = (None, None) if is_known else self.register_at(address, part.kind)
                 if register is None and id(part.held) in self._start.arrays:
                     continue
-                traced = (self.value_at(address, part.kind) or part.value) if plain is None else None
+                traced = ((register and self.value_at(address, part.kind)) or part.value) if plain is None else None
                 data = plain[register.value][... if row is None else row] if register and plain else part.data
+                if traced and part.kind == FLOAT and column_of(address)[0] in self._facts.float32:
+                    self.paths.tape.float32_numbers.add(traced)
                 objects[address] = made(part.kind, traced, data, recorder)
                 assign(mode.snapshot, address, objects[address])
                 if register and traced and address[-1] == WHICH:
@@ -149,13 +152,11 @@ class State:
             self.paths.end(Refusal(problem, certain=False))
         for number in changed_among(self._marks, self._start):
             self.slots.refuse((number,), "changes, and the trace cannot look into it", "keep its value in an attribute")
-        changed = (each for each in changed_slots(self._start, end) if not self._facts.renewed & {each, each[0]})
-        if new := [each for each in map(self._addresses.slot, changed) if each not in self._facts.slots]:
-            self._facts.slots |= dict.fromkeys(new)
-            self.paths.has_learnt = True
-            self._structure(self.outline(self._start))
-            end.restore()
+        self._learn_slots(end)
         following, leaves = self._mode_of(end)
+        if not following and self._facts.leaves_first_mode:
+            self._facts.leaves_first_mode = False
+            self.paths.end(Restart())
         self._aliases.check_copies(leaves)
         held = {key: memory.read(tensor) for key, (tensor, _) in self._facts.memory.items()}
         if not self.paths.is_void:
@@ -227,27 +228,54 @@ class State:
         for address, part in parts.items():
             if isinstance(part, Leaf):
                 parts[address] = self._settle(address, part, parts)
-            elif isinstance(part, Holder) and issubclass(part.kind, CONTAINERS):
-                self.growth.notice_length(address, part, outline)
-                self.has_traced_keys |= issubclass(part.kind, set | dict) and any_traced([*part.keys])
-            elif isinstance(part, Opaque):
-                held = outline.held[address]
-                problem = self.slots.problem(
-                    address, f"holds a new {type(held).__name__}, which the trace cannot look into"
-                )
-                self.slots.give_up(address, Unknown(problem, source=Source(holds=self.slots.reach_of(held))))
-            elif part == Fixed(Unknown, None) and address not in self._facts.unknown:
-                refusal = refusal_of(outline.held[address])
-                if refusal.problem in self._facts.as_logs:
-                    self.slots.give_up(address, outline.held[address])
-                    continue
-                message = f"{refusal.problem.message}; `{self.slots.name_of(address)}` carries it to the next tick"
-                is_item = Position in map(type, address)  # Then its whole list is given up.
-                source = Source(is_container=is_item, holds=self.slots.reach_of(outline.held[address]))
-                self.slots.give_up(
-                    address, Unknown(replace(refusal.problem, message=message), refusal.certain, source=source)
-                )
+            else:
+                self._give_up_if_unknown(address, part, outline)
+                is_keyed = isinstance(part, Holder) and issubclass(part.kind, set | dict)
+                self.has_traced_keys |= is_keyed and any_traced([*part.keys])
         return parts
+
+    def _give_up_if_unknown(self, address: Address, part: Any, outline: Outline) -> None:
+        slots, held = self.slots, outline.held.get(address)
+        if isinstance(part, Holder) and issubclass(part.kind, CONTAINERS):
+            self.growth.notice_length(address, part, outline)
+        elif isinstance(part, Opaque):
+            problem = slots.problem(address, f"holds a new {type(held).__name__}, which the trace cannot look into")
+            slots.give_up(address, Unknown(problem, source=Source(holds=slots.reach_of(held))))
+        elif (
+            type(held) is Unknown
+            and address not in self._facts.unknown
+            and not (is_text(held) and self._facts.keeps_texts)
+        ):
+            slots.give_up(address, self._carried(address, held))
+
+    def _carried(self, address: Address, unknown: Unknown) -> Unknown:
+        """What the next tick finds in a slot that this one leaves unknown."""
+        if (refusal := refusal_of(unknown)).problem in self._facts.as_logs:
+            return unknown
+        message = f"{refusal.problem.message}; `{self.slots.name_of(address)}` carries it to the next tick"
+        is_item = Position in map(type, address)  # Then its whole list is given up.
+        source = Source(is_container=is_item, holds=self.slots.reach_of(unknown))
+        return Unknown(replace(refusal.problem, message=message), refusal.certain, source=source)
+
+    def _give_up_early(self, ends: Iterable[Snapshot]) -> None:
+        """A log keeps paths apart until the tick's end shows what it is, and twelve conditional entries make 4,096."""
+        before = len(self._facts.unknown)
+        for end in ends:
+            end.restore()
+            self._learn_slots(now := self._start.again())
+            for address, part in (outline := self.outline(now)).parts.items():
+                if not isinstance(part, Leaf | Opaque):
+                    self._give_up_if_unknown(address, part, outline)
+        if len(self._facts.unknown) > before:
+            self.paths.end(Restart())
+
+    def _learn_slots(self, end: Snapshot) -> None:
+        changed = (each for each in changed_slots(self._start, end) if not self._facts.renewed & {each, each[0]})
+        if new := [each for each in map(self._addresses.slot, changed) if each not in self._facts.slots]:
+            self._facts.slots |= dict.fromkeys(new)
+            self.paths.has_learnt = True
+            self._structure(self.outline(self._start))
+            end.restore()
 
     def _settle(self, address: Address, leaf: Leaf, parts: dict[Address, Any]) -> Any:
         facts, column = self._facts, column_of(address)[0]
@@ -260,6 +288,9 @@ class State:
         elif leaf.kind in (INT, FLOAT) and self._seen.setdefault((column, "kind"), leaf.kind) != leaf.kind:
             self.paths.has_learnt |= column not in facts.floats
             facts.floats.add(column)
+        if leaf.value in self.paths.tape.float32_numbers and column not in facts.float32:
+            facts.float32.add(column)
+            self.paths.has_learnt = True
         if leaf.kind == INT and column in facts.floats:
             leaf = Leaf(FLOAT, leaf.held, self.paths.tape.cast(leaf.value, torch.float64), leaf.data.double())
         if leaf.kind == BOOL and column in facts.listed_flags:

@@ -38,7 +38,11 @@ class Refusal(Stop):
         self.problem, self.certain = problem, certain
 
 
-class OutputMissing(Refusal):
+class BadOutput(Refusal):
+    """On some path, an output is not like that of the traced tick."""
+
+
+class OutputMissing(BadOutput):
     """The tick's statements end, on some path, before they have given every output."""
 
 

@@ -33,6 +33,7 @@ from leapp_build.trace.recorder.values import Value
 from leapp_build.trees import leaves
 
 SEQUENCES = (list, tuple, collections.deque, str, range)
+_FEW_ITEMS = 16
 
 
 class Indexed:
@@ -51,6 +52,10 @@ class Indexed:
             dtype = torch.float64 if float in kinds else torch.int64
             found = torch.tensor(list(items), dtype=dtype)[as_number(key) + 0].item()
             return blurred(self._paths, found) if len(kinds) > 1 else found
+        if len(items) > _FEW_ITEMS and kinds in ({torch.Tensor}, {np.ndarray}) and self._is_a_table(items):
+            found = (torch if torch.Tensor in kinds else np).stack(list(items))[as_number(key) + 0]
+            self._paths.copies.append((user_location(), [found, *items]))
+            return found
         return items[self._key(key, adds=hasattr(type(items), "__missing__"))]
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -63,6 +68,11 @@ class Indexed:
             self._paths.forget(self._container, key)
         del self._container[self._key(key, adds=False)]
 
+    def _is_a_table(self, arrays: Any) -> bool:
+        """Whether a copy of a row of their stack will do, which needs no path for each."""
+        forms = {(each.shape, each.dtype, str(getattr(each, "device", ""))) for each in arrays}
+        return len(forms) == 1 and arrays[0].ndim and user_location() not in self._paths.facts.keep_aliases
+
     def _key(self, key: Any, adds: bool) -> Any:
         if isinstance(self._container, dict):
             return self._in_dict(key, adds) if is_traced_key(key) else key
@@ -73,7 +83,9 @@ class Indexed:
         if any(each.site.is_round for each in self._paths.statements):
             # A loop that resumes at a stored index has one way to go from each, and many from an index not known.
             self._paths.list_integers([*filter(None, affine(_value(self._paths, index))[:1])])
-        found = self._paths.choose(_value(self._paths, index % count if count else index), range(count - 1))
+        place = _value(self._paths, index % count if count else index)
+        found = self._paths.integer(place) if _FEW_ITEMS < count <= limits.MOST_CHOICES else None
+        found = self._paths.choose(place, range(count - 1)) if found is None else found
         return count - 1 if found is None else found
 
     def _in_dict(self, key: Any, adds: bool) -> Any:
@@ -177,7 +189,10 @@ class Sliced:
         if self._waits_for_ranges():
             return torch.arange(length) % size
         low, high = _clamped(part.start, size), _clamped(part.stop, size)
-        return torch.arange(paths.choose(_value(paths, high - low), range(length, 0, -1)) or 0) + low
+        first_start, last_start = paths.range_of(start)
+        least = int(min(max(size - last_start, 0), length)) if first_start >= 0 else 0
+        found = paths.choose(_value(paths, high - low), range(length, least, -1))
+        return torch.arange(least if found is None else found) + low
 
     def _waits_for_ranges(self) -> bool:
         """Then this round only shows how the counters move, and any slice will do."""

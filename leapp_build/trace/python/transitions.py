@@ -20,7 +20,7 @@ from leapp_build.trace.python.modes import Register
 from leapp_build.trace.python.outline import Address, Fixed, Holder, Same
 from leapp_build.trace.python.sharing import frozen
 from leapp_build.trace.python.state import State
-from leapp_build.trace.python.stops import Refusal
+from leapp_build.trace.python.stops import BadOutput
 from leapp_build.trace.recorder.layout import Layout
 from leapp_build.trace.recorder.values import Form, Input, Result, Value
 
@@ -235,7 +235,7 @@ class Joined:
             first, second = list(shapes.values())[:2]
             both = f"{list(first.form.shape)} on one path and {list(second.form.shape)} on another"
             message = f"the output `{name}` has the shape {both}"
-            raise Refusal(Diagnostic(message, _made_at(second) or _made_at(first), "give it one shape on all sides"))
+            raise BadOutput(Diagnostic(message, _made_at(second) or _made_at(first), "give it one shape on all sides"))
         dtype = functools.reduce(torch.promote_types, (value.form.dtype for value in values))
         return self.choose({number: self._tape.cast(value, dtype) for number, value in enumerate(values)})
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from leapp_build.errors import Diagnostic
 from leapp_build.trace.frames import user_location
-from leapp_build.trace.python.effects import Reach, changing_code_in, reach_of
+from leapp_build.trace.python.effects import Reach, changing_code_in, reach_of, writes_into_array
 from leapp_build.trace.python.readings import Field
 from leapp_build.trace.python.stops import Refusal
 from leapp_build.trace.recorder.core import Recorder
@@ -32,8 +32,8 @@ _ABSORBED = (
     *("copy", "deepcopy"),
 )
 _NEVER_RAISE = ("append", "appendleft", "extend", "insert", "add", "update", "setdefault", "clear", "get", "copy")
+_TAKE_A_VIEW = ("__getitem__", "select", "narrow")
 _STORE = Reach.OBJECTS | Reach.RECORDS
-_WRITE_INTO_ARRAYS = ("fill", "sort", "put", "partition", "resize")
 
 
 @dataclass(eq=False)
@@ -42,9 +42,16 @@ class Source:
 
     is_container: bool = False
     """Whether it is one of Python's, whose own methods only move its items."""
+    is_text: bool = False
+    """Whether it is one that is not empty."""
     holds: Reach = Reach.NOTHING
     used: Reach = Reach.NOTHING
     """What the program does with its items would change this, if they reached it."""
+
+
+@dataclass(frozen=True)
+class TracedText(Diagnostic):
+    """The problem with a text that is made of a traced value."""
 
 
 class Unknown:
@@ -67,8 +74,10 @@ class Unknown:
             object.__setattr__(self, f"_leapp_{name}", value)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
+        if name.startswith("__") and name != "__name__":
             raise AttributeError(name)
+        if not self._leapp_refusal[2] and self._leapp_member is self:
+            may_raise(self, AttributeError)
         (problem, certain, _), field = self._leapp_refusal, self._leapp_field and self._leapp_field.child(name)
         if field is not None:
             if field.path in field.taken:
@@ -82,7 +91,7 @@ class Unknown:
     def __setattr__(self, name: str, value: Any) -> None:
         if self._leapp_field is not None:
             self._leapp_field.stored.add((*self._leapp_field.path, name))
-        _use(self, _STORE, [value])
+        _use(self, ~Reach.NOTHING if name == "data" else _STORE, [value])
 
     def __delattr__(self, name: str) -> None:
         _use(self, Reach.OBJECTS)
@@ -105,7 +114,7 @@ class Unknown:
             return _member(self)
         if keeps and name in ("extend", "update"):
             args = tuple(map(_drained, args))
-        writes = (name in _WRITE_INTO_ARRAYS or name.endswith("_")) and "key" not in kwargs
+        writes = writes_into_array(name) and "key" not in kwargs
         used = _member(owner) if "key" in kwargs else owner
         _use(used, ~Reach.NOTHING if writes else Reach.OBJECTS, [*args, *kwargs.values()] if keeps else None)
         return _member(self) if keeps else may_raise(self)
@@ -115,6 +124,8 @@ class Unknown:
         return may_raise(self)
 
     def __bool__(self) -> bool:
+        if is_text(self):
+            return True
         if (paths := _paths()) is None:
             raise refusal_of(self)
         return bool(paths.guess(*self._leapp_refusal[:2]))
@@ -146,7 +157,7 @@ class Unknown:
         in_place = name.startswith(("__i", "__setitem")) or (name.endswith("_") and not name.endswith("__"))
         if in_place or "out" in (kwargs or ()):
             raise refusal_of(found)
-        return found
+        return one_of(found, args[:1]) if name in _TAKE_A_VIEW else found
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if "out" in kwargs or method == "at":
@@ -162,11 +173,27 @@ def exists(unknown: Unknown) -> bool:
     return bool(unknown._leapp_refusal[2])
 
 
-def may_raise(unknown: Unknown) -> Any:
+def may_raise(unknown: Unknown, *only: type) -> Any:
     """The result of an operation on it. Where the program would catch an exception, one is raised on another path."""
     if (paths := _paths()) is not None:
-        paths.may_raise(*unknown._leapp_refusal[:2])
+        paths.may_raise(*unknown._leapp_refusal[:2], only)
     return _member(unknown)
+
+
+def one_of(unknown: Unknown, items: Any) -> Any:
+    """What is chosen or ordered by it. To change that would change one of the items."""
+    paths = _paths()
+    holds = (
+        reach_of([each for each in items if type(each) is not Unknown], paths.start.found_in.__contains__)
+        if paths
+        else Reach.NOTHING
+    )
+    (problem, certain, _), source = unknown._leapp_refusal, Source(holds=holds | unknown._leapp_source.holds)
+    return _member(Unknown(problem, certain, source=source)) if holds else unknown
+
+
+def method_name(unknown: Unknown) -> str:
+    return str(unknown._leapp_attribute[1]) if unknown._leapp_attribute else ""
 
 
 def picked_from(unknown: Unknown, items: Any) -> Any:
@@ -182,6 +209,10 @@ def stepped(unknown: Unknown, writes: bool = False) -> Any:
     elif not unknown._leapp_source.is_container:
         _use(unknown, Reach.OBJECTS)
     return may_raise(unknown)
+
+
+def is_text(unknown: Unknown) -> bool:
+    return unknown._leapp_source.is_text and exists(unknown)
 
 
 def is_compiled(unknown: Unknown) -> bool:
@@ -248,7 +279,11 @@ def _refuse(self: Unknown, *args: Any, **kwargs: Any) -> NoReturn:
 def _absorb(self: Unknown, *args: Any, **kwargs: Any) -> Any:
     if args and type(args[0]) in (list, tuple):
         _use(self, Reach.NOTHING, args[0])
-    return _member(self)
+    return may_raise(self, TypeError)
+
+
+def _divide(self: Unknown, other: Any) -> Any:
+    return may_raise(self, TypeError, ZeroDivisionError)
 
 
 def _in_place(self: Unknown, other: Any) -> Any:
@@ -258,6 +293,7 @@ def _in_place(self: Unknown, other: Any) -> Any:
 
 
 _METHODS: dict[str, Callable[..., Any]] = dict.fromkeys(_ABSORBED, _absorb)
+_METHODS |= {side + name: _divide for name in ("truediv", "floordiv", "mod") for side in ("", "r")}
 _METHODS |= dict.fromkeys(("iter", "len", "index", "int", "float", "complex", "hash", "array", "fspath"), _refuse)
 _METHODS |= {f"i{name}": _in_place for name in _OPERATORS}
 for _name, _method in _METHODS.items():

@@ -369,6 +369,8 @@ class Recorder(Exits):
             return result if self.script_checks_only else self._truth(name, named, result)
         elif name in _READERS and not self.script_checks_only:
             self._leave_all(named, "escape", self.calling or "a number in TorchScript")
+        elif isinstance(result, list | tuple) and not result:
+            self._leave_all({"rows": [*filter(self.memory.varies, tensors_in(named))]}, "size", "a loop over its rows")
         elif result is not None and name not in _READERS and not name.startswith(_METADATA):
             self._leave_all(named, "escape", f"`{operator.target}`")
         return result

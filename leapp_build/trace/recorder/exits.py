@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn, Protocol
 
@@ -24,16 +24,21 @@ class Explorer(Protocol):
     """Runs a tick once for each path through it. See `trace/python/paths.py`."""
 
     has_faulted: bool
+    fixes_sizes: bool
 
     def end(self, stop: Any) -> NoReturn: ...
 
     def decide(self, value: Value, outcome: bool) -> bool: ...
+
+    def choose(self, value: Value, choices: Sequence[int]) -> int | None: ...
 
     def integer_here(self, value: Value) -> int | None: ...
 
     def attempt(self, call: Callable[[Any], Any], arguments: Any) -> Any: ...
 
     def before_write(self, target: torch.Tensor) -> None: ...
+
+    def before_in_place(self, number: Any) -> None: ...
 
 
 class Exits:

@@ -13,6 +13,7 @@ import torch
 
 from leapp_build.errors import Location
 from leapp_build.trace.frames import is_our_file, location
+from leapp_build.trace.python.variables import jumps_out_of
 from leapp_build.trace.recorder.source import always_raises, source_of
 
 Lines = Mapping[int, tuple[str, int]]
@@ -33,7 +34,7 @@ def may_be_caught(error: BaseException, frames: Iterable[FrameType], opened_at: 
             return True
         if not source_of(frame).statements:
             return True
-        if any(isinstance(node, ast.With) or _handlers(node) for node in _around(frame, opened_at)):
+        if any(isinstance(node, ast.With) or _handlers(node) or _swallows(node) for node in _around(frame, opened_at)):
             return True
     return False
 
@@ -47,16 +48,22 @@ def handler_of(kinds: tuple[type, ...], frames: Iterable[FrameType], opened_at: 
 def handlers_around(frames: Iterable[FrameType], opened_at: Lines) -> Iterator[tuple[Location, type | None, bool]]:
     """Innermost first, once for each class of exception that it takes. None is a class that we could not look up.
 
-    The last says whether the running line is the first of at most two statements that it guards.
+    The last says whether the running line is the first of at most two statements that it guards, also in each
+    function on the way.
     """
-    for depth, frame in enumerate(frames):
+    is_direct, inner = True, None
+    for frame in frames:
+        function = _function_of(frame)
+        is_direct &= inner is None or function is inner[0] or _is_first_of_two(*inner)
+        inner = inner if inner and function is inner[0] else (function, frame.f_lineno)
         for node in _around(frame, opened_at):
-            is_first = not (depth or node.body[2:]) and frame.f_lineno <= node.body[0].end_lineno
+            is_first = is_direct and _is_first_of_two(node, inner[1])
             calls = [
                 item.context_expr for item in getattr(node, "items", ()) if isinstance(item.context_expr, ast.Call)
             ]
             takers: list[tuple[Any, Any]] = [
                 *((each, [each.type] if each.type else [ast.Name("Exception")]) for each in _handlers(node)),
+                *([(node.finalbody[0], [ast.Name("Exception")])] if _swallows(node) else []),
                 *((call, call.args) for call in calls if ast.unparse(call.func).endswith("suppress")),
             ]
             for taker, caught in takers:
@@ -82,6 +89,25 @@ def _around(frame: FrameType, opened_at: Lines) -> Iterator[Any]:
 
 def _handlers(node: ast.AST) -> list[ast.ExceptHandler]:
     return [handler for handler in getattr(node, "handlers", ()) if not always_raises(handler.body)]
+
+
+def _swallows(node: ast.AST) -> bool:
+    """A jump out of a `finally` ends the exception."""
+    return bool(jumps_out_of(getattr(node, "finalbody", ())))
+
+
+def _function_of(frame: FrameType) -> Any:
+    source = source_of(frame)
+    return next(map(source.scope, source.statements.get(frame.f_lineno, ())), None)
+
+
+def _is_first_of_two(node: Any, line: int) -> bool:
+    body = [
+        each
+        for each in getattr(node, "body", ())
+        if not isinstance(getattr(each, "value", None), ast.Constant) or not isinstance(each, ast.Expr)
+    ]
+    return 0 < len(body) <= 2 and line <= body[0].end_lineno
 
 
 def _classes_of(caught: ast.expr, frame: FrameType) -> list[type | None]:

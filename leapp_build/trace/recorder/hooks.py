@@ -77,6 +77,11 @@ def has_other_data() -> bool:
     return bool(Recorder.active and Recorder.active.paths and Recorder.active.paths.has_faulted)
 
 
+def fixes_sizes() -> bool:
+    """Whether a selection has the size of the running path, which need not be that of the data."""
+    return bool(Recorder.active and Recorder.active.paths and Recorder.active.paths.fixes_sizes)
+
+
 def refuse(message: str, hint: str) -> None:
     """Refuse the running node at the user's line."""
     if Recorder.active:

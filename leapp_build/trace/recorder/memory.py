@@ -77,6 +77,8 @@ class Memory:
         layout = Layout.of(tensor)
         if published := _published(block, layout, horizon):
             return [published]
+        if block.varies and layout.start == layout.end:
+            return [self.read(tensor, horizon)]  # It has no elements now, and that is data too.
         near = [layer] if (layer := _exactly(block, layout)) else [each for each, _, _ in _owners(block, layout)]
         return [layer.value for layer in near if layer.value is not None and layer.shows(horizon)]
 

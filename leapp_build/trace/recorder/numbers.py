@@ -19,6 +19,7 @@ from leapp_build.trace.recorder.canonical import value_of
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.escapes import Escape
 from leapp_build.trace.recorder.shapes import SMALLEST, TRIALS
+from leapp_build.trace.recorder.tape import Tape
 from leapp_build.trace.recorder.values import Form, Symbol, Value
 from leapp_build.trees import map_leaves
 
@@ -213,9 +214,8 @@ def _binary(name: str, left: Any, right: Any) -> Any:
     other = right if type(left) is TracedNumber else left
     if isinstance(other, list | tuple | str):
         return compute(*map_leaves(TracedNumber, lambda each: each.leave("repeating a sequence"), (left, right)))
-    if hasattr(type(other), "__array_ufunc__") or (
-        type(other).__module__ == "numpy" and not isinstance(other, numbers.Real)
-    ):
+    is_numpys = type(other).__module__ == "numpy"
+    if hasattr(type(other), "__array_ufunc__") or (is_numpys and not _is_like_pythons(other)):
         return _with_array(compute, left, right)
     if type(other) is not TracedNumber and not isinstance(other, numbers.Real):
         return NotImplemented
@@ -243,9 +243,30 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         floats = any(isinstance(each, float) or not isinstance(each, numbers.Integral) for each in (left, right))
         dtype = (torch.float64 if floats else torch.int64) if name in _COMPARISONS else PYTHON_DTYPES[type(plain)]
         operands = [tape.full([], side, dtype) for side in sides]
+        if name in _COMPARISONS and floats and not is_numpys:
+            operands = _as_compared(tape, operands[0], operands[1], None if type(other) is TracedNumber else other)
         options = {"rounding_mode": "floor"} if name == "floordiv" else {}
         (value,) = tape.call(f"aten.{_TARGETS[name]}", operands, options, [Form(PYTHON_DTYPES[type(plain)], ())])
         return number(recorder, plain, value)
+
+
+def _is_like_pythons(scalar: Any) -> bool:
+    return isinstance(scalar, numbers.Real) and getattr(scalar, "itemsize", 8) == 8
+
+
+def _as_compared(tape: Tape, left: Value, right: Value, constant: Any) -> list[Value]:
+    """A float32 equals each Python number that rounds to it, as one that was clipped to 0.7 equals 0.7."""
+    if constant is not None and torch.tensor(float(constant), dtype=torch.float32).item() == constant:
+        return [left, right]
+
+    def compared(own: Value, other: Value) -> Value:
+        if own not in tape.float32_numbers:
+            return own
+        rounded = tape.cast(tape.cast(other, torch.float32), torch.float64)
+        (is_equal,) = tape.call("aten.eq.Tensor", [own, rounded], {}, [Form(torch.bool, ())])
+        return tape.op("where.self", is_equal, other, own, like=own)
+
+    return [left := compared(left, right), compared(right, left)]
 
 
 def _is_traced_integer(value: Any) -> bool:
@@ -291,10 +312,17 @@ def _is_settled(compare: Callable[[Any, Any], Any], plain: bool, sides: list[Any
     return differing <= {SMALLEST}  # Libraries have short cuts for one element; validation runs that size too.
 
 
+def _in_place(number: TracedNumber, other: Any) -> Any:
+    if (recorder := Recorder.current()) and recorder.paths is not None:
+        recorder.paths.before_in_place(number)
+    return NotImplemented
+
+
 def _define(name: str) -> None:
     setattr(TracedNumber, f"__{name}__", lambda self, other: _binary(name, self, other))
     if name not in _COMPARISONS:
         setattr(TracedNumber, f"__r{name}__", lambda self, other: _binary(name, other, self))
+        setattr(TracedNumber, f"__i{name}__", _in_place)
 
 
 for _name in _TARGETS:

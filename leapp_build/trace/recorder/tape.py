@@ -30,6 +30,8 @@ class Tape:
         self.module: tuple[str, tuple[str, ...]] = ("", ())
         """The path of the running module, and the classes along it."""
         self.on_variation: Callable[[], None] = lambda: None
+        self.float32_numbers: set[Value] = set()
+        """Those that stand for a Python float on one path, and for a float32 on another."""
         self._origins: dict[Any, Origin] = {}
         self._placed: Origin | None = None
         self._shapes = Shapes()
@@ -81,6 +83,8 @@ class Tape:
             try:
                 forms = self._shapes.infer(target, args, kwargs, forms, sized_by_data)
             except FrozenSize as frozen:
+                for tick in self.open if any(value.form.by_data for value in given) else ():
+                    tick.freezes_a_selection = True
                 return [self.refused(form, *self._explain(*frozen.args), given) for form in forms]
         call = Call(target, args, kwargs, tuple(forms), unpacks, given, self.open[-1] if self.open else None)
         source = _latest(given)

@@ -120,11 +120,19 @@ class Expressions(ast.NodeTransformer):
             node.operand = runtime_call("typed", node, node.operand)
         return node
 
-    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> Any:
         self.generic_visit(node)
-        if isinstance(node.target, ast.Name):
-            held = ast.copy_location(ast.Name(node.target.id, ast.Load()), node)
-            node.value = runtime_call("in_place", node, held, node.value)
+        if node.name:
+            caught = runtime_call("caught", node, ast.Name(node.name, ast.Load()))
+            node.body.insert(0, ast.copy_location(ast.Assign([ast.Name(node.name, ast.Store())], caught), node))
+        return node
+
+    def visit_Raise(self, node: ast.Raise) -> Any:
+        self.generic_visit(node)
+        node.exc, node.cause = (
+            runtime_call("raised", node, each) if isinstance(each, ast.Name | ast.Attribute) else each
+            for each in (node.exc, node.cause)
+        )
         return node
 
     def visit_Match(self, node: ast.Match) -> Any:
