@@ -4,7 +4,7 @@ import random
 
 FRAME = """
 import collections, functools, math
-TOTAL = 0
+TOTAL, LIB = 0, {lib}
 class Box:
     def __init__(self, v, f):
         self.v, self.f = v, f
@@ -16,7 +16,7 @@ def make_filter():
         return before
     return filtered
 class Controller:
-    shared = 0.5
+    shared, reason = 0.5, None
     def __init__(self):
         self.count, self.level, self.flag, self.mode, self.last = 0, 0.5, False, "a", None
         self.sum, self.queue, self.pair = {lib}.zeros(4, dtype={lib}.float32), collections.deque(maxlen=3), [0.0, 1.0]
@@ -151,6 +151,12 @@ TOPICS = (
         "self.todo and self.todo.popleft()()",
     ),
     ("self.log.append({f})", "a = self.log[-1] if self.log else a", "n += bool(self.log and not self.log[-1] > 1)"),
+    (
+        "for n in LIB.where(x[:2] > 0.5)[0].tolist(): z[n] += 1",
+        "self.reason = f'at {{float(x[{I}])}}'",
+        "self.reason = None",
+        "n += 2 if self.reason else 0",
+    ),
 )
 LOOPS = (
     *("for _ in range(2):", "for n in (0, 1):", "for n, a in enumerate(self.pair):"),
