@@ -423,3 +423,14 @@ class ReceivesIntoItsState:
         self.link.readinto(self.command)  # here
         self.command *= 0.5
         return x + self.command if x[0] > 0 else x
+
+
+class SearchesItsReason:
+    words = "this text"
+    reason = ""
+
+    def step(self, x):
+        y = x * 0 if "fallen" in self.reason else x
+        if x[0] > 5:
+            self.reason = f"hot by {x[0]:.2f}"  # here
+        return y

@@ -71,3 +71,15 @@ class LoopsOverNoRows(_HeatsInNumpy):
         for obstacle in self.obstacles:
             x += obstacle + 1
         return x if hot[0] else -x
+
+
+class HandsASelectionToTorch(_HeatsInNumpy):
+    def act(self, x, hot):
+        y = torch.tensor(x) + torch.tensor(x[hot]).sum() + x[hot].max(initial=0)
+        y[torch.from_numpy(np.where(hot)[0])] = 0
+        return y
+
+
+class AsksForTheFormOfASelection(_Heats):
+    def act(self, x, hot):
+        return x * hot.nonzero().squeeze().dim() + len(x[hot].split(2)) + x[hot].nbytes

@@ -66,6 +66,8 @@ def traced(project, after):
         "if step == 40: first_two[0] = 1.0",
         "if step == 40: setattr(parts['arm'], 'gain', 2.0)",
         "if step == 40: arm.stiffness = 2.0",
+        "if step == 40: vars(arm).update(gain=2.0)",
+        "if step == 40: parts['gain'] = 2.0\narm.gain = parts.get('gain', 0.5)",
         "if step == 40: simulator.reset(arm)",
     ],
 )
@@ -80,6 +82,7 @@ def test_a_late_setting_is_exported(project, after):
     [
         "if step == 40: parts['arm'].reset()",
         "if step == 40: [each.reset() for each in parts.values()]",
+        "for _ in np.flatnonzero([step == 40]): arm.reset()",
         "arm.clear(torch.tensor([step == 40] * 4))",
         "try: 1 / (step - 40)\nexcept ZeroDivisionError: arm.reset()",
     ],

@@ -103,8 +103,11 @@ class PythonCheck:
             where = recorded[0].where
             problem = replace(problem, where=where, hint=problem.hint or recorded[0].hint)
         # A library that hands the value to compiled code is the plainer cause.
-        in_library = (each.problem for each in escapes if each.kind == "escape" and each.problem.details)
-        problem = problem if refusal.certain else next((each for each in in_library if each.where == where), problem)
+        for each in () if refusal.certain or not where else escapes:
+            is_there = each.problem.where == where or (where and each.places and each.places[0][0] == where.file)
+            if each.kind == "escape" and each.problem.details and is_there:
+                problem, where = each.problem, each.problem.where
+                break
         if refusal.certain or (recorded and where):
             places = [(where.file, where.line, self.watch.function_at(where))] if where else []
             places += [place for each in escapes if each.problem.where == where for place in each.places]
@@ -293,9 +296,7 @@ class PythonCheck:
         has_axes = any(given.kind.form.trials for given in subject.interface.inputs.values())
         kinds = ("branch", "escape") if has_axes else ("branch", "escape", "size")
         on_inputs = any(each.if_state is None and each.kind in kinds for each in escapes)
-        return (
-            on_inputs or tick.has_checks or tick.freezes_a_selection or any(value in first.hidden for value in on_state)
-        )
+        return on_inputs or tick.has_checks or any(value in first.hidden for value in on_state)
 
     def _bears_on_result(self, outside: Outside) -> bool:
         if not isinstance(self.found, Explored):

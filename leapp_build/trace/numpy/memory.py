@@ -50,6 +50,10 @@ def remember(array: Array, tensor: Tensor) -> None:
     if _varies(tensor):
         this_thread.sizes_vary, key = True, id(array)
         _varying[key] = weakref.ref(array, lambda _: _varying.pop(key, None)), tensor
+        with own_work(), without_modes():
+            if not tensor.numel() and (recorder := Recorder.active) is not None:
+                # NumPy gives it memory of its own, which is what `from_numpy` will show.
+                recorder.memory.label(_on_memory(array)[0], recorder.memory.read(tensor), recorder.tape.tick_of())
 
 
 def varying(array: Array) -> Tensor | None:

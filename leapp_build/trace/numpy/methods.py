@@ -189,6 +189,8 @@ def _setting(name: str) -> Handler:
 
 
 def _flat(native: Callable[..., Any], a: Array) -> Any:
+    if memory.varying(a) is not None:
+        operator.index(a.size)
     return indexing.Flat(a, native(a)) if memory.is_numeric(a) and is_followed(a) else native(a)
 
 
@@ -202,6 +204,7 @@ def replacements() -> dict[str, Any]:
         "T": _attribute("T", lambda native, a: native(a) if memory.varying(a) is None else a.transpose()),
         "flat": _attribute("flat", _flat, lambda native, a, value: operator.setitem(a.flat, slice(None), value)),
         **({"mT": _attribute("mT", view_of_memory)} if "mT" in natives else {}),
+        "nbytes": _attribute("nbytes", _sized(lambda tensor: tensor.numel() * tensor.element_size())),
         "real": _attribute("real", lambda native, a: native(a)),
         "shape": _attribute("shape", _sized(lambda tensor: tuple(tensor.shape))),
         "size": _attribute("size", _sized(Tensor.numel)),

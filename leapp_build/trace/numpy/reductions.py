@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from leapp_build.trace.numpy import memory
 from leapp_build.trace.numpy.bridge import operand, plain
 from leapp_build.trace.numpy.elementwise import KERNELS
 
@@ -61,6 +62,9 @@ def reduce(
     if where is not True:
         neutral = initial if ufunc.identity is None else ufunc.identity
         x = torch.where(operand(where, np.dtype(bool)), x, operand(neutral, want.dtype))
+    if has_initial and x.ndim == 1 and ufunc.identity is None and memory.varying(np.asarray(array)) is not None:
+        x = torch.cat([operand(initial, want.dtype).reshape(1), x])  # torch has no extreme of an empty selection.
+        has_initial = False
     one_by_one = _each_axis(
         lambda rest, axis, keep: _steps(ufunc, rest.unsqueeze(axis + 1) if keep else rest, axis)[-1]
     )

@@ -58,6 +58,8 @@ def as_tensor(value: Any, dtype: torch.dtype = torch.float64) -> torch.Tensor:
 
 
 def _float(paths: Paths, value: Any) -> Any:
+    if type(value) is TracedNumber and value.symbol.value in paths.tape.float32_numbers:
+        return (as_tensor(value) * 1).item()  # Another value, which is Python's on every path.
     return as_tensor(value).item()
 
 

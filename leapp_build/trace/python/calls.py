@@ -53,6 +53,7 @@ from leapp_build.trace.python.unknown import (
     method_name,
     one_of,
     picked_from,
+    result_of,
     stepped,
 )
 from leapp_build.trace.python.watch import tensor_on
@@ -262,7 +263,7 @@ class Calls(threading.local):
 
     def _type_of(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if args and type(args[0]) is Unknown:
-            return args[0]
+            return result_of(args[0])
         self._note_type_of(args[0] if args else None)
         if function is type and len(args) == 1 and issubclass(type(args[0]), bridge.CARRIERS):
             return args[0].__class__

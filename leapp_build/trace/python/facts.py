@@ -81,7 +81,7 @@ class Facts:
     """The sites that keep an iterator from one step to the next, which cannot be put back."""
     needs_sizes: bool = False
     fixes_sizes: bool = False
-    """Whether Python needs the size of what a mask selects, and whether each count of its true elements is then a path of its own."""
+    """Whether Python needs the size of what a mask selects, and whether each size is then a path of its own."""
     leaves_first_mode: bool | None = None
     """Whether no tick but the first is in the first mode, whose numbers are then known. None until that is tried."""
     keeps_texts: bool = False

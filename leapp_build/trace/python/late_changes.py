@@ -25,7 +25,7 @@ from leapp_build.trace.python.fields import Globals, fields_of
 from leapp_build.trace.python.heap import Snapshot
 from leapp_build.trace.python.outline import Address
 from leapp_build.trace.python.sharing import overlap
-from leapp_build.trace.python.stores import THE_WORLD, UNSEEN, VARIABLE, Store, Stores
+from leapp_build.trace.python.stores import THE_WORLD, UNSEEN, VARIABLE, Store, Stores, token
 from leapp_build.trace.python.variables import bound, in_scope
 from leapp_build.trace.python.watch import Running, Watch
 from leapp_build.trace.recorder.object_scan import span_of
@@ -97,6 +97,7 @@ def _around(
     within = set(in_scope(inner.body))
     stores = stores_in(inner.body, {node for node in within if getattr(node, "lineno", 0) in tick})
     moving = {THE_WORLD, *bound([inner]), *(f".{each.name}" for each in stores if each.holder is not VARIABLE)}
+    moving |= {token(each.holder) for each in stores}
     for store in stores:
         assigns = isinstance(store.node, _ASSIGNMENTS)
         in_steps = store.is_conditional or (assigns and _moves_in_steps(store.node))

@@ -118,7 +118,7 @@ class Paths(Forks):
         try:
             self.each_path(attempt, lambda: None)
         finally:
-            needs_a_size = self.tick.freezes_a_selection or any(each.kind == "size" for each in self.tick.escapes)
+            needs_a_size = any(each.kind == "size" for each in self.tick.escapes)
             self.facts.needs_sizes |= needs_a_size and self.tape.has_sizes_by_data
             self.forget_run()
 

@@ -42,6 +42,7 @@ from leapp_build.trace.python.unknown import (
     exists,
     first_unknown,
     refusal_of,
+    result_of,
 )
 from leapp_build.trace.recorder.numbers import TracedNumber
 
@@ -100,7 +101,9 @@ class Runtime(Calls):
         if self.paths is None:
             return left is right
         if unknown := [each for each in (left, right) if type(each) is Unknown]:
-            return False if exists(unknown[0]) and any(each is None for each in (left, right)) else unknown[0]
+            return (
+                False if exists(unknown[0]) and any(each is None for each in (left, right)) else result_of(unknown[0])
+            )
         if isinstance(left, bool) or isinstance(right, bool):
             self._note_type_of(left)
             self._note_type_of(right)
@@ -111,7 +114,7 @@ class Runtime(Calls):
 
     def in_(self, item: Any, container: Any) -> Any:
         if self.paths is not None and Unknown in (type(item), type(container)):
-            return item if type(item) is Unknown else container
+            return result_of(item if type(item) is Unknown else container)
         is_hashed = self.paths is not None and _is_plain(container, "__contains__", dict | set | frozenset)
         if is_hashed and is_traced_key(item):
             return any(item == key for key in keys_like(item, container))

@@ -31,7 +31,7 @@ VARIABLE, UNSEEN = object(), object()
 """Stand for the holder of a variable, and for one that reading does not show."""
 THE_WORLD = ""
 """Among the names that a value is computed from: something that may give another result each time."""
-_MOST_FUNCTIONS, _MOST_OBJECTS = 500, 64
+_MOST_FUNCTIONS, _DEEPEST, _MOST_OBJECTS = 500, 12, 64
 _VIEWS = ("view", "reshape", "detach", "numpy", "from_numpy", "asarray", "squeeze", "unsqueeze", "flatten", "data", "T")
 _BRANCHING = (ast.If, ast.IfExp, ast.BoolOp, ast.While, ast.match_case, ast.ExceptHandler, ast.comprehension)
 Objects = list[Any]
@@ -46,7 +46,8 @@ class Store:
     where: Location
     is_conditional: bool
     reads: frozenset[str]
-    """The variables that decide what it stores and where, and the attributes, each after a dot."""
+    """The variables that decide what it stores and where, the attributes, each after a dot, and the `token` of each
+    container."""
     depth: int
     """Of the calls that lead to it."""
 
@@ -73,7 +74,8 @@ class Stores:
         if key in self._results:
             return self._results[key]
         self._results[key] = [], frozenset([THE_WORLD])
-        if len(self._results) < _MOST_FUNCTIONS and self._follows(function, owner) and (found := definition_of(code)):
+        is_near = len(self._results) < _MOST_FUNCTIONS and depth <= _DEEPEST
+        if is_near and self._follows(function, owner) and (found := definition_of(code)):
             node: Any = found.node
             block = node.body if isinstance(node.body, list) else [ast.Return(node.body, lineno=node.lineno)]
             cells = zip(code.co_freevars, map(fields_of, function.__closure__ or ()), strict=True)
@@ -101,14 +103,8 @@ class _Scope:
         owner: Any = None,
     ) -> None:
         """`own` are the variables that only this call sees."""
-        self._stores, self._path, self._own, self._names, self._depth, self._owner = (
-            stores,
-            path,
-            own,
-            names,
-            depth,
-            owner,
-        )
+        self._stores, self._path, self._depth = stores, path, depth
+        self._own, self._names, self._owner = own, names, owner
         self.nodes: list[Any] = sorted(in_scope(block), key=lambda node: getattr(node, "lineno", 0))
         self._conditional: Collection[ast.AST] = ()
         self._values: dict[Any, Objects] = {}
@@ -148,7 +144,9 @@ class _Scope:
         attributes = (
             f".{each.attr}" for each in parts if isinstance(each, ast.Attribute) and type(each.ctx) is ast.Load
         )
-        return read(*nodes).union(attributes, *(self._call_reads.get(each, ()) for each in parts))
+        loads = (each for each in parts if type(getattr(each, "ctx", None)) is ast.Load)
+        containers = (token(each) for node in loads for each in self.of(node) if _is_container(each))
+        return read(*nodes).union(attributes, containers, *(self._call_reads.get(each, ()) for each in parts))
 
     def _evaluate(self, node: Any) -> Iterable[Any]:
         match node:
@@ -174,7 +172,7 @@ class _Scope:
                 yield from self.all_of(ast.iter_child_nodes(node))
 
     def _attribute(self, owner: Any, name: str, node: ast.AST) -> Objects:
-        if holds_numbers(owner) and name in _VIEWS:
+        if name == "__dict__" or (holds_numbers(owner) and name in _VIEWS):
             return [owner]
         if (found := (fields_of(owner) or {}).get(name, MISSING)) is not MISSING:
             return [found]
@@ -193,32 +191,51 @@ class _Scope:
         found = [each for callee in callees for each in self._call_one(callee, args, keywords, node)]
         if name == "next" or (not callees and not isinstance(receiver, ast.Call | ast.BinOp | ast.Constant)):
             self._call_reads[node] = frozenset([THE_WORLD])
-        owners = [each for each in self.of(receiver) if type(each) is not ModuleType]
         if any(role_of(each) == "program" for each in callees if callable(each)):
             return found
-        if name == "setattr" and len(args) == 3:
-            for owner in args[0]:
-                self._store(owner, next((key for key in _keys(node.args[1]) if type(key) is str), None), node)
-        elif name.endswith("into") or "out" in keywords:
-            for array in filter(holds_numbers, keywords.get("out") or self.all_of(node.args)):
+        self._note_changes(node, name, receiver)
+        return self._given_back(node, name, self.of(receiver))
+
+    def _note_changes(self, node: ast.Call, name: str, receiver: ast.expr | None) -> None:
+        """Of a call that is not read, as far as its name tells."""
+        out = [each.value for each in node.keywords if each.arg == "out"]
+        if name == "setattr":
+            for owner in self.all_of(node.args[:1]):
+                self._store(owner, next(_texts(node.args[1:2]), None), node)
+        elif out or name.endswith("into"):
+            for array in filter(holds_numbers, self.all_of(out or node.args)):
                 self._store(array, None, node)
         elif changes_its_owner(name):
-            is_function = receiver is None or (self.of(receiver) and not owners)
-            for owner in self.all_of(node.args[:1]) if is_function else owners:
-                if writes_into_array(name) or not holds_numbers(owner):
+            is_function = receiver is None or ModuleType in map(type, self.of(receiver))
+            for owner in self.all_of(node.args[:1] if is_function else [receiver]):
+                is_tensor = issubclass(type(owner), torch.Tensor)
+                if name.endswith("_") if is_tensor else writes_into_array(name) or not holds_numbers(owner):
                     self._store(owner, None, node)
-            if not (is_function or owners):
-                self._store(UNSEEN, last_name(receiver or node), node)
-        given = [*owners, *(each for objects in args for each in objects)]
+            if receiver is not None and not self.of(receiver):
+                self._store(UNSEEN, last_name(receiver), node)
+
+    def _given_back(self, node: ast.Call, name: str, owners: Objects) -> Objects:
+        """Those of its arguments, or of their items, that such a call may give."""
+        first, given = self.all_of(node.args[:1]), [*owners, *self.all_of(node.args)]
+        if name == "vars":
+            return first
+        if name == "getattr":
+            named = [(owner, key) for owner in first for key in [*_texts(node.args[1:2])] or _methods(owner)]
+            return [each for owner, key in named for each in self._attribute(owner, key, node)]
         if name in _VIEWS:
             return [*filter(holds_numbers, given)]
+        if any(type(each) is ModuleType and each.__name__.partition(".")[0] in ("numpy", "torch") for each in owners):
+            return []
         items = _items(each for each in given if not holds_numbers(each))
         return items if name in ("get", "next") else [_Items(items)]
 
     def _call_one(self, callee: Any, args: list[Objects], keywords: dict[str, Objects], node: ast.AST) -> Objects:
         if type(callee) is functools.partial:
             return self._call_one(callee.func, [*([each] for each in callee.args), *args], keywords, node)
-        if issubclass(type(callee), torch.nn.Module) or type(type(callee).__call__) is FunctionType:
+        if issubclass(type(callee), type):
+            first = inspect.getattr_static(callee, "__init__")
+            callee = MethodType(first, object()) if type(first) is FunctionType else callee
+        elif issubclass(type(callee), torch.nn.Module) or type(type(callee).__call__) is FunctionType:
             method = "forward" if issubclass(type(callee), torch.nn.Module) else "__call__"
             callee = next(iter(self._attribute(callee, method, node)), None)
         owner = callee.__self__ if type(callee) is MethodType else None
@@ -238,7 +255,7 @@ class _Scope:
     def _assign(self, target: Any, node: ast.AST) -> None:
         if isinstance(node, ast.AugAssign):
             for each in self.of(target):
-                if holds_numbers(each) or base_of(type(each)):
+                if _is_container(each):
                     self._store(each, None, node)
         if isinstance(target, ast.Name):
             if target.id not in self._own:
@@ -246,9 +263,7 @@ class _Scope:
         elif not (owners := self.of(target.value)):
             self._store(UNSEEN, last_name(target), node)
         else:
-            key = getattr(target, "attr", None) or next(
-                (each for each in _keys(target.slice) if type(each) is str), None
-            )
+            key = getattr(target, "attr", None) or next(_texts([target.slice]), None)
             for owner in owners:
                 member = inspect.getattr_static(type(owner), getattr(target, "attr", ""), None)
                 if type(member) is property and member.fset is not None:
@@ -257,7 +272,7 @@ class _Scope:
                 self._store(owner, None if holds_numbers(owner) else key, node)
 
     def _store(self, holder: Any, name: str | None, node: Any) -> None:
-        reads = self.reads(*([node.iter] if isinstance(node, ast.For) else [node]))
+        reads = self.reads(*([node.iter] if isinstance(node, ast.For) else [node])) - {token(holder)}
         if not all(any(each is self._owner for each in self._own[name]) for name in reads & self._own.keys()):
             reads |= {THE_WORLD}  # A caller may pass anything.
         where = location(self._path, node.lineno)
@@ -268,6 +283,14 @@ class _Scope:
 
 class _Items(tuple[Any, ...]):
     """A container that the lines make."""
+
+
+def token(container: Any) -> str:
+    return f"#{id(container)}"
+
+
+def _is_container(value: Any) -> bool:
+    return holds_numbers(value) or (base_of(type(value)) is not None and not _is_items(value))
 
 
 def _is_items(value: Any) -> bool:
@@ -289,6 +312,11 @@ def _items(containers: Iterable[Any]) -> Objects:
     return found
 
 
+def _methods(owner: Any) -> list[str]:
+    members = (pair for base in type(owner).__mro__ for pair in vars(base).items())
+    return [name for name, member in members if type(member) is FunctionType and not name.startswith("__")]
+
+
 def _lists_modules(value: Any) -> bool:
     return issubclass(type(value), torch.nn.ModuleList | torch.nn.ModuleDict | torch.nn.Sequential)
 
@@ -302,6 +330,10 @@ def _distinct(objects: Iterable[Any]) -> Objects:
 def _keys(node: ast.AST) -> list[Any]:
     """Those of a field that a constant index may name."""
     return [(node.value,), node.value] if isinstance(node, ast.Constant) else []
+
+
+def _texts(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    return (each.value for each in nodes if isinstance(each, ast.Constant) and type(each.value) is str)
 
 
 def _is_view(index: ast.AST) -> bool:
@@ -327,7 +359,8 @@ def _conditional(block: Sequence[ast.AST], tick: range) -> set[ast.AST]:
 
 def _sides_not_taken(nodes: Iterable[Any], line: int) -> Iterator[ast.AST]:
     for node in nodes:
-        if isinstance(node, _BRANCHING):
-            sides = [getattr(node, name, []) for name in ("body", "orelse", "values", "ifs")]
+        loops = getattr(node, "generators", [node] if isinstance(node, ast.For) else [])
+        if isinstance(node, _BRANCHING) or any(called(each.iter) != "range" for each in loops):
+            sides = [getattr(node, name, []) for name in ("body", "orelse", "values", "ifs", "elt")]
             for side in (each if isinstance(each, list) else [each] for each in sides):
                 yield from () if any(spans(each, line) for each in side) else side

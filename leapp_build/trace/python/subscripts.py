@@ -71,6 +71,8 @@ class Indexed:
     def _is_a_table(self, arrays: Any) -> bool:
         """Whether a copy of a row of their stack will do, which needs no path for each."""
         forms = {(each.shape, each.dtype, str(getattr(each, "device", ""))) for each in arrays}
+        if any(getattr(each, "__dict__", None) for each in arrays):
+            return False
         return len(forms) == 1 and arrays[0].ndim and user_location() not in self._paths.facts.keep_aliases
 
     def _key(self, key: Any, adds: bool) -> Any:

@@ -131,7 +131,7 @@ class Unknown:
         return bool(paths.guess(*self._leapp_refusal[:2]))
 
     def __contains__(self, item: object) -> bool:
-        return bool(self)
+        return bool(result_of(self))
 
     def __enter__(self) -> Any:
         _use(self, Reach.OBJECTS)
@@ -162,7 +162,7 @@ class Unknown:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if "out" in kwargs or method == "at":
             raise refusal_of(self)
-        return self
+        return result_of(self)
 
 
 def refusal_of(unknown: Unknown) -> Refusal:
@@ -220,7 +220,14 @@ def is_compiled(unknown: Unknown) -> bool:
 
 
 def first_unknown(values: Any) -> Unknown | None:
-    return next((each for each in leaves(values, members_unless_unknown) if type(each) is Unknown), None)
+    """As the result of an operation on the values."""
+    return next((result_of(each) for each in leaves(values, members_unless_unknown) if type(each) is Unknown), None)
+
+
+def result_of(unknown: Unknown) -> Unknown:
+    """That a text is not empty says nothing of what is computed from it."""
+    found: Unknown = _member(unknown) if is_text(unknown) else unknown
+    return found
 
 
 def _paths() -> Any:

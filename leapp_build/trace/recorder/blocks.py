@@ -139,6 +139,8 @@ class Blocks:
 
     def __init__(self) -> None:
         self._attached: dict[int, tuple[Block, int, weakref.ref[Any]]] = {}
+        self._empty: dict[int, Block] = {}
+        """By address. An empty array has one, and may be a selection that is not empty on another tick."""
         self._starts: list[int] = []
         self._ordered: list[Block] = []
         self._dead: list[int] = []
@@ -151,6 +153,8 @@ class Blocks:
             if entry[1] == start:
                 return entry[0]
             self._detach(id(storage))  # It was resized, and has moved.
+        if not storage.nbytes() and start in self._empty:
+            return self._attach(storage, self._empty[start])
         if storage.resizable() or not (met := self._meeting(start, start + storage.nbytes())):
             return None
         return self._attach(storage, self._merge(met, start, start + storage.nbytes()))
@@ -180,12 +184,16 @@ class Blocks:
             index = bisect.bisect_left(self._starts, block.start)
             self._starts.insert(index, block.start)
             self._ordered.insert(index, block)
+        elif block.start:
+            self._empty[block.start] = block
         return block
 
     def _remove(self, block: Block) -> None:
         if 0 < block.start < block.end:
             index = self._ordered.index(block, bisect.bisect_left(self._starts, block.start))
             del self._starts[index], self._ordered[index]
+        elif self._empty.get(block.start) is block:
+            del self._empty[block.start]
 
     def _meeting(self, start: int, end: int) -> list[Block]:
         first = max(bisect.bisect_right(self._starts, start) - 1, 0)

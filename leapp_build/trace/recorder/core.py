@@ -380,6 +380,8 @@ class Recorder(Exits):
             self._leave_all(named, "branch", "", result)
             return result
         test = named["self"]
+        if name == "equal":
+            self._leave_all({"both": [*filter(self.memory.varies, tensors_in(named))]}, "size", "`equal`")
         if name == "equal" and test.shape != named["other"].shape:
             return False
         if name != "is_nonzero":

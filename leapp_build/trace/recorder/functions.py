@@ -30,7 +30,7 @@ _EXITS: dict[str, tuple[Kind, str]] = {
 }
 _TEXTS = ("__repr__", "__format__")
 _FACTS = {"dtype", "device", "dim", "ndim", "is_cuda", "requires_grad", "layout", "is_nested", "is_floating_point"}
-_SIZES = ("shape", "size", "numel", "nelement", "__len__")
+_SIZES = ("shape", "size", "numel", "nelement", "nbytes", "__len__")
 _CONSTRUCTORS = ("tensor", "as_tensor", "asarray", "new_tensor")
 
 
@@ -51,6 +51,8 @@ class FunctionMode(TorchFunctionMode):
             return function(*args, **kwargs)
         if recorder.tape.open and (name.startswith("requires_grad") or kwargs.get("requires_grad")):
             recorder.tape.open[-1].differentiates |= function.__name__ != "__get__" and False not in args[1:2]
+        if name in ("dim", "ndim") and recorder.tape.open and recorder.memory.varies(args[0]):
+            self._note_rank(args[0])
         if name in _FACTS:
             return function(*args, **kwargs)
         if name == "__contains__" and isinstance(args[1], torch.Tensor | int | float):
@@ -76,6 +78,13 @@ class FunctionMode(TorchFunctionMode):
         if name in _SIZES and isinstance(args[0], torch.Tensor):
             return self._size(name, function(*args, **kwargs), *args, **kwargs)
         return self._call(function, name, args, kwargs)
+
+    def _note_rank(self, tensor: torch.Tensor) -> None:
+        """`squeeze` leaves a selection of one element with fewer axes than any other."""
+        with without_modes():
+            call = getattr(self._recorder.memory.read(tensor), "call", None)
+            if call and call.target == "aten.squeeze.default" and call.args[0].form.by_data:
+                self._recorder.leave(call.args[0], "size", "the number of axes that `squeeze` leaves")
 
     def _exit(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
         recorder = self._recorder
@@ -136,6 +145,8 @@ class FunctionMode(TorchFunctionMode):
                 return plain
             if name in ("numel", "nelement"):
                 return number(recorder, plain, recorder.tape.count(sizes))
+            if name == "nbytes":
+                return number(recorder, tensor.numel(), recorder.tape.count(sizes)) * tensor.element_size()
             if dim is not None:
                 return number(recorder, plain, sizes[dim])
             return TracedSize(number(recorder, each, size) for each, size in zip(plain, sizes, strict=True))

@@ -121,13 +121,13 @@ class TracedNumber:
         return getattr(self.leave(f"`.{name}`"), name)
 
     def __neg__(self) -> Any:
-        return _binary("mul", self, -1)
+        return self._of_its_type(_binary("mul", self, -1))
 
     def __pos__(self) -> Any:
         return self
 
     def __abs__(self) -> Any:
-        return self._unary("abs", abs)
+        return self._of_its_type(self._unary("abs", abs))
 
     def __floor__(self) -> Any:
         return self._unary("floor", math.floor)
@@ -151,6 +151,12 @@ class TracedNumber:
         if digits is not None:
             return round(self.leave("`round` with digits"), digits)
         return self._unary("round", round)
+
+    def _of_its_type(self, result: Any) -> Any:
+        recorder = Recorder.current() if type(result) is TracedNumber else None
+        if recorder and self.symbol.value in recorder.tape.float32_numbers:
+            recorder.tape.float32_numbers.add(result.symbol.value)
+        return result
 
     def _unary(self, name: str, compute: Callable[[Any], Any]) -> Any:
         if not ((recorder := Recorder.current()) and recorder.tape.open):

@@ -6,6 +6,7 @@ import contextlib
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from types import FrameType
 from typing import Any
 
@@ -14,6 +15,7 @@ import torch
 from leapp_build.errors import Diagnostic
 from leapp_build.ir.graph import Origin
 from leapp_build.trace.frames import is_user_file, location
+from leapp_build.trace.recorder.escapes import Escape, running_frames
 from leapp_build.trace.recorder.shapes import DATA_SIZES, SMALLEST, Axis, FrozenSize, Shapes
 from leapp_build.trace.recorder.values import Call, Constant, Form, NodeTick, Phase, Refused, Result, Value
 from leapp_build.trees import leaves
@@ -83,8 +85,10 @@ class Tape:
             try:
                 forms = self._shapes.infer(target, args, kwargs, forms, sized_by_data)
             except FrozenSize as frozen:
-                for tick in self.open if any(value.form.by_data for value in given) else ():
-                    tick.freezes_a_selection = True
+                if self.open and unpacks and any(value.form.by_data for value in given):
+                    # Python can count the results, whether or not it uses them.
+                    escape = Escape.here("size", "the number of its pieces", running_frames())
+                    self.open[-1].escapes.append(replace(escape, is_inside=True))
                 return [self.refused(form, *self._explain(*frozen.args), given) for form in forms]
         call = Call(target, args, kwargs, tuple(forms), unpacks, given, self.open[-1] if self.open else None)
         source = _latest(given)

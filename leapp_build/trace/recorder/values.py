@@ -59,8 +59,6 @@ class NodeTick:
     outputs: list[Output] = field(default_factory=list)
     opened_at: dict[int, tuple[str, int]] = field(default_factory=dict)
     """The file and line that each running frame was on when the tick began, by the frame's id."""
-    freezes_a_selection: bool = False
-    """Whether an operation works for only one of the sizes that a mask can select."""
     has_checks: bool = False
     """Whether a traced value reached a line that seems only to check or print it."""
     checks: list[Escape] = field(default_factory=list)
