@@ -293,8 +293,7 @@ class PythonCheck:
         tick = subject.tick
         escapes = [each for each in (*tick.escapes, *tick.checks) if each.is_inside and self._assumed(each) is None]
         on_state = ancestry([each.if_state for each in escapes if each.if_state], first.parents)
-        has_axes = any(given.kind.form.trials for given in subject.interface.inputs.values())
-        kinds = ("branch", "escape") if has_axes else ("branch", "escape", "size")
+        kinds = ("branch", "escape") if subject.interface.has_dynamic_axes else ("branch", "escape", "size")
         on_inputs = any(each.if_state is None and each.kind in kinds for each in escapes)
         return on_inputs or tick.has_checks or any(value in first.hidden for value in on_state)
 

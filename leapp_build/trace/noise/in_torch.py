@@ -13,11 +13,9 @@ from leapp_build.aten.private.dispatch import DispatchMode
 from leapp_build.ir.noise import NORMAL, UNIFORM
 from leapp_build.trace.noise.draws import in_tick, recorder_of_node, standard_noise
 from leapp_build.trace.recorder.numbers import TracedNumber
-from leapp_build.trace.recorder.operators import Operator, describe
+from leapp_build.trace.recorder.operators import Dispatch, Operator, describe
 from leapp_build.trace.recorder.values import Symbol
 from leapp_build.trees import map_leaves
-
-Dispatch = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
 _MOST_FLOAT32_CHOICES = 4096
 """With 24 random bits, no choice among so many is favoured by more than 0.03%."""

@@ -21,6 +21,7 @@ from leapp_build.trace.python.facts import NUMERIC, Facts
 from leapp_build.trace.python.heap import WHICH, Snapshot
 from leapp_build.trace.python.leaves import Leaf, made
 from leapp_build.trace.python.outline import Address, Outline, assign
+from leapp_build.trace.python.unknown import running_paths
 from leapp_build.trace.recorder.core import Recorder
 from leapp_build.trace.recorder.numbers import TracedNumber
 
@@ -45,7 +46,7 @@ class OneOf:
     def __eq__(self, other: object) -> Any:
         if (places := _places_equal(self, other)) is None:
             return known(self) == known(other)
-        return _paths().is_among(vars(self)[WHICH], places)
+        return running_paths().is_among(vars(self)[WHICH], places)
 
     def __deepcopy__(self, memo: Any) -> Any:
         return copy.deepcopy(known(self), memo)
@@ -56,8 +57,8 @@ def known(value: Any) -> Any:
     if type(value) is not OneOf:
         return value
     if type(which := vars(value)[WHICH]) is TracedNumber:
-        which = _paths().case_of(which)
-    return chosen(value, which, _paths().facts)
+        which = running_paths().case_of(which)
+    return chosen(value, which, running_paths().facts)
 
 
 def times_equal(item: Any, wanted: Any) -> Any:
@@ -73,11 +74,7 @@ def _places_equal(item: Any, wanted: Any) -> list[int] | None:
         return None
     if not is_choice(wanted := known(wanted)):
         return None
-    return [place for place in _paths().cases_of(which) if _paths().facts.choices[place] == wanted]
-
-
-def _paths() -> Any:
-    return Recorder.active and Recorder.active.paths
+    return [place for place in running_paths().cases_of(which) if running_paths().facts.choices[place] == wanted]
 
 
 def all_known(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

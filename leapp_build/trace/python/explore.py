@@ -224,7 +224,7 @@ def _round(
         applied(table.first_tick(*subject.modules.hooks(paths.tape, lambda _: None))),
         replaced(RemovableHandle, {"next_id": RemovableHandle.next_id}),
     ):
-        if any(given.kind.form.trials for given in subject.interface.inputs.values()):
+        if subject.interface.has_dynamic_axes:
             paths.tape.on_variation()
         for number, _ in enumerate(state.modes):  # The list grows as the runs find modes.
             if number > limits.MOST_COMBINATIONS and state.has_traced_keys and (unexplained := _unexplained(paths)):

@@ -126,22 +126,27 @@ class _Slots:
         self._start, self._names = start, names
 
     @functools.cached_property
-    def _all(self) -> list[tuple[Address, str, Any, Any]]:
-        """Each with its name, its holder and what it holds. An item of a list goes by the name of the list."""
+    def _all(self) -> list[tuple[Address, str, Any, Any, Any]]:
+        """Each with its name, its holder, what it held and what it holds now.
+
+        An item of a list goes by the name of the list.
+        """
         found = []
         for number, content in self._start.contents.items():
-            own = self._start.name_of(number).rpartition(".")[2]
+            own, now = self._start.name_of(number).rpartition(".")[2], None
             for key, item in content.fields.items() if not content.is_frozen else ():
                 name = own if key == "cell_contents" or type(key) is int else key[0] if type(key) is tuple else key
                 if name in self._names or (type(key) is tuple and own in self._names):
-                    found.append(((number,) if type(key) is int else (number, key), name, content.holder, item))
+                    now = now or fields_of(content.holder) or {}
+                    address, later = ((number,), None) if type(key) is int else ((number, key), now.get(key))
+                    found.append((address, name, content.holder, item, later))
         return found
 
     def of(self, store: Store) -> Iterator[tuple[Address, Any]]:
         span = span_of(store.holder)
-        for address, name, holder, item in self._all:
+        for address, name, holder, item, later in self._all:
             if store.name is None:
-                held = item, (fields_of(holder) or {}).get(address[1]) if address[1:] else None
+                held = item, later
                 is_hit = any(each is store.holder or (span and overlap(span, span_of(each))) for each in held)
             elif store.holder is VARIABLE or type(store.holder) is ModuleType:
                 is_hit = name == store.name and type(holder) in (CellType, Globals)

@@ -23,7 +23,7 @@ from leapp_build.trace.python.libraries import role_of_file
 from leapp_build.trace.python.outline import Outline, changed_slots
 from leapp_build.trace.python.unknown import Unknown
 from leapp_build.trace.recorder.core import Recorder
-from leapp_build.trace.recorder.handlers import Lines, handlers_around
+from leapp_build.trace.recorder.handlers import Lines, handlers_around, may_match
 from leapp_build.trace.recorder.source import source_of
 
 _INDEX_TYPES = re.compile("valid indices|as indices must be")
@@ -44,7 +44,7 @@ def kinds_expected(frames: Sequence[FrameType], opened_at: Lines, only: tuple[ty
         if kind in (Exception, BaseException):
             return is_first and not only
         if only:
-            return any(issubclass(kind, each) or issubclass(each, kind) for each in only)
+            return may_match(kind, only)
         return issubclass(kind, Exception) and not issubclass(kind, _OF_ARITHMETIC)
 
     kinds = (kind for where, kind, first in found if (is_expected(kind, first) if kind else where not in named))

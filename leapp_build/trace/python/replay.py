@@ -36,6 +36,10 @@ class Interface:
     inputs: Mapping[str, Given]
     outputs: tuple[str, ...]
 
+    @property
+    def has_dynamic_axes(self) -> bool:
+        return any(given.kind.form.trials for given in self.inputs.values())
+
 
 class Replay:
     """A `Listener`."""

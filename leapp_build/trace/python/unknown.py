@@ -84,7 +84,7 @@ class Unknown:
                 return copy.copy(field.taken[field.path].value)
             message = problem.message.replace(f"`{self._leapp_field.name}`", f"`{field.name}`", 1)
             problem = replace(problem, message=message, where=user_location() or problem.where)
-            if (paths := _paths()) is not None:
+            if (paths := running_paths()) is not None:
                 paths.note_field(problem, field)
         return Unknown(problem, certain, False, field, self._leapp_source, (self, name))
 
@@ -126,7 +126,7 @@ class Unknown:
     def __bool__(self) -> bool:
         if is_text(self):
             return True
-        if (paths := _paths()) is None:
+        if (paths := running_paths()) is None:
             raise refusal_of(self)
         return bool(paths.guess(*self._leapp_refusal[:2]))
 
@@ -175,14 +175,14 @@ def exists(unknown: Unknown) -> bool:
 
 def may_raise(unknown: Unknown, *only: type) -> Any:
     """The result of an operation on it. Where the program would catch an exception, one is raised on another path."""
-    if (paths := _paths()) is not None:
+    if (paths := running_paths()) is not None:
         paths.may_raise(*unknown._leapp_refusal[:2], only)
     return _member(unknown)
 
 
 def one_of(unknown: Unknown, items: Any) -> Any:
     """What is chosen or ordered by it. To change that would change one of the items."""
-    paths = _paths()
+    paths = running_paths()
     holds = (
         reach_of([each for each in items if type(each) is not Unknown], paths.start.found_in.__contains__)
         if paths
@@ -230,7 +230,7 @@ def result_of(unknown: Unknown) -> Unknown:
     return found
 
 
-def _paths() -> Any:
+def running_paths() -> Any:
     return None if Recorder.active is None else Recorder.active.paths
 
 
@@ -246,7 +246,7 @@ def _member(unknown: Unknown) -> Any:
 
 def _use(unknown: Unknown, changes: Reach, kept: Any = None) -> None:
     """Note an operation that is not carried out: what it would change if that were in reach, and what it stores."""
-    if (paths := _paths()) is None or not paths.is_open:
+    if (paths := running_paths()) is None or not paths.is_open:
         return
     source = unknown._leapp_source
     is_item = unknown._leapp_member is unknown or unknown._leapp_attribute is not None
@@ -258,7 +258,7 @@ def _use(unknown: Unknown, changes: Reach, kept: Any = None) -> None:
 
 
 def _changes_objects(arguments: Any) -> bool:
-    return (paths := _paths()) is not None and any(changing_code_in(arguments, paths.start))
+    return (paths := running_paths()) is not None and any(changing_code_in(arguments, paths.start))
 
 
 def is_iterator(value: Any) -> bool:
@@ -271,7 +271,7 @@ def _drained(items: Any) -> Any:
 
 
 def _refuse_use(unknown: Unknown) -> None:
-    if (paths := _paths()) is not None and paths.is_open:
+    if (paths := running_paths()) is not None and paths.is_open:
         paths.end(refusal_of(unknown))
 
 

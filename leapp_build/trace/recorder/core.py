@@ -370,7 +370,7 @@ class Recorder(Exits):
         elif name in _READERS and not self.script_checks_only:
             self._leave_all(named, "escape", self.calling or "a number in TorchScript")
         elif isinstance(result, list | tuple) and not result:
-            self._leave_all({"rows": [*filter(self.memory.varies, tensors_in(named))]}, "size", "a loop over its rows")
+            self._leave_sizes(named, "a loop over its rows")
         elif result is not None and name not in _READERS and not name.startswith(_METADATA):
             self._leave_all(named, "escape", f"`{operator.target}`")
         return result
@@ -381,7 +381,7 @@ class Recorder(Exits):
             return result
         test = named["self"]
         if name == "equal":
-            self._leave_all({"both": [*filter(self.memory.varies, tensors_in(named))]}, "size", "`equal`")
+            self._leave_sizes(named, "`equal`")
         if name == "equal" and test.shape != named["other"].shape:
             return False
         if name != "is_nonzero":

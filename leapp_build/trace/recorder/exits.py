@@ -127,6 +127,10 @@ class Exits:
         if form.by_data and any(map(form.sizes_of, range(tensor.dim()) if axis is None else [axis])):
             self.leave(tensor, "size", "TorchScript")
 
+    def _leave_sizes(self, named: dict[str, Any], how: str) -> None:
+        for tensor in filter(self.memory.varies, tensors_in(named)):
+            self.leave(tensor, "size", how)
+
     def _leave_all(self, named: dict[str, Any], kind: Kind, how: str, truth: bool | None = None) -> None:
         for tensor in tensors_in(named):
             self.leave(tensor, kind, how, truth)

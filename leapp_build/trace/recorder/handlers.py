@@ -42,7 +42,7 @@ def may_be_caught(error: BaseException, frames: Iterable[FrameType], opened_at: 
 def handler_of(kinds: tuple[type, ...], frames: Iterable[FrameType], opened_at: Lines) -> Location | None:
     """The `except` or `suppress` inside the tick that would take one of these exceptions and carry on."""
     found = handlers_around(frames, opened_at)
-    return next((where for where, caught, _ in found if _may_match(caught, kinds)), None)
+    return next((where for where, caught, _ in found if may_match(caught, kinds)), None)
 
 
 def handlers_around(frames: Iterable[FrameType], opened_at: Lines) -> Iterator[tuple[Location, type | None, bool]]:
@@ -122,5 +122,5 @@ def _classes_of(caught: ast.expr, frame: FrameType) -> list[type | None]:
     return [each if isinstance(each, type) else None for each in (found if type(found) is tuple else [found])]
 
 
-def _may_match(caught: type | None, kinds: tuple[type, ...]) -> bool:
+def may_match(caught: type | None, kinds: tuple[type, ...]) -> bool:
     return caught is None or any(issubclass(kind, caught) or issubclass(caught, kind) for kind in kinds)

@@ -249,7 +249,7 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         floats = any(isinstance(each, float) or not isinstance(each, numbers.Integral) for each in (left, right))
         dtype = (torch.float64 if floats else torch.int64) if name in _COMPARISONS else PYTHON_DTYPES[type(plain)]
         operands = [tape.full([], side, dtype) for side in sides]
-        if name in _COMPARISONS and floats and not is_numpys:
+        if name in _COMPARISONS and not is_numpys and not tape.float32_numbers.isdisjoint(operands):
             operands = _as_compared(tape, operands[0], operands[1], None if type(other) is TracedNumber else other)
         options = {"rounding_mode": "floor"} if name == "floordiv" else {}
         (value,) = tape.call(f"aten.{_TARGETS[name]}", operands, options, [Form(PYTHON_DTYPES[type(plain)], ())])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,8 @@ _SIZED_BY_DATA = {"argwhere", "nonzero_numpy", "masked_select", "unique_dim", "u
 _PLACEMENT = {"device", "layout", "pin_memory", "memory_format", "non_blocking"}
 _RENAMED = {"__iand__": "__and__", "__ior__": "__or__", "__ixor__": "__xor__", "_index_put_impl_": "index_put"}
 _RENAMED |= {"__ilshift__": "__lshift__", "__irshift__": "__rshift__"}
+
+Dispatch = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
 
 @dataclass(frozen=True, eq=False)

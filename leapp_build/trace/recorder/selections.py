@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,9 +9,8 @@ from torch import Tensor
 
 from leapp_build.aten.private.dispatch import DispatchMode
 from leapp_build.trace.recorder.core import Recorder
-from leapp_build.trace.recorder.operators import describe
+from leapp_build.trace.recorder.operators import Dispatch, describe
 
-Dispatch = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 MOST_ELEMENTS = 64
 """Of such a mask. Each count is a path."""
 _UNBOUND = ("aten.nonzero_numpy.default", "aten.where.default")
